@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11
+
+.PHONY: help install demo test lint format protos protos-check lock
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## Put protofed and its locked dependencies in .venv
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit("protofed needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint requirements/dev.lock uv
+
+$(INSTALLED): pyproject.toml requirements/dev.lock $(wildcard examples/*) | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements/dev.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall --editable .
+	@touch $@
+
+demo: install ## Run a cloud and three edges on the bundled digits
+	$(BIN)/protofed run examples/digits.yaml
+
+test: install ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: install ## Check style, types and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code and sort its imports
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+protos: install ## Regenerate the checked-in gRPC stubs
+	$(BIN)/python scripts/generate_stubs.py
+
+protos-check: install ## Check the stubs for drift and lint the protos (needs buf)
+	$(BIN)/python scripts/generate_stubs.py --check
+	buf lint
+
+lock: | $(BIN)/uv ## Lock the dependencies again; ARGS=--upgrade moves them on
+	$(LOCK) $(ARGS) pyproject.toml --group dev --output-file requirements/dev.lock
+	$(LOCK) pyproject.toml --constraint requirements/dev.lock --output-file requirements/edge.lock
+	$(LOCK) requirements/cloud.in --constraint requirements/dev.lock --output-file requirements/cloud.lock

@@ -1,0 +1,1 @@
+"""Generated from protos/protofed/v1 by `make protos`."""
