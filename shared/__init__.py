@@ -1,0 +1,1 @@
+"""What the cloud, the edges and the CLI must agree on."""

@@ -1,0 +1,83 @@
+"""Writes that survive a crash, documents that state their format, and folders that one process owns."""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from shared.errors import BadInput, ProtofedError
+
+
+def sync(path: Path) -> None:
+    """Force a file's content, or a folder's list of names, onto the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Rename a finished file or folder, so that a crash leaves `path` either whole or as it was."""
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def make_folder(path: Path) -> Path:
+    """Create a folder that only its owner can enter, durably, unless it exists."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync(path.parent)
+    return path
+
+
+def write_bytes(path: Path, content: bytes, *, secret: bool = False) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
+        file.write(content)
+    publish(draft, path)
+
+
+def write_document(path: Path, version: int, fields: Mapping[str, object], *, secret: bool = False) -> None:
+    """Store a JSON object under a format version."""
+    text = json.dumps({"format": version, **fields}, ensure_ascii=False, indent=2)
+    write_bytes(path, f"{text}\n".encode(), secret=secret)
+
+
+def read_document(path: Path, version: int, kind: str) -> dict[str, Any]:
+    """The fields that `write_document` stored. `kind` says in errors what the file should have been."""
+    try:
+        fields: dict[str, Any] = json.loads(path.read_bytes())
+        newer = fields["format"] > version
+    except OSError as error:
+        raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{path} is not a protofed {kind}, or is damaged") from None
+    if newer:
+        raise BadInput(f"the {kind} {path} was written by a newer protofed: upgrade this one")
+    del fields["format"]
+    return fields
+
+
+def try_lock(path: Path) -> IO[bytes] | None:
+    """Lock a file until the result is closed or the process ends, however it ends. None if another holds it."""
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def own_folder(folder: Path) -> IO[bytes]:
+    """Create a state folder if need be, and lock it as `try_lock` does."""
+    lock = try_lock(make_folder(folder) / "lock")
+    if lock is None:
+        raise ProtofedError(f"another protofed process is using {folder}: stop it, or choose another folder")
+    return lock

@@ -1,0 +1,60 @@
+"""The failures that protofed explains in a sentence. Any other exception is a bug."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ProtofedError(Exception):
+    """Its message names the thing, the cause and, where there is one, the next step."""
+
+
+class BadInput(ProtofedError):
+    """What was given is wrong, and would be wrong again."""
+
+
+class NotFound(BadInput):
+    """Nothing has that name."""
+
+
+class AlreadyExists(BadInput):
+    """Something else has that name."""
+
+
+class WrongState(ProtofedError):
+    """The job is not where the call needs it to be."""
+
+
+class Unauthenticated(ProtofedError):
+    """The credential is missing, unknown or revoked."""
+
+
+class Forbidden(ProtofedError):
+    """The credential's role does not allow the call."""
+
+
+class Fenced(ProtofedError):
+    """A newer session of the same edge has replaced this one."""
+
+
+class Transient(ProtofedError):
+    """The same call may well succeed later."""
+
+
+class Unreachable(Transient):
+    """No answer came from the cloud."""
+
+
+class Busy(Transient):
+    """The cloud cannot take this now."""
+
+
+class Damaged(Transient):
+    """A transfer does not match its hash."""
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likeliest choice, or all of them."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(wrong.lower(), known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"expected one of: {', '.join(known)}" if known else "there are none"

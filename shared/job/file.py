@@ -1,0 +1,79 @@
+"""Reads a job file and applies `--set` to it."""
+
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shared import limits
+from shared.errors import BadInput
+from shared.job.spec import JobSpec
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, of which YAML silently keeps the last, and aliases, which can expand without bound."""
+
+    def fetch_alias(self) -> None:
+        raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
+# A job has no dates: `name: 2026-01-31` is text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_job(path: Path, overrides: Iterable[str] = ()) -> JobSpec:
+    """The job in a YAML file, changed by each `key.path=value` in turn."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.JOB_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the job file {path}: {error.strerror}") from None
+    if len(content) > limits.JOB_BYTES:
+        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is not a job file")
+    job = _parse(content, str(path))
+    if not isinstance(job, dict):
+        raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
+    for override in overrides:
+        _apply(override, job)
+    try:
+        return JobSpec.check(job)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _parse(content: bytes | str, origin: str) -> object:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "tabs are not allowed in YAML: use spaces" if r"'\t'" in str(error.problem) else error.problem
+        raise BadInput(f"{origin}{line}: {problem}") from None
+    except yaml.YAMLError:
+        raise BadInput(f"{origin} is not UTF-8 text: save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{origin} is not valid YAML: {error}") from None
+
+
+def _apply(override: str, job: dict[str, Any]) -> None:
+    path, equals, value = override.partition("=")
+    *parents, key = path.strip().split(".")
+    if not equals or not key:
+        raise BadInput(f"--set {override}: expected key.path=value, such as learner.replay=false")
+    section = job
+    for parent in parents:
+        child = section.get(parent)
+        if not isinstance(child, dict):
+            # A component may have been given by its name alone.
+            section[parent] = {"name": child} if isinstance(child, str) else {}
+        section = section[parent]
+    section[key] = _parse(value, f"--set {override}")

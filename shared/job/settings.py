@@ -1,0 +1,94 @@
+"""The base of everything that a job file configures: strict about keys, and helpful when one is wrong."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from shared.errors import BadInput, suggestion
+from shared.names import check_name
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+"""Marks a choice among fixed words, in which letter case does not matter."""
+
+
+def rule(check: Callable[[str], str]) -> AfterValidator:
+    """A validator from a function that raises BadInput."""
+
+    def validate(text: str) -> str:
+        try:
+            return check(text)
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+
+    return AfterValidator(validate)
+
+
+Name = Annotated[str, rule(check_name)]
+
+
+class Settings(BaseModel):
+    """Subclass this to declare the settings of a learner, an encoder or an aggregator."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: object) -> object:
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}; {suggestion(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def check(cls, given: object, where: str = "") -> Self:
+        """Validate `given`, which stands under the key `where` in the job."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise BadInput("; ".join(_explain(problem, where) for problem in error.errors()[:3])) from None
+
+
+def _explain(problem: Mapping[str, Any], where: str) -> str:
+    path = ".".join(str(part) for part in (where, *problem["loc"]) if part != "")
+    if problem["type"] == "missing":
+        return f"the key {path!r} is missing"
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"])
+    else:
+        wanted = "should hold keys and values" if problem["type"] == "model_type" else problem["msg"]
+        cause = f"{wanted.removeprefix('Input ')}, not {repr(problem['input'])[:60]}"
+    return f"{path}: {cause}" if path else cause
+
+
+class Component(BaseModel):
+    """A plug-in's name with its settings beside it, or only the name.
+
+    A built-in one's settings are checked here, and their defaults are written out, so that a job that has been
+    submitted means the same under a later release. Those of any other plug-in are checked where it is installed.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    default: ClassVar[str]
+    built_in: ClassVar[Mapping[str, type[Settings]]]
+
+    name: Name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_defaults(cls, given: object) -> object:
+        if isinstance(given, str):
+            given = {"name": given}
+        if not isinstance(given, Mapping):
+            return given
+        settings = dict(given)
+        name = str(settings.pop("name", cls.default))
+        if built_in := cls.built_in.get(name.lower()):
+            return {"name": name.lower(), **built_in.model_validate(settings).model_dump(mode="json")}
+        return {"name": name, **settings}
+
+    @property
+    def settings(self) -> Mapping[str, object]:
+        return self.model_extra or {}

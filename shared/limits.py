@@ -1,0 +1,14 @@
+"""Sizes past which input is refused. docs/limits.md states them for users."""
+
+NAME_LENGTH = 64
+CLASS_NAME_LENGTH = 128
+JOB_BYTES = 64 * 1024
+ROUNDS = 1_000_000
+SHARES = 1_000
+CLASSES = 1_000
+# Classes times width. An update's two sets must fit in one gRPC message of 4 MiB.
+PROTOTYPE_VALUES = 384_000
+UPDATE_BYTES = 8 * 1024**3
+TENSOR_HEADER_BYTES = 4 * 1024**2
+IMAGE_PIXELS = 80_000_000
+REASON_LENGTH = 1_000

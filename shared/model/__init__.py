@@ -1,0 +1,1 @@
+"""A model and what is said about one: tensors, prototypes, versions and scores."""

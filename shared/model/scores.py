@@ -1,0 +1,33 @@
+"""Scores as counts. Edges count, and the cloud pools the counts without knowing what they stand for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`hits / total` is the metric, for the class `label` if there is one."""
+
+    metric: str
+    hits: int
+    total: int
+    label: str = ""
+
+
+def pool(tallies: Iterable[Tally]) -> dict[str, float]:
+    """Each metric over all edges and labels. One for which nothing was counted is left out."""
+    hits: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
+    for tally in tallies:
+        hits[tally.metric] += tally.hits
+        totals[tally.metric] += tally.total
+    return {metric: hits[metric] / total for metric, total in sorted(totals.items()) if total}
+
+
+def pool_by_label(tallies: Iterable[Tally]) -> dict[str, dict[str, float]]:
+    groups: dict[str, list[Tally]] = {}
+    for tally in tallies:
+        if tally.label:
+            groups.setdefault(tally.label, []).append(tally)
+    return {label: pool(group) for label, group in sorted(groups.items())}

@@ -1,0 +1,119 @@
+"""Safetensors files, read and written by byte range.
+
+The safetensors library holds a whole tensor in memory to slice or to save it, and one tensor can be most of a model.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, TypeAdapter
+
+from shared import limits
+from shared.errors import BadInput
+from shared.model.tensors import Array, Manifest, Slice, Tensors, TensorSpec, slices
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "F64": np.dtype("<f8"),
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "I64": np.dtype("<i8"),
+    "I32": np.dtype("<i4"),
+    "I16": np.dtype("<i2"),
+    "I8": np.dtype("i1"),
+    "U8": np.dtype("u1"),
+    "BOOL": np.dtype("?"),
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_PREFIX_BYTES = 8  # holds the length of the JSON header that follows it
+
+_Count = Annotated[int, Field(ge=0, strict=True)]
+
+
+class _Entry(BaseModel):
+    dtype: str
+    shape: tuple[_Count, ...] = Field(max_length=32)
+    data_offsets: tuple[_Count, _Count]
+
+
+_HEADER = TypeAdapter(dict[str, _Entry])
+
+
+@dataclass(frozen=True)
+class FileDigest:
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "FileDigest":
+        with path.open("rb") as file:
+            return cls(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class TensorFile:
+    """A checked safetensors file. It holds no descriptor, so a round can have as many as it has edges."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offsets: dict[str, int] = {}
+        manifest = {}
+        data_start, entries = _read_header(path)
+        position = 0
+        for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
+            if entry.dtype not in _DTYPES:
+                raise BadInput(f"tensor {name!r} has the unsupported type {entry.dtype!r}")
+            spec = manifest[name] = TensorSpec(_DTYPES[entry.dtype], entry.shape)
+            if entry.data_offsets != (position, position + spec.nbytes):
+                raise BadInput(f"tensor {name!r} does not fill its place in the file")
+            self._offsets[name] = data_start + position
+            position += spec.nbytes
+        if data_start + position != path.stat().st_size:
+            raise BadInput("the tensor file's length does not match its header")
+        self.manifest: Manifest = manifest
+
+    def read(self, part: Slice) -> Array:
+        dtype = self.manifest[part.name].dtype
+        offset = self._offsets[part.name] + part.start * dtype.itemsize
+        return np.fromfile(self.path, dtype, count=part.stop - part.start, offset=offset)
+
+
+def _read_header(path: Path) -> tuple[int, dict[str, _Entry]]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(_PREFIX_BYTES), "little")
+        if length > limits.TENSOR_HEADER_BYTES:
+            raise BadInput("the tensors are not a safetensors file: its header is too long")
+        try:
+            header = json.loads(file.read(length))
+            header.pop("__metadata__", None)
+            return _PREFIX_BYTES + length, _HEADER.validate_python(header)
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
+
+
+def write_tensors(path: Path, tensors: Tensors) -> FileDigest:
+    """Write the one canonical file for these tensors: equal tensors give an equal digest."""
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for piece in _serialise(tensors):
+            digest.update(piece)
+            file.write(piece)
+        return FileDigest(file.tell(), digest.hexdigest())
+
+
+def _serialise(tensors: Tensors) -> Iterator[bytes]:
+    # Wide types first, behind a header padded to 8 bytes, leaves every tensor aligned for readers that map the file.
+    manifest = dict(sorted(tensors.manifest.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
+    entries = {}
+    position = 0
+    for name, spec in manifest.items():
+        offsets = (position, position := position + spec.nbytes)
+        entries[name] = {"dtype": _CODES[spec.dtype], "shape": spec.shape, "data_offsets": offsets}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    yield len(header).to_bytes(_PREFIX_BYTES, "little") + header
+    for part in slices(manifest):
+        yield tensors.read(part).astype(manifest[part.name].dtype, copy=False).reshape(part.stop - part.start).tobytes()

@@ -1,0 +1,57 @@
+"""What the cloud asks of an edge, and what the edge says of its update."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from shared.job.spec import JobSpec
+from shared.model.prototypes import PrototypeSet
+from shared.model.tensor_file import FileDigest
+from shared.model.version import Version
+
+
+class Phase(StrEnum):
+    INITIALISING = "initialising"
+    TRAINING = "training"
+    SEALING = "sealing"
+    SCORING = "scoring"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One piece of work."""
+
+    job_id: str
+    round: int
+    phase: Phase
+
+    @property
+    def takes_update(self) -> bool:
+        return self.phase in (Phase.INITIALISING, Phase.TRAINING)
+
+    @property
+    def version(self) -> int | None:
+        """The number of the version that the step works with."""
+        if self.phase is Phase.INITIALISING:
+            return None
+        return self.round - 1 if self.phase is Phase.TRAINING else self.round
+
+
+@dataclass(frozen=True)
+class Assignment:
+    step: Step
+    job: JobSpec
+    share: int
+    tasks_done: int
+    last_included_round: int
+    version: Version | None
+
+
+@dataclass(frozen=True)
+class UpdateHeader:
+    tensors: FileDigest
+    base_version: int = 0
+    samples: int = 0
+    old_prototypes: PrototypeSet = field(default_factory=dict)
+    new_prototypes: PrototypeSet = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)

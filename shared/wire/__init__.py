@@ -1,0 +1,1 @@
+"""How both ends speak gRPC."""

@@ -1,0 +1,46 @@
+"""Connection settings and timings. Both ends take them from here, because they only work as a pair."""
+
+import grpc
+
+from shared.wire.credentials import Profile
+
+POLL_SECONDS = 20.0
+"""A long poll ends with an empty reply after this long: a cancelled call would leak on the server."""
+CALL_SECONDS = POLL_SECONDS + 20
+TRANSFER_SECONDS = 120.0
+"""For one attempt. The next resumes where it stopped, so a transfer only has to make progress."""
+HEARTBEAT_SECONDS = 1.0
+OFFLINE_SECONDS = 10.0
+KEEPALIVE_SECONDS = 10
+
+_KEEPALIVE = [
+    ("grpc.keepalive_time_ms", KEEPALIVE_SECONDS * 1000),
+    ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_SECONDS * 1000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_KEEPALIVE,
+    # Below the clients' interval, or the server would hang up on their pings.
+    ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_SECONDS * 1000 // 2),
+    # By default a second server may bind the same port, and silently takes half of the connections.
+    ("grpc.so_reuseport", 0),
+]
+_CLIENT_OPTIONS = [
+    *_KEEPALIVE,
+    ("grpc.initial_reconnect_backoff_ms", 250),
+    ("grpc.max_reconnect_backoff_ms", 3000),
+    # By default a name is looked up again only after 30 s, and a restarted container may have a new address.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A round's description holds the prototypes of all its edges.
+    ("grpc.max_receive_message_length", 64 * 1024**2),
+]
+
+
+def open_channel(profile: Profile) -> grpc.Channel:
+    """A TLS channel that trusts only the cloud's own CA, and sends the profile's token with every call."""
+    credentials = grpc.composite_channel_credentials(
+        grpc.ssl_channel_credentials(profile.ca_certificate.encode()),
+        grpc.access_token_call_credentials(profile.token),
+    )
+    return grpc.secure_channel(f"dns:///{profile.address}", credentials, _CLIENT_OPTIONS)

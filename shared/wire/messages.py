@@ -1,0 +1,149 @@
+"""The border between protobuf messages and values. Whatever is decoded here has been checked."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from shared import limits
+from shared.errors import BadInput
+from shared.job.spec import JobSpec
+from shared.model.prototypes import Prototype, PrototypeSet, check_prototypes
+from shared.model.scores import Tally
+from shared.model.tensor_file import FileDigest
+from shared.model.version import Version
+from shared.names import check_class_name, check_name
+from shared.rounds import Assignment, Phase, Step, UpdateHeader
+from shared.wire.v1 import federation_pb2, model_pb2
+
+PHASE_CODES = {phase: model_pb2.Phase.Value(f"PHASE_{phase.name}") for phase in Phase}
+_PHASES = {code: phase for phase, code in PHASE_CODES.items()}
+_MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's and SQLite's integers
+
+
+def encode_prototypes(prototypes: PrototypeSet) -> model_pb2.PrototypeSet:
+    return model_pb2.PrototypeSet(
+        prototypes=[
+            model_pb2.Prototype(class_name=name, samples=prototype.samples, vector=prototype.vector.tolist())
+            for name, prototype in sorted(prototypes.items())
+        ]
+    )
+
+
+def decode_prototypes(message: model_pb2.PrototypeSet) -> PrototypeSet:
+    prototypes = {
+        entry.class_name: Prototype(np.array(entry.vector, np.float32), _count(entry.samples))
+        for entry in message.prototypes
+    }
+    if len(prototypes) != len(message.prototypes):
+        raise BadInput("a prototype set names a class twice")
+    return check_prototypes(prototypes)
+
+
+def encode_digest(digest: FileDigest) -> model_pb2.FileDigest:
+    return model_pb2.FileDigest(size=digest.size, sha256=digest.sha256)
+
+
+def decode_digest(message: model_pb2.FileDigest) -> FileDigest:
+    if message.size > limits.UPDATE_BYTES:
+        raise BadInput(f"{message.size} bytes of tensors are past the limit of {limits.UPDATE_BYTES // 1024**3} GiB")
+    return FileDigest(message.size, check_hex(message.sha256, 64, "a SHA-256"))
+
+
+def encode_version(version: Version) -> model_pb2.Version:
+    return model_pb2.Version(
+        number=version.number,
+        tensors=encode_digest(version.tensors),
+        classifier=encode_prototypes(version.classifier or {}),
+        model_sha256=version.model_sha256,
+    )
+
+
+def decode_version(message: model_pb2.Version) -> Version:
+    classifier = decode_prototypes(message.classifier) if message.model_sha256 else None
+    return Version(message.number, decode_digest(message.tensors), classifier)
+
+
+def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
+    return [model_pb2.Tally(metric=t.metric, label=t.label, hits=t.hits, total=t.total) for t in tallies]
+
+
+def decode_tallies(messages: Iterable[model_pb2.Tally]) -> list[Tally]:
+    tallies = [
+        Tally(check_name(m.metric), m.hits, _count(m.total), m.label and check_class_name(m.label)) for m in messages
+    ]
+    for tally in tallies:
+        if tally.hits > tally.total:
+            raise BadInput(f"{tally.metric} counts {tally.hits} hits out of {tally.total}")
+    return tallies
+
+
+def encode_step(step: Step) -> federation_pb2.Step:
+    return federation_pb2.Step(job_id=step.job_id, round=step.round, phase=PHASE_CODES[step.phase])
+
+
+def decode_step(message: federation_pb2.Step) -> Step:
+    if message.phase not in _PHASES:
+        raise BadInput(f"the step has the unknown phase {message.phase}")
+    return Step(check_hex(message.job_id, 32, "a job id"), message.round, _PHASES[message.phase])
+
+
+def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
+    return federation_pb2.Assignment(
+        step=encode_step(assignment.step),
+        job_json=assignment.job.model_dump_json(),
+        share=assignment.share,
+        tasks_done=assignment.tasks_done,
+        last_included_round=assignment.last_included_round,
+        version=encode_version(assignment.version) if assignment.version else None,
+    )
+
+
+def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
+    return Assignment(
+        step=decode_step(message.step),
+        job=JobSpec.from_json(message.job_json),
+        share=message.share,
+        tasks_done=message.tasks_done,
+        last_included_round=message.last_included_round,
+        version=decode_version(message.version) if message.HasField("version") else None,
+    )
+
+
+def encode_header(header: UpdateHeader) -> federation_pb2.UpdateHeader:
+    return federation_pb2.UpdateHeader(
+        tensors=encode_digest(header.tensors),
+        base_version=header.base_version,
+        samples=header.samples,
+        old_prototypes=encode_prototypes(header.old_prototypes),
+        new_prototypes=encode_prototypes(header.new_prototypes),
+        metrics=header.metrics,
+    )
+
+
+def decode_header(message: federation_pb2.UpdateHeader) -> UpdateHeader:
+    for name, value in message.metrics.items():
+        if not math.isfinite(value):
+            raise BadInput(f"training ended with {name} = {value}; try a lower learning rate")
+    return UpdateHeader(
+        tensors=decode_digest(message.tensors),
+        base_version=message.base_version,
+        samples=_count(message.samples),
+        old_prototypes=decode_prototypes(message.old_prototypes),
+        new_prototypes=decode_prototypes(message.new_prototypes),
+        metrics={check_name(name): value for name, value in message.metrics.items()},
+    )
+
+
+def check_hex(text: str, length: int, kind: str) -> str:
+    """Ids and hashes become file names on the other side."""
+    if not re.fullmatch(f"[0-9a-f]{{{length}}}", text):
+        raise BadInput(f"{text[:80]!r} is not {kind}")
+    return text
+
+
+def _count(value: int) -> int:
+    if value > _MAX_COUNT:
+        raise BadInput(f"the count {value} is past the limit of {_MAX_COUNT}")
+    return value
