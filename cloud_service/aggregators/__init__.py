@@ -1,0 +1,1 @@
+"""Ways to combine a round's updates, one to a file."""

@@ -1,0 +1,62 @@
+"""The aggregator seam. Register a class of this shape under the entry point group `protofed.aggregators`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, Protocol
+
+from shared.job import settings
+from shared.model.prototypes import PrototypeSet
+from shared.model.tensors import Tensors
+
+
+class Check(Enum):
+    """What the cloud can verify of an update's tensors before it records them."""
+
+    MANIFEST = auto()
+    """The names, shapes and types are the base version's."""
+    FINITE = auto()
+    """No value is NaN or infinite."""
+
+
+ALL_CHECKS = frozenset(Check)
+
+
+@dataclass(frozen=True)
+class Update:
+    edge: str
+    samples: int
+    old_prototypes: PrototypeSet
+    new_prototypes: PrototypeSet
+    tensors: Tensors
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An update's part in the version, as `round show` reports it."""
+
+    value: float
+    local_credibility: float | None = None
+    global_credibility: float | None = None
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    version: Tensors
+    weights: Sequence[Weight]
+    """One for each update, in their order."""
+    state: Tensors | None = None
+    """Committed with the round, and handed back in the next."""
+
+
+class Aggregator(Protocol):
+    Settings: ClassVar[type[settings.Settings]]
+    checks: ClassVar[frozenset[Check]]
+
+    def __init__(self, settings: Any) -> None: ...
+
+    def aggregate(self, state: Tensors | None, base: Tensors, updates: Sequence[Update]) -> Aggregate:
+        """Combine a round's updates, which come in the order of their shares and can be read any number of times.
+
+        Return `Computed` tensors, and the cloud's memory stays independent of the model's size.
+        """

@@ -1,0 +1,20 @@
+"""The cloud's parts, joined up."""
+
+from cloud_service.rounds.dispatch import Dispatcher
+from cloud_service.rounds.driver import Driver
+from cloud_service.rounds.presence import Presence
+from cloud_service.rounds.signals import Signals
+from cloud_service.rounds.uploads import Uploads
+from cloud_service.security.roster import Roster
+from cloud_service.store.store import Store
+
+
+class Cloud:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.signals = Signals()
+        self.presence = Presence(self.signals)
+        self.roster = Roster(store, self.signals)
+        self.driver = Driver(store, self.presence, self.signals)
+        self.dispatcher = Dispatcher(store, self.roster, self.presence, self.signals)
+        self.uploads = Uploads(store, self.roster, self.dispatcher, self.signals)

@@ -1,0 +1,119 @@
+"""Keeps each job moving. It holds no state of its own, so a restarted cloud carries on from the store."""
+
+import asyncio
+import logging
+import sqlite3
+
+from cloud_service.rounds import rules
+from cloud_service.rounds.closing import close_step
+from cloud_service.rounds.presence import Presence
+from cloud_service.rounds.signals import Signals
+from cloud_service.store.jobs import Job, JobState, Share
+from cloud_service.store.members import Role
+from cloud_service.store.store import Store
+from shared import limits
+from shared.errors import AlreadyExists, ProtofedError, WrongState
+from shared.job import plugins
+from shared.job.spec import JobSpec
+from shared.names import printable
+
+log = logging.getLogger(__name__)
+
+_STORAGE_RETRY_SECONDS = 5
+
+
+class Driver:
+    def __init__(self, store: Store, presence: Presence, signals: Signals) -> None:
+        self._store = store
+        self._jobs = store.jobs
+        self._presence = presence
+        self._signals = signals
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        for job in self._jobs.all():
+            self._store.files.sweep(job)
+            if not job.ended:
+                self._launch(job)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def submit(self, spec: JobSpec) -> tuple[Job, bool]:
+        """The job, and whether it is new."""
+        plugins.build("aggregator", spec.aggregator)
+        if existing := next((job for job in self._jobs.all() if job.name == spec.name), None):
+            if existing.spec != spec:
+                raise AlreadyExists(f"a different job is already named {spec.name!r}: try --set name=ANOTHER")
+            return existing, False
+        with self._store.transaction():
+            job = self._jobs.add(spec)
+        log.info("%s: submitted", job.name)
+        self._launch(job)
+        return job, True
+
+    def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
+        if job.state is not state:
+            if job.ended:
+                raise WrongState(f"the job {job.name!r} has ended: it is {job.state}")
+            error = printable(error[: limits.REASON_LENGTH])
+            self._jobs.set_state(job, state, error)
+            log.info("%s: %s", job.name, f"{state}: {error}" if error else state)
+            self._signals.job_changed()
+        return self._jobs.get(job.id)
+
+    def waiting_for(self, job: Job) -> str | None:
+        shares = self._jobs.shares(job)
+        return rules.waiting_for(job.step.phase, shares, self._presence.online, len(self._standby(shares)))
+
+    def _launch(self, job: Job) -> None:
+        task = asyncio.create_task(self._drive(job.id))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _drive(self, job_id: str) -> None:
+        while not (job := self._jobs.get(job_id)).ended:
+            try:
+                await self._advance(job)
+            except (OSError, sqlite3.OperationalError) as error:
+                log.error("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
+                await asyncio.sleep(_STORAGE_RETRY_SECONDS)
+            except Exception as error:  # such as a plug-in's bug, which should end its own job and no other
+                explained = isinstance(error, ProtofedError)
+                log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=not explained)
+                if not (job := self._jobs.get(job_id)).ended:
+                    cause = str(error) if explained else repr(error)
+                    self.set_state(job, JobState.FAILED, f"the cloud cannot close round {job.step.round}: {cause}")
+        self._store.files.sweep(job)
+        if job.state is JobState.FINISHED:
+            log.info("%s: finished", job.name)
+
+    async def _advance(self, job: Job) -> None:
+        if job.state is JobState.RUNNING:
+            self._bind(job)
+            if self.waiting_for(job) is None:
+                await close_step(self._store, job)
+                self._store.files.sweep(self._jobs.get(job.id))
+                self._signals.job_changed()
+                return
+        await self._signals.drivers.wait()
+
+    def _bind(self, job: Job) -> None:
+        shares = self._jobs.shares(job)
+        if bindings := rules.bindings(shares, self._standby(shares)):
+            with self._store.transaction():
+                for share, edge_id in bindings.items():
+                    self._jobs.bind(job, share, edge_id)
+                self._jobs.start_clock(job)
+            log.info("%s: shares held by %s", job.name, ", ".join(str(s.edge) for s in self._jobs.shares(job)))
+            self._signals.job_changed()
+
+    def _standby(self, shares: list[Share]) -> list[int]:
+        """The edges, by name, that could take a vacant share."""
+        bound = {share.edge_id for share in shares}
+        if None not in bound:
+            return []
+        edges = self._store.members.with_role(Role.EDGE)
+        return [e.id for e in edges if not e.revoked and e.id not in bound and self._presence.online(e.id)]

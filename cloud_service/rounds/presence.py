@@ -1,0 +1,50 @@
+"""Which edges are there right now, and how far they have got. A restarted cloud learns it again in seconds."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cloud_service.rounds.signals import Signals
+from shared.rounds import Step
+from shared.wire.channel import OFFLINE_SECONDS
+
+
+class Presence:
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        self._last_seen: dict[int | None, float] = {}
+        self._polls: Counter[int | None] = Counter()
+        self._progress: dict[int | None, tuple[Step, float]] = {}
+
+    def online(self, edge_id: int | None) -> bool:
+        return self._polls[edge_id] > 0 or time.monotonic() - self._last_seen.get(edge_id, -math.inf) < OFFLINE_SECONDS
+
+    def progress(self, edge_id: int | None, step: Step) -> float:
+        reported_step, fraction = self._progress.get(edge_id, (step, 0.0))
+        return fraction if reported_step == step else 0.0
+
+    def heartbeat(self, edge_id: int, step: Step, fraction: float) -> None:
+        self._saw(edge_id)
+        self._progress[edge_id] = (step, min(fraction, 1.0) if fraction > 0 else 0.0)
+        self._signals.progressed()
+
+    @contextmanager
+    def polling(self, edge_id: int) -> Iterator[None]:
+        self._saw(edge_id)
+        self._polls[edge_id] += 1
+        try:
+            yield
+            self._saw(edge_id)
+        except BaseException:
+            self._last_seen.pop(edge_id, None)  # it hung up or was turned away, so it should not be given a share
+            raise
+        finally:
+            self._polls[edge_id] -= 1
+
+    def _saw(self, edge_id: int) -> None:
+        arrived = not self.online(edge_id)
+        self._last_seen[edge_id] = time.monotonic()
+        if arrived:
+            self._signals.heard_from_edge()

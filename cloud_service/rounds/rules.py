@@ -1,0 +1,53 @@
+"""When a step closes, who is asked, and what comes next: pure functions of state and clock."""
+
+from collections.abc import Callable, Sequence
+
+from cloud_service.store.jobs import Share
+from shared.job.spec import JobSpec
+from shared.rounds import Phase, Step
+
+Online = Callable[[int | None], bool]
+
+BUILDER_PATIENCE_SECONDS = 60.0
+_NAMES_SHOWN = 10
+_AWAITED = {Phase.TRAINING: "updates", Phase.SEALING: "prototypes", Phase.SCORING: "scores"}
+
+
+def bindings(shares: Sequence[Share], standby: Sequence[int]) -> dict[int, int]:
+    """The edge for each vacant share, in order. None is bound until all can be, so early leavers hold nothing up."""
+    vacant = [share.number for share in shares if share.edge_id is None]
+    return dict(zip(vacant, standby, strict=False)) if len(standby) >= len(vacant) else {}
+
+
+def waiting_for(phase: Phase, shares: Sequence[Share], online: Online, standby: int) -> str | None:
+    """Why the step cannot close yet, or None if it can."""
+    if vacant := sum(share.edge_id is None for share in shares):
+        return f"edges to connect ({len(shares) - vacant + min(standby, vacant)} of {len(shares)} are here)"
+    if phase is Phase.INITIALISING:
+        if any(share.answered for share in shares):
+            return None
+        return "an edge to build version 0" + ("" if any(online(s.edge_id) for s in shares) else " (all are offline)")
+    missing = [share for share in shares if not share.answered]
+    if not missing:
+        return None
+    missing.sort(key=lambda share: online(share.edge_id))
+    names = [f"{share.edge}{'' if online(share.edge_id) else ' (offline)'}" for share in missing[:_NAMES_SHOWN]]
+    more = f" and {len(missing) - _NAMES_SHOWN} more" if len(missing) > _NAMES_SHOWN else ""
+    return f"{_AWAITED[phase]} from {', '.join(names)}{more}"
+
+
+def builders(shares: Sequence[Share], online: Online, seconds_waited: float) -> list[Share]:
+    """Who is asked for version 0: one edge, and one more each time that patience runs out."""
+    if any(share.edge_id is None or share.answered for share in shares):
+        return []
+    present = [share for share in shares if online(share.edge_id)]
+    return present[: 1 + int(max(seconds_waited, 0) // BUILDER_PATIENCE_SECONDS)]
+
+
+def following(step: Step, job: JobSpec) -> Step | None:
+    """The step after `step`, or None at the job's end."""
+    if step.phase is Phase.TRAINING:
+        return Step(step.job_id, step.round, Phase.SEALING)
+    if step.phase is Phase.SEALING and job.scores_round(step.round):
+        return Step(step.job_id, step.round, Phase.SCORING)
+    return Step(step.job_id, step.round + 1, Phase.TRAINING) if step.round < job.rounds else None

@@ -1,0 +1,83 @@
+"""Handlers for federation.proto."""
+
+from collections.abc import AsyncIterator
+
+from cloud_service.cloud import Cloud
+from cloud_service.rpc.access import Context, bearer_token, caller
+from cloud_service.rpc.streaming import stream_file
+from cloud_service.store.jobs import JobState
+from cloud_service.store.members import Member
+from shared.errors import BadInput
+from shared.wire import messages
+from shared.wire.v1 import federation_pb2 as pb
+from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer
+
+
+class FederationHandlers(FederationServiceServicer):
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+
+    def _edge(self, session: int) -> Member:
+        return self._cloud.roster.in_session(caller.get(), session)
+
+    async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
+        edge = self._cloud.roster.enrol(bearer_token(context), request.invite_secret, request.proposed_name)
+        return pb.EnrolResponse(name=edge.name)
+
+    async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
+        edge = self._cloud.roster.open_session(caller.get(), request.device, request.software_version)
+        return pb.OpenSessionResponse(session=edge.session, name=edge.name)
+
+    async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
+        assignment, ended = await self._cloud.dispatcher.poll(self._edge(request.session), request.stored_job_ids)
+        return pb.NextAssignmentResponse(
+            assignment=messages.encode_assignment(assignment) if assignment else None, ended_job_ids=ended
+        )
+
+    async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
+        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        return pb.HeartbeatResponse(cancel=not self._cloud.dispatcher.heartbeat(edge, step, request.progress))
+
+    async def FetchVersion(
+        self, request: pb.FetchVersionRequest, context: Context
+    ) -> AsyncIterator[pb.FetchVersionResponse]:
+        path = self._cloud.dispatcher.version_file(self._edge(request.session), request.job_id, request.version)
+        async for chunk in stream_file(path, request.offset):
+            self._edge(request.session)
+            yield pb.FetchVersionResponse(chunk=chunk)
+
+    async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
+        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        offset = self._cloud.uploads.locate(edge, step, messages.decode_digest(request.tensors))
+        return pb.LocateUploadResponse(offset=offset or 0, recorded=offset is None)
+
+    async def UploadUpdate(
+        self, request_iterator: AsyncIterator[pb.UploadUpdateRequest], context: Context
+    ) -> pb.UploadUpdateResponse:
+        parts = aiter(request_iterator)
+        first = await anext(parts, None)
+        if first is None or not first.HasField("start"):
+            raise BadInput("an upload begins with a start message")
+        start = first.start
+        edge, step = self._edge(start.session), messages.decode_step(start.step)
+        chunks = (part.chunk async for part in parts)
+        await self._cloud.uploads.receive(edge, step, messages.decode_header(start.header), start.offset, chunks)
+        return pb.UploadUpdateResponse()
+
+    async def ReportPrototypes(
+        self, request: pb.ReportPrototypesRequest, context: Context
+    ) -> pb.ReportPrototypesResponse:
+        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        self._cloud.dispatcher.take_prototypes(edge, step, messages.decode_prototypes(request.prototypes))
+        return pb.ReportPrototypesResponse()
+
+    async def ReportScores(self, request: pb.ReportScoresRequest, context: Context) -> pb.ReportScoresResponse:
+        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        self._cloud.dispatcher.take_scores(edge, step, messages.decode_tallies(request.tallies))
+        return pb.ReportScoresResponse()
+
+    async def ReportFailure(self, request: pb.ReportFailureRequest, context: Context) -> pb.ReportFailureResponse:
+        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        job = self._cloud.dispatcher.awaiting(edge, step)
+        self._cloud.driver.set_state(job, JobState.FAILED, f"{edge.name}: {request.reason}")
+        return pb.ReportFailureResponse()

@@ -1,0 +1,105 @@
+"""Handlers for ops.proto."""
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from cloud_service.cloud import Cloud
+from cloud_service.rpc import views
+from cloud_service.rpc.access import Context
+from cloud_service.rpc.streaming import stream_file
+from cloud_service.store.jobs import JobState
+from cloud_service.store.members import Role
+from shared.errors import BadInput
+from shared.job.spec import JobSpec
+from shared.wire.channel import POLL_SECONDS
+from shared.wire.credentials import Profile
+from shared.wire.messages import check_hex
+from shared.wire.v1 import ops_pb2 as pb
+from shared.wire.v1.ops_pb2_grpc import OpsServiceServicer
+
+_ROUNDS_IN_A_PAGE = 25
+_ROLES = {pb.OPERATOR_ROLE_VIEWER: Role.VIEWER, pb.OPERATOR_ROLE_ADMIN: Role.ADMIN}
+
+
+class OpsHandlers(OpsServiceServicer):
+    def __init__(self, cloud: Cloud, public: Profile) -> None:
+        self._public = public
+        self._cloud = cloud
+        self._store = cloud.store
+
+    async def CreateInvite(self, request: pb.CreateInviteRequest, context: Context) -> pb.CreateInviteResponse:
+        secret = self._cloud.roster.invite(request.name, reusable=request.reusable, valid_seconds=request.valid_seconds)
+        return pb.CreateInviteResponse(invite=replace(self._public, token=secret).as_invite())
+
+    async def ListEdges(self, request: pb.ListEdgesRequest, context: Context) -> pb.ListEdgesResponse:
+        edges = self._store.members.with_role(Role.EDGE)
+        return pb.ListEdgesResponse(edges=[views.edge_view(self._cloud, edge) for edge in edges])
+
+    async def RevokeEdge(self, request: pb.RevokeEdgeRequest, context: Context) -> pb.RevokeEdgeResponse:
+        self._cloud.roster.revoke_edge(request.name)
+        return pb.RevokeEdgeResponse()
+
+    async def AddOperator(self, request: pb.AddOperatorRequest, context: Context) -> pb.AddOperatorResponse:
+        if request.operator.role not in _ROLES:
+            raise BadInput("an operator is a viewer or an admin")
+        token_sha256 = check_hex(request.token_sha256, 64, "a SHA-256")
+        self._cloud.roster.add_operator(request.operator.name, _ROLES[request.operator.role], token_sha256)
+        return pb.AddOperatorResponse()
+
+    async def ListOperators(self, request: pb.ListOperatorsRequest, context: Context) -> pb.ListOperatorsResponse:
+        codes = {role: code for code, role in _ROLES.items()}
+        operators = [member for member in self._store.members.with_role(*codes) if not member.revoked]
+        return pb.ListOperatorsResponse(operators=[pb.Operator(name=o.name, role=codes[o.role]) for o in operators])
+
+    async def RevokeOperator(self, request: pb.RevokeOperatorRequest, context: Context) -> pb.RevokeOperatorResponse:
+        self._cloud.roster.revoke_operator(request.name)
+        return pb.RevokeOperatorResponse()
+
+    async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
+        job, created = self._cloud.driver.submit(JobSpec.from_json(request.job_json))
+        return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
+
+    async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
+        return pb.ListJobsResponse(jobs=[views.job_view(self._cloud, job) for job in self._store.jobs.all()])
+
+    async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
+        news = self._cloud.signals.watchers
+        if request.known_revision == news.revision:
+            await news.wait(POLL_SECONDS)
+        job = self._store.jobs.named(request.name)
+        rounds = self._store.history.rounds(job.id, after=request.after_round, most=_ROUNDS_IN_A_PAGE + 1)
+        return pb.GetJobResponse(
+            job=views.job_view(self._cloud, job),
+            rounds=map(views.round_view, rounds[:_ROUNDS_IN_A_PAGE]),
+            more_rounds=len(rounds) > _ROUNDS_IN_A_PAGE,
+            revision=news.revision,
+        )
+
+    async def PauseJob(self, request: pb.PauseJobRequest, context: Context) -> pb.PauseJobResponse:
+        return pb.PauseJobResponse(job=self._set_state(request.name, JobState.PAUSED))
+
+    async def ResumeJob(self, request: pb.ResumeJobRequest, context: Context) -> pb.ResumeJobResponse:
+        return pb.ResumeJobResponse(job=self._set_state(request.name, JobState.RUNNING))
+
+    async def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.CancelJobResponse:
+        return pb.CancelJobResponse(job=self._set_state(request.name, JobState.CANCELLED))
+
+    def _set_state(self, name: str, state: JobState) -> pb.Job:
+        return views.job_view(self._cloud, self._cloud.driver.set_state(self._store.jobs.named(name), state))
+
+    async def GetRound(self, request: pb.GetRoundRequest, context: Context) -> pb.GetRoundResponse:
+        job = self._store.jobs.named(request.job)
+        return pb.GetRoundResponse(round=views.round_with_prototypes(self._cloud, job, request.number))
+
+    async def ListVersions(self, request: pb.ListVersionsRequest, context: Context) -> pb.ListVersionsResponse:
+        versions = self._store.history.sealed_versions(self._store.jobs.named(request.job).id)
+        return pb.ListVersionsResponse(versions=map(views.version_view, versions))
+
+    async def ExportVersion(
+        self, request: pb.ExportVersionRequest, context: Context
+    ) -> AsyncIterator[pb.ExportVersionResponse]:
+        job = self._store.jobs.named(request.job)
+        start = views.export_view(self._cloud, job, request.version if request.HasField("version") else None)
+        yield pb.ExportVersionResponse(start=start)
+        async for chunk in stream_file(self._store.files.version(job.id, start.version.number)):
+            yield pb.ExportVersionResponse(chunk=chunk)

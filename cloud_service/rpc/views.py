@@ -1,0 +1,111 @@
+"""The cloud's records as operators see them."""
+
+from datetime import UTC, datetime
+
+from cloud_service.cloud import Cloud
+from cloud_service.store.history import Round, SealedVersion
+from cloud_service.store.jobs import Job, JobState
+from cloud_service.store.members import Member
+from shared.errors import NotFound
+from shared.model.scores import pool, pool_by_label
+from shared.rounds import Phase, Step
+from shared.wire import messages
+from shared.wire.v1 import model_pb2
+from shared.wire.v1 import ops_pb2 as pb
+
+
+def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
+    view = pb.Edge(
+        name=edge.name,
+        online=cloud.presence.online(edge.id) and not edge.revoked,
+        revoked=edge.revoked,
+        device=edge.device,
+        software_version=edge.software_version,
+        jobs=[job.name for job in cloud.store.jobs.held_by(edge.id)],
+    )
+    view.enrolled_at.FromDatetime(datetime.fromtimestamp(edge.joined_at, UTC))
+    return view
+
+
+def job_view(cloud: Cloud, job: Job) -> pb.Job:
+    history = cloud.store.history
+    tallies = cloud.store.answers.tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
+    view = pb.Job(
+        name=job.name,
+        state=pb.JobState.Value(f"JOB_STATE_{job.state.name}"),
+        round=job.step.round,
+        rounds_planned=job.spec.rounds,
+        phase=model_pb2.PHASE_UNSPECIFIED if job.ended else messages.PHASE_CODES[job.step.phase],
+        waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
+        error=job.error,
+        model_sha256=next((version.model_sha256 for version in history.sealed_versions(job.id, last=1)), ""),
+        metrics=pool(tallies),
+        metrics_by_label={label: pb.Metrics(values=values) for label, values in pool_by_label(tallies).items()},
+        shares=[
+            pb.Share(
+                number=share.number,
+                edge=share.edge or "",
+                online=cloud.presence.online(share.edge_id),
+                progress=1.0 if share.answered else cloud.presence.progress(share.edge_id, job.step),
+            )
+            for share in cloud.store.jobs.shares(job)
+        ],
+        job_json=job.spec.model_dump_json(),
+    )
+    view.submitted_at.FromDatetime(datetime.fromtimestamp(job.submitted_at, UTC))
+    return view
+
+
+def round_view(completed: Round) -> pb.Round:
+    return pb.Round(
+        number=completed.number,
+        model_sha256=completed.model_sha256,
+        metrics=completed.metrics,
+        seconds=completed.seconds,
+        edges=[
+            pb.Contribution(
+                name=part.edge,
+                share=part.share,
+                samples=part.samples,
+                weight=part.weight,
+                local_credibility=part.local_credibility,
+                global_credibility=part.global_credibility,
+                training_metrics=part.metrics,
+            )
+            for part in completed.contributions
+        ],
+    )
+
+
+def round_with_prototypes(cloud: Cloud, job: Job, number: int) -> pb.Round:
+    found = cloud.store.history.rounds(job.id, after=number - 1, most=1)
+    if not found or found[0].number != number:
+        raise NotFound(f"the job {job.name!r} has no completed round {number}: `job show` lists them")
+    view = round_view(found[0])
+    for part, update in zip(view.edges, cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING)), strict=True):
+        part.old_prototypes.CopyFrom(messages.encode_prototypes(update.content.old_prototypes))
+        part.new_prototypes.CopyFrom(messages.encode_prototypes(update.content.new_prototypes))
+    return view
+
+
+def version_view(version: SealedVersion) -> pb.VersionSummary:
+    return pb.VersionSummary(
+        number=version.number,
+        model_sha256=version.model_sha256,
+        size=version.size,
+        classes=version.classes,
+        metrics=version.metrics,
+    )
+
+
+def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionResponse.Start:
+    """Of version `number`, or else of the latest sealed one."""
+    sealed = [version for version in cloud.store.history.sealed_versions(job.id) if number in (None, version.number)]
+    if not sealed:
+        which = "yet" if number is None else f"{number}: `model list` shows them"
+        raise NotFound(f"the job {job.name!r} has no sealed version {which}")
+    version = cloud.store.history.version(job.id, sealed[-1].number)
+    assert version is not None
+    return pb.ExportVersionResponse.Start(
+        job_json=job.spec.model_dump_json(), version=messages.encode_version(version), metrics=sealed[-1].metrics
+    )

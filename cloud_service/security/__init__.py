@@ -1,0 +1,1 @@
+"""Who the cloud is, and who may call it."""

@@ -1,0 +1,130 @@
+"""Who gets in: invites, enrolment, sessions and revocation."""
+
+import itertools
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from cloud_service.rounds.signals import Signals
+from cloud_service.store.members import Invite, Member, Role
+from cloud_service.store.store import Store
+from shared import limits
+from shared.errors import AlreadyExists, BadInput, Fenced, NotFound, Unauthenticated, suggestion
+from shared.names import check_name, printable
+from shared.wire.credentials import Profile, new_token, token_hash
+
+log = logging.getLogger(__name__)
+
+FIRST_ADMIN = "admin"
+_SHORTEST_TOKEN = 32
+
+
+class Roster:
+    def __init__(self, store: Store, signals: Signals) -> None:
+        self._store = store
+        self._members = store.members
+        self._signals = signals
+
+    def write_admin_profile(self, path: Path, public: Profile) -> None:
+        """Keep the profile's address current. If the file is gone, its credential is replaced: the way back in."""
+        token = Profile.read(path).token if path.exists() else ""
+        admin = self._members.named(FIRST_ADMIN)
+        if admin is None or admin.token_sha256 != token_hash(token):
+            token = new_token()
+            with self._store.transaction():
+                if admin:
+                    self._members.revoke(admin)
+                self._members.add(FIRST_ADMIN, Role.ADMIN, token_hash(token))
+        replace(public, token=token).write(path)
+
+    def authenticate(self, token: str) -> Member:
+        if not token:
+            raise Unauthenticated("the call has no credential: send 'authorization: Bearer TOKEN'")
+        member = self._members.with_token(token_hash(token))
+        if member is None:
+            raise Unauthenticated("the cloud does not know this credential")
+        return _unrevoked(member)
+
+    def invite(self, name: str, *, reusable: bool, valid_seconds: int) -> str:
+        """The new invite's secret."""
+        check_name(name)
+        if not reusable and self._members.named(name):
+            raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder")
+        secret = new_token()
+        expires_at = time.time() + valid_seconds if valid_seconds else None
+        self._members.add_invite(Invite(token_hash(secret), name, reusable, expires_at))
+        return secret
+
+    def enrol(self, token: str, invite_secret: str, proposed_name: str) -> Member:
+        if self._members.with_token(token_hash(token)):
+            return self.authenticate(token)  # a repeat, after an answer that was lost
+        invite = self._members.invite(token_hash(invite_secret))
+        if invite is None:
+            raise Unauthenticated("the cloud does not know this invite: ask for a new one")
+        if invite.expires_at is not None and invite.expires_at < time.time():
+            raise Unauthenticated("the invite has expired: ask for a new one")
+        if invite.used and not invite.reusable:
+            raise Unauthenticated("the invite has been used by another edge: ask for a new one")
+        if len(token) < _SHORTEST_TOKEN:
+            raise BadInput(f"an edge's credential needs at least {_SHORTEST_TOKEN} characters")
+        name = check_name(proposed_name or self._unused_name(invite.name)) if invite.reusable else invite.name
+        with self._store.transaction():
+            self._members.add(name, Role.EDGE, token_hash(token))
+            self._members.use_invite(invite)
+        log.info("%s enrolled", name)
+        return self.authenticate(token)
+
+    def _unused_name(self, stem: str) -> str:
+        names = (f"{stem}-{number}" for number in itertools.count(1))
+        return next(name for name in names if not self._members.named(name))
+
+    def open_session(self, edge: Member, device: str, software_version: str) -> Member:
+        device, software_version = (printable(text[: limits.NAME_LENGTH]) for text in (device, software_version))
+        edge = self._members.open_session(edge, device, software_version)
+        self._signals.job_changed()  # ends the old session's poll
+        log.info("%s connected, on %s", edge.name, device)
+        return edge
+
+    def in_session(self, edge: Member, session: int) -> Member:
+        """The edge as it is now, provided that it is still entitled to this session. Ask again after every wait."""
+        edge = _unrevoked(self._members.get(edge.id))
+        if edge.session != session:
+            raise Fenced(f"another process has connected as {edge.name}: run each edge's state folder only once")
+        return edge
+
+    def revoke_edge(self, name: str) -> None:
+        """Its shares go back to be bound again, and its answers in the steps still open no longer count."""
+        edge = self._named(name, "edge", Role.EDGE)
+        with self._store.transaction():
+            for job in self._store.jobs.held_by(edge.id):
+                share = self._store.jobs.share_of(job, edge.id)
+                assert share is not None
+                self._store.answers.withdraw(job.step, edge.id)
+                self._store.jobs.bind(job, share.number, None)
+            self._members.revoke(edge)
+        self._signals.job_changed()
+        log.info("%s revoked", name)
+
+    def add_operator(self, name: str, role: Role, token_sha256: str) -> None:
+        existing = self._members.named(check_name(name))
+        if existing is None or (existing.role, existing.token_sha256) != (role, token_sha256):
+            self._members.add(name, role, token_sha256)
+
+    def revoke_operator(self, name: str) -> None:
+        if name == FIRST_ADMIN:
+            raise BadInput(f"to replace the credential of {name!r}, delete its profile file and restart the cloud")
+        self._members.revoke(self._named(name, "operator", Role.ADMIN, Role.VIEWER))
+
+    def _named(self, name: str, kind: str, *roles: Role) -> Member:
+        """The latest holder of the name, so that revoking twice is harmless."""
+        members = {member.name: member for member in sorted(self._members.with_role(*roles), key=lambda m: m.id)}
+        if name not in members:
+            raise NotFound(f"there is no {kind} named {name[:80]!r}; {suggestion(name, members)}")
+        return members[name]
+
+
+def _unrevoked(member: Member) -> Member:
+    if member.revoked:
+        raise Unauthenticated(f"the credential of {member.name} has been revoked")
+    return member

@@ -1,0 +1,1 @@
+"""All that the cloud keeps: records in SQLite, tensors in files."""

@@ -1,0 +1,127 @@
+"""The SQLite file, its schema and its migrations."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shared.errors import BadInput
+
+# Entry N takes a database from format N to format N + 1. A released entry never changes: add another.
+MIGRATIONS = [
+    """
+    CREATE TABLE members (
+        id INTEGER PRIMARY KEY,
+        name TEXT NOT NULL,
+        role TEXT NOT NULL,
+        token_sha256 TEXT NOT NULL UNIQUE,
+        joined_at REAL NOT NULL,
+        revoked INTEGER NOT NULL DEFAULT 0,
+        session INTEGER NOT NULL DEFAULT 0,
+        device TEXT NOT NULL DEFAULT '',
+        software_version TEXT NOT NULL DEFAULT ''
+    );
+    CREATE UNIQUE INDEX member_names ON members (name) WHERE NOT revoked;
+
+    CREATE TABLE invites (
+        secret_sha256 TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        reusable INTEGER NOT NULL,
+        expires_at REAL,
+        used INTEGER NOT NULL DEFAULT 0
+    );
+
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL UNIQUE,
+        spec TEXT NOT NULL,
+        state TEXT NOT NULL,
+        round INTEGER NOT NULL,
+        phase TEXT NOT NULL,
+        error TEXT NOT NULL DEFAULT '',
+        submitted_at REAL NOT NULL,
+        round_started_at REAL NOT NULL
+    );
+
+    CREATE TABLE shares (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        number INTEGER NOT NULL,
+        edge_id INTEGER REFERENCES members,
+        tasks_done INTEGER NOT NULL DEFAULT 0,
+        last_included_round INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (job_id, number),
+        UNIQUE (edge_id, job_id)
+    );
+
+    -- `body` is the edge's protobuf message: an UpdateHeader, a PrototypeSet or a ReportScoresRequest.
+    CREATE TABLE answers (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        round INTEGER NOT NULL,
+        phase TEXT NOT NULL,
+        share INTEGER NOT NULL,
+        edge_id INTEGER NOT NULL REFERENCES members,
+        body BLOB NOT NULL,
+        PRIMARY KEY (job_id, round, phase, share)
+    );
+
+    -- `classifier` is a protobuf PrototypeSet. Sealing sets it, `classes` and `model_sha256`.
+    CREATE TABLE versions (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        number INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        sha256 TEXT NOT NULL,
+        model_sha256 TEXT,
+        classes INTEGER,
+        classifier BLOB,
+        PRIMARY KEY (job_id, number)
+    );
+
+    -- The updates that versions include.
+    CREATE TABLE contributions (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        round INTEGER NOT NULL,
+        share INTEGER NOT NULL,
+        edge TEXT NOT NULL,
+        samples INTEGER NOT NULL,
+        weight REAL NOT NULL,
+        local_credibility REAL,
+        global_credibility REAL,
+        metrics TEXT NOT NULL,
+        PRIMARY KEY (job_id, round, share)
+    );
+
+    -- Completed rounds.
+    CREATE TABLE rounds (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        number INTEGER NOT NULL,
+        seconds REAL NOT NULL,
+        metrics TEXT NOT NULL,
+        PRIMARY KEY (job_id, number)
+    );
+    """,
+]
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Open the database at the current format. A statement outside `transaction` commits by itself."""
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.row_factory = sqlite3.Row
+    try:
+        # FULL: an answer that has been acknowledged must outlive a power cut, not only a crash.
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise BadInput(f"cannot open the cloud's database {path}: {error}") from None
+    if found > len(MIGRATIONS):
+        raise BadInput(f"{path} was written by a newer protofed: upgrade this one")
+    for version, script in enumerate(MIGRATIONS[found:], found + 1):
+        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {version}; COMMIT")
+    return connection
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """All or nothing. Never await inside one: every handler shares the connection."""
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield

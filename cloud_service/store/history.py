@@ -1,0 +1,119 @@
+"""What a job has produced: versions, and the rounds that made them."""
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from shared.model.prototypes import PrototypeSet
+from shared.model.tensor_file import FileDigest
+from shared.model.version import Version
+from shared.wire import messages
+from shared.wire.v1 import model_pb2
+
+
+@dataclass(frozen=True)
+class Contribution:
+    share: int
+    edge: str
+    samples: int
+    weight: float
+    local_credibility: float | None
+    global_credibility: float | None
+    metrics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    model_sha256: str
+    seconds: float
+    metrics: Mapping[str, float]
+    contributions: Sequence[Contribution]
+
+
+@dataclass(frozen=True)
+class SealedVersion:
+    number: int
+    model_sha256: str
+    size: int
+    classes: int
+    metrics: Mapping[str, float]
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def add_version(self, job_id: str, version: Version) -> None:
+        self._sql(
+            "INSERT INTO versions (job_id, number, size, sha256) VALUES (?, ?, ?, ?)",
+            (job_id, version.number, version.tensors.size, version.tensors.sha256),
+        )
+
+    def seal(self, job_id: str, number: int, classifier: PrototypeSet) -> None:
+        pending = self.version(job_id, number)
+        assert pending is not None
+        self._sql(
+            "UPDATE versions SET model_sha256 = ?, classes = ?, classifier = ? WHERE job_id = ? AND number = ?",
+            (
+                Version(number, pending.tensors, classifier).model_sha256,
+                len(classifier),
+                messages.encode_prototypes(classifier).SerializeToString(),
+                job_id,
+                number,
+            ),
+        )
+
+    def version(self, job_id: str, number: int | None) -> Version | None:
+        row = self._sql("SELECT * FROM versions WHERE job_id = ? AND number = ?", (job_id, number)).fetchone()
+        if row is None:
+            return None
+        classifier = None
+        if row["model_sha256"]:
+            classifier = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"]))
+        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier)
+
+    def sealed_versions(self, job_id: str, *, last: int = -1) -> list[SealedVersion]:
+        """Oldest first: all of them, or the `last` few."""
+        rows = self._sql(
+            "SELECT number, model_sha256, size, classes, metrics FROM versions LEFT JOIN rounds USING (job_id, number)"
+            " WHERE job_id = ? AND model_sha256 IS NOT NULL ORDER BY number DESC LIMIT ?",
+            (job_id, last),
+        ).fetchall()
+        return [SealedVersion(**{**row, "metrics": json.loads(row["metrics"] or "{}")}) for row in reversed(rows)]
+
+    def add_contribution(self, job_id: str, number: int, contribution: Contribution) -> None:
+        self._sql(
+            "INSERT INTO contributions VALUES"
+            " (:job_id, :round, :share, :edge, :samples, :weight, :local_credibility, :global_credibility, :metrics)",
+            {**asdict(contribution), "job_id": job_id, "round": number, "metrics": json.dumps(contribution.metrics)},
+        )
+
+    def complete_round(self, job_id: str, number: int, seconds: float, metrics: Mapping[str, float]) -> None:
+        self._sql("INSERT INTO rounds VALUES (?, ?, ?, ?)", (job_id, number, seconds, json.dumps(metrics)))
+
+    def rounds(self, job_id: str, *, after: int, most: int) -> list[Round]:
+        rows = self._sql(
+            "SELECT number, model_sha256, seconds, metrics FROM rounds JOIN versions USING (job_id, number)"
+            " WHERE job_id = ? AND number > ? ORDER BY number LIMIT ?",
+            (job_id, after, most),
+        ).fetchall()
+        return [
+            Round(number, model_sha256, seconds, json.loads(metrics), self._contributions(job_id, number))
+            for number, model_sha256, seconds, metrics in rows
+        ]
+
+    def last_scored_round(self, job_id: str) -> int:
+        """0 if there is none."""
+        query = "SELECT number FROM rounds WHERE job_id = ? AND metrics != '{}' ORDER BY number DESC LIMIT 1"
+        row = self._sql(query, (job_id,)).fetchone()
+        return int(row["number"]) if row else 0
+
+    def _contributions(self, job_id: str, number: int) -> list[Contribution]:
+        rows = self._sql(
+            "SELECT share, edge, samples, weight, local_credibility, global_credibility, metrics FROM contributions"
+            " WHERE job_id = ? AND round = ? ORDER BY share",
+            (job_id, number),
+        )
+        return [Contribution(**{**row, "metrics": json.loads(row["metrics"])}) for row in rows]

@@ -1,0 +1,143 @@
+"""Jobs, where each stands, and which edge holds each share."""
+
+import sqlite3
+import time
+import uuid
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+
+from shared.errors import NotFound, suggestion
+from shared.job.spec import JobSpec
+from shared.rounds import Phase, Step
+
+_parse_spec = lru_cache(maxsize=64)(JobSpec.from_json)
+
+
+class JobState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: JobSpec
+    state: JobState
+    step: Step
+    error: str
+    submitted_at: float
+    round_started_at: float
+
+    @property
+    def id(self) -> str:
+        return self.step.job_id
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in (JobState.RUNNING, JobState.PAUSED)
+
+
+@dataclass(frozen=True)
+class Share:
+    number: int
+    edge_id: int | None
+    edge: str | None
+    tasks_done: int
+    last_included_round: int
+    answered: bool
+    """In the job's current step."""
+
+
+class Jobs:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def _select(self, condition: str, *values: object) -> list[Job]:
+        return [
+            Job(
+                _parse_spec(row["spec"]),
+                JobState(row["state"]),
+                Step(row["id"], row["round"], Phase(row["phase"])),
+                row["error"],
+                row["submitted_at"],
+                row["round_started_at"],
+            )
+            for row in self._sql(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
+        ]
+
+    def all(self) -> list[Job]:
+        return self._select("TRUE")
+
+    def find(self, job_id: str) -> Job | None:
+        return next(iter(self._select("id = ?", job_id)), None)
+
+    def get(self, job_id: str) -> Job:
+        return self._select("id = ?", job_id)[0]
+
+    def named(self, name: str) -> Job:
+        if found := self._select("name = ?", name):
+            return found[0]
+        raise NotFound(f"there is no job named {name[:80]!r}; {suggestion(name, (job.name for job in self.all()))}")
+
+    def held_by(self, edge_id: int) -> list[Job]:
+        """The unended jobs in which the edge holds a share, oldest first."""
+        return self._select(
+            "state IN ('running', 'paused') AND id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id
+        )
+
+    def add(self, spec: JobSpec) -> Job:
+        # The id, not the name, goes into paths, and keeps apart two clouds' jobs of one name.
+        job_id, now = uuid.uuid4().hex, time.time()
+        self._sql(
+            "INSERT INTO jobs (id, name, spec, state, round, phase, submitted_at, round_started_at)"
+            " VALUES (?, ?, ?, ?, 0, ?, ?, ?)",
+            (job_id, spec.name, spec.model_dump_json(), JobState.RUNNING, Phase.INITIALISING, now, now),
+        )
+        for number in range(1, spec.scenario.shares + 1):
+            self._sql("INSERT INTO shares (job_id, number) VALUES (?, ?)", (job_id, number))
+        return self.get(job_id)
+
+    def set_state(self, job: Job, state: JobState, error: str = "") -> None:
+        self._sql("UPDATE jobs SET state = ?, error = ? WHERE id = ?", (state, error, job.id))
+
+    def move_to(self, step: Step) -> None:
+        self._sql("UPDATE jobs SET round = ?, phase = ? WHERE id = ?", (step.round, step.phase, step.job_id))
+
+    def start_clock(self, job: Job) -> None:
+        self._sql("UPDATE jobs SET round_started_at = ? WHERE id = ?", (time.time(), job.id))
+
+    def shares(self, job: Job) -> list[Share]:
+        return self._shares(job, "TRUE")
+
+    def share_of(self, job: Job, edge_id: int) -> Share | None:
+        return next(iter(self._shares(job, "s.edge_id = ?", edge_id)), None)
+
+    def _shares(self, job: Job, condition: str, *values: object) -> list[Share]:
+        rows = self._sql(
+            "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round,"
+            " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
+            " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
+            f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",
+            (job.step.round, job.step.phase, job.id, *values),
+        )
+        return [Share(**row) for row in rows]
+
+    def bind(self, job: Job, share: int, edge_id: int | None) -> None:
+        """The share keeps its task cursor. Its new holder has staged nothing yet."""
+        self._sql(
+            "UPDATE shares SET edge_id = ?, last_included_round = 0 WHERE job_id = ? AND number = ?",
+            (edge_id, job.id, share),
+        )
+
+    def use_up_task(self, job: Job, share: int) -> None:
+        self._sql(
+            "UPDATE shares SET tasks_done = tasks_done + 1, last_included_round = ? WHERE job_id = ? AND number = ?",
+            (job.step.round, job.id, share),
+        )

@@ -1,0 +1,92 @@
+"""Edges, operators and invites. Secrets are stored only as hashes."""
+
+import sqlite3
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+
+from shared.errors import AlreadyExists
+from shared.names import natural_order
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    VIEWER = "viewer"
+    EDGE = "edge"
+
+
+@dataclass(frozen=True)
+class Member:
+    id: int
+    name: str
+    role: Role
+    token_sha256: str
+    joined_at: float
+    revoked: bool
+    session: int
+    device: str
+    software_version: str
+
+
+@dataclass(frozen=True)
+class Invite:
+    secret_sha256: str
+    name: str
+    reusable: bool
+    expires_at: float | None
+    used: bool = False
+
+
+class Members:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def _select(self, condition: str, *values: object) -> list[Member]:
+        rows = self._sql(f"SELECT * FROM members WHERE {condition}", values)
+        return [Member(**{**row, "role": Role(row["role"]), "revoked": bool(row["revoked"])}) for row in rows]
+
+    def get(self, member_id: int) -> Member:
+        return self._select("id = ?", member_id)[0]
+
+    def with_token(self, token_sha256: str) -> Member | None:
+        return next(iter(self._select("token_sha256 = ?", token_sha256)), None)
+
+    def named(self, name: str) -> Member | None:
+        """The unrevoked member with this name. A revoked one's name is free again."""
+        return next(iter(self._select("name = ? AND NOT revoked", name)), None)
+
+    def with_role(self, *roles: Role) -> list[Member]:
+        members = [member for role in roles for member in self._select("role = ?", role)]
+        return sorted(members, key=lambda member: natural_order(member.name))
+
+    def add(self, name: str, role: Role, token_sha256: str) -> None:
+        try:
+            self._sql(
+                "INSERT INTO members (name, role, token_sha256, joined_at) VALUES (?, ?, ?, ?)",
+                (name, role, token_sha256, time.time()),
+            )
+        except sqlite3.IntegrityError:
+            raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder") from None
+
+    def revoke(self, member: Member) -> None:
+        self._sql("UPDATE members SET revoked = 1 WHERE id = ?", (member.id,))
+
+    def open_session(self, edge: Member, device: str, software_version: str) -> Member:
+        self._sql(
+            "UPDATE members SET session = session + 1, device = ?, software_version = ? WHERE id = ?",
+            (device, software_version, edge.id),
+        )
+        return self.get(edge.id)
+
+    def add_invite(self, invite: Invite) -> None:
+        self._sql(
+            "INSERT INTO invites (secret_sha256, name, reusable, expires_at) VALUES (?, ?, ?, ?)",
+            (invite.secret_sha256, invite.name, invite.reusable, invite.expires_at),
+        )
+
+    def invite(self, secret_sha256: str) -> Invite | None:
+        row = self._sql("SELECT * FROM invites WHERE secret_sha256 = ?", (secret_sha256,)).fetchone()
+        return Invite(**row) if row else None
+
+    def use_invite(self, invite: Invite) -> None:
+        self._sql("UPDATE invites SET used = 1 WHERE secret_sha256 = ?", (invite.secret_sha256,))
