@@ -29,7 +29,7 @@ class Unauthenticated(ProtofedError):
 
 
 class Forbidden(ProtofedError):
-    """The credential's role does not allow the call."""
+    """The credential's role, or the invite, does not allow the call."""
 
 
 class Fenced(ProtofedError):

@@ -10,7 +10,7 @@ from cloud_service.rounds.signals import Signals
 from cloud_service.store.members import Invite, Member, Role
 from cloud_service.store.store import Store
 from shared import limits
-from shared.errors import AlreadyExists, BadInput, Fenced, NotFound, Unauthenticated, suggestion
+from shared.errors import AlreadyExists, BadInput, Fenced, Forbidden, NotFound, Unauthenticated, suggestion
 from shared.names import check_name, printable
 from shared.wire.credentials import Profile, new_token, token_hash
 
@@ -61,11 +61,11 @@ class Roster:
             return self.authenticate(token)  # a repeat, after an answer that was lost
         invite = self._members.invite(token_hash(invite_secret))
         if invite is None:
-            raise Unauthenticated("the cloud does not know this invite: ask for a new one")
+            raise Forbidden("the cloud does not know this invite: ask for a new one")
         if invite.expires_at is not None and invite.expires_at < time.time():
-            raise Unauthenticated("the invite has expired: ask for a new one")
+            raise Forbidden("the invite has expired: ask for a new one")
         if invite.used and not invite.reusable:
-            raise Unauthenticated("the invite has been used by another edge: ask for a new one")
+            raise Forbidden("the invite has been used by another edge: ask for a new one")
         if len(token) < _SHORTEST_TOKEN:
             raise BadInput(f"an edge's credential needs at least {_SHORTEST_TOKEN} characters")
         name = check_name(proposed_name or self._unused_name(invite.name)) if invite.reusable else invite.name

@@ -1,0 +1,134 @@
+"""The edge's calls to the cloud. Every one is safe to repeat, and is repeated until the cloud answers."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import TypeVar
+
+from shared import disk, limits
+from shared.errors import Damaged, Transient
+from shared.model.prototypes import PrototypeSet
+from shared.model.scores import Tally
+from shared.model.tensor_file import FileDigest
+from shared.model.version import Version
+from shared.names import printable
+from shared.rounds import Step, UpdateHeader
+from shared.wire import messages
+from shared.wire.channel import CALL_SECONDS, OFFLINE_SECONDS, TRANSFER_SECONDS, open_channel
+from shared.wire.credentials import Profile
+from shared.wire.status import calling
+from shared.wire.transfer import bytes_held, read_chunks
+from shared.wire.v1 import federation_pb2 as pb
+from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+
+
+class Link:
+    def __init__(self, profile: Profile, on_contact: Callable[[], None] = lambda: None) -> None:
+        self._address = profile.address
+        self._channel = open_channel(profile)
+        self._stub = FederationServiceStub(self._channel)
+        self._on_contact = on_contact
+        self._session = 0
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def enrol(self, invite_secret: str, proposed_name: str) -> None:
+        request = pb.EnrolRequest(invite_secret=invite_secret, proposed_name=proposed_name)
+        self._persist(lambda: self._stub.Enrol(request, timeout=CALL_SECONDS))
+
+    def open_session(self, device: str) -> str:
+        """The edge's name."""
+        request = pb.OpenSessionRequest(device=device, software_version=installed_version("protofed"))
+        response = self._persist(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS))
+        self._session = response.session
+        return response.name
+
+    def next_assignment(self, stored_job_ids: Sequence[str]) -> pb.NextAssignmentResponse:
+        """Left as a message: an assignment that this edge cannot read must still be answered, with a failure."""
+        request = pb.NextAssignmentRequest(session=self._session, stored_job_ids=stored_job_ids)
+        return self._persist(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS))
+
+    def heartbeat(self, step: Step, progress: float) -> bool:
+        """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
+        request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
+        return not self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS)).cancel
+
+    def fetch(self, job_id: str, version: Version, path: Path) -> None:
+        partial = path.with_suffix(".partial")
+
+        def resume() -> None:
+            request = pb.FetchVersionRequest(
+                session=self._session, job_id=job_id, version=version.number, offset=bytes_held(partial)
+            )
+            with partial.open("ab") as file:
+                file.writelines(part.chunk for part in self._stub.FetchVersion(request, timeout=TRANSFER_SECONDS))
+            if FileDigest.of(partial) != version.tensors:
+                partial.unlink()
+                raise Damaged(f"version {version.number} does not match its hash")
+
+        self._persist(resume)
+        disk.publish(partial, path)
+
+    def upload(self, step: Step, header: UpdateHeader, path: Path) -> None:
+        session, encoded_step, encoded = self._session, messages.encode_step(step), messages.encode_header(header)
+
+        def parts(offset: int) -> Iterator[pb.UploadUpdateRequest]:
+            start = pb.UploadUpdateRequest.Start(session=session, step=encoded_step, header=encoded, offset=offset)
+            yield pb.UploadUpdateRequest(start=start)
+            yield from (pb.UploadUpdateRequest(chunk=chunk) for chunk in read_chunks(path, offset))
+
+        def resume() -> None:
+            request = pb.LocateUploadRequest(session=session, step=encoded_step, tensors=encoded.tensors)
+            place = self._stub.LocateUpload(request, timeout=CALL_SECONDS)
+            if not place.recorded:
+                self._stub.UploadUpdate(parts(place.offset), timeout=TRANSFER_SECONDS)
+
+        self._persist(resume)
+
+    def report_prototypes(self, step: Step, prototypes: PrototypeSet) -> None:
+        request = pb.ReportPrototypesRequest(
+            session=self._session, step=messages.encode_step(step), prototypes=messages.encode_prototypes(prototypes)
+        )
+        self._persist(lambda: self._stub.ReportPrototypes(request, timeout=TRANSFER_SECONDS))
+
+    def report_scores(self, step: Step, tallies: Sequence[Tally]) -> None:
+        request = pb.ReportScoresRequest(
+            session=self._session, step=messages.encode_step(step), tallies=messages.encode_tallies(tallies)
+        )
+        self._persist(lambda: self._stub.ReportScores(request, timeout=CALL_SECONDS))
+
+    def report_failure(self, step: Step, reason: str) -> None:
+        reason = printable(reason[: limits.REASON_LENGTH])
+        request = pb.ReportFailureRequest(session=self._session, step=messages.encode_step(step), reason=reason)
+        self._persist(lambda: self._stub.ReportFailure(request, timeout=CALL_SECONDS))
+
+    def _attempt(self, call: Callable[[], Result]) -> Result:
+        with calling(self._address):
+            result = call()
+        self._on_contact()
+        return result
+
+    def _persist(self, call: Callable[[], Result]) -> Result:
+        pause, complaint = _FIRST_PAUSE_SECONDS, ""
+        while True:
+            try:
+                result = self._attempt(call)
+            except Transient as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("%s (still trying)", complaint)
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                if complaint:
+                    log.info("the cloud answers again")
+                return result

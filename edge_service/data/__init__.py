@@ -1,0 +1,1 @@
+"""Where tasks come from. Importing these modules does not import torch."""

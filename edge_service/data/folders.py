@@ -1,0 +1,124 @@
+"""Finds the images in a folder of class folders, by name alone."""
+
+import logging
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared import limits
+from shared.errors import BadInput
+from shared.names import check_class_name, folded, natural_order
+
+log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+ClassFiles = dict[str, list[Path]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    folder: Path
+    train: ClassFiles
+    validation: ClassFiles
+    test: ClassFiles
+
+
+def scan(folder: Path, *, sites: bool) -> list[Layout]:
+    """The folder's layout or, with `sites`, that of each folder in it, in order of name."""
+    if not folder.is_dir():
+        raise BadInput(f"the data folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}")
+    if sites and has_splits(folder):
+        raise BadInput(f"{folder} holds train/, not a folder for each site: try --set scenario.source=folder")
+    spellings: dict[str, str] = {}
+    layouts = [_layout(root, spellings) for root in (_subfolders(folder) if sites else [folder])]
+    classes = sorted({name for layout in layouts for name in layout.train})
+    if len(classes) < 2:
+        found = f"only the class {classes[0]!r}" if classes else "no folders"
+        raise BadInput(f"{folder} holds {found}: give the folder that has a folder of images for each class")
+    if len(classes) > limits.CLASSES:
+        raise BadInput(f"{folder} holds {len(classes)} classes, past the limit of {limits.CLASSES}")
+    if untrained := sorted(set(spellings.values()).difference(classes)):
+        log.warning("%s has no training images of %s, so they are not scored", folder, _some(untrained))
+    return layouts
+
+
+def has_splits(folder: Path) -> bool:
+    return any(folded(child.name) in _SPLITS["train"] for child in _subfolders(folder))
+
+
+def images_below(folder: Path) -> list[Path]:
+    """In order of name, subfolders included."""
+    return [path for path in _files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
+    children = _subfolders(folder)
+    splits = {split: [child for child in children if folded(child.name) in names] for split, names in _SPLITS.items()}
+    if splits["train"]:
+        if others := [child.name for child in children if not any(child in found for found in splits.values())]:
+            log.warning("%s holds train/, so these are not read: %s", folder, _some(others))
+    elif lone := [child for child in (*splits["test"], *splits["validation"]) if _subfolders(child)]:
+        raise BadInput(f"{folder} holds {lone[0].name}/ but no train/: put the training classes' folders in train/")
+    else:
+        splits = {"train": [folder], "validation": [], "test": []}
+    layout = Layout(folder, **{split: _classes(parents, spellings) for split, parents in splits.items()})
+    if not layout.train:
+        raise BadInput(f"{folder} holds no class folders with images: expected paths such as crack/001.jpg")
+    return layout
+
+
+def _classes(parents: Sequence[Path], spellings: dict[str, str]) -> ClassFiles:
+    """Folders whose names differ only in case or outer spaces are one class, spelt as it was first seen."""
+    classes: ClassFiles = {}
+    for parent in parents:
+        skipped = [path for path in _entries(parent) if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
+        nested = []
+        for folder in _subfolders(parent):
+            files = _files_below(folder)
+            skipped += [path for path in files if path.suffix.lower() not in IMAGE_SUFFIXES]
+            if images := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
+                spelling = check_class_name(unicodedata.normalize("NFC", folder.name).strip())
+                classes.setdefault(spellings.setdefault(folded(spelling), spelling), []).extend(images)
+                nested.append(all(image.parent != folder for image in images))
+        if skipped:
+            names = [str(path.relative_to(parent)) for path in skipped]
+            log.warning("%s: skipped what is not an image in a class folder: %s", parent, _some(names))
+        if len(nested) > 1 and all(nested):
+            log.warning(
+                "%s: taking %s as classes; if they are sites, set scenario.source=sites", parent, _some(classes)
+            )
+    return classes
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        paths = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _LITTER]
+    except OSError as error:
+        raise BadInput(f"cannot read the folder {folder}: {error.strerror}") from None
+    return sorted(paths, key=lambda path: natural_order(path.name))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.is_dir()]
+
+
+def _files_below(folder: Path) -> list[Path]:
+    files = []
+    for path in _entries(folder):
+        if path.is_file():
+            files.append(path)
+        elif path.is_dir() and not path.is_symlink():  # a link could lead back up, and round for ever
+            files += _files_below(path)
+    return files
+
+
+def _some(names: Sequence[str] | ClassFiles) -> str:
+    return ", ".join(list(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,52 @@
+"""Keeps held-out samples out of training."""
+
+import logging
+from collections.abc import Sequence
+
+from edge_service.data.samples import DataSet, Sample, by_class
+
+log = logging.getLogger(__name__)
+
+
+def without_copies(data_sets: Sequence[DataSet]) -> list[DataSet]:
+    """Each distinct sample once in all the data sets. One that is both held out and for training stays held out."""
+    seen: dict[str, Sample] = {}
+    copies = []
+
+    def fresh(samples: Sequence[Sample]) -> list[Sample]:
+        kept = []
+        for sample in samples:
+            if sample.key in seen:
+                copies.append(sample)
+            else:
+                kept.append(seen.setdefault(sample.key, sample))
+        return kept
+
+    test = [fresh(data.test) for data in data_sets]
+    validation = [fresh(data.validation) for data in data_sets]
+    train = [fresh(data.train) for data in data_sets]
+    if copies:
+        log.warning("left out copies of other samples: %d, such as %s", len(copies), copies[0].where)
+    return [DataSet(*parts) for parts in zip(train, validation, test, strict=True)]
+
+
+def split(data: DataSet, *, validate: bool, fraction: float) -> tuple[Sequence[Sample], Sequence[Sample]]:
+    """The samples to train on and those to score on. With `validate`, neither holds a test sample."""
+    train, validation, test = data.train, data.validation, data.test
+    if not test:
+        test, validation = validation, ()
+    if not test:
+        train, test = _hold_out(train, fraction)
+    if validate and not validation:
+        train, validation = _hold_out(train, fraction)
+    return train, validation if validate else test
+
+
+def _hold_out(samples: Sequence[Sample], fraction: float) -> tuple[list[Sample], list[Sample]]:
+    """By content hash rather than by seed, so that every seed is scored on the same samples."""
+    kept, held_out = [], []
+    for members in by_class(samples).values():
+        count = min(max(round(len(members) * fraction), 1), len(members) - 1)
+        held_out += members[:count]
+        kept += members[count:]
+    return kept, held_out

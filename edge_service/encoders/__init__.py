@@ -1,0 +1,1 @@
+"""Ways to turn an input into features, one to a file."""

@@ -1,0 +1,50 @@
+"""The network of FCIL-COFPO: four convolution blocks, generalised-mean pooling, and unit length."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edge_service.data.images import load_pixels
+from edge_service.data.samples import Source
+from edge_service.hardware import Host
+from shared.job.learners import Conv4Settings
+from shared.model.tensors import Array
+
+
+def generalised_mean(maps: Tensor, power: float) -> Tensor:
+    """GeM: between average pooling (power 1) and max pooling. It makes the width independent of the image size."""
+    return maps.clamp(min=1e-6).pow(power).mean(dim=(2, 3)).pow(1 / power)
+
+
+class Block(nn.Module):
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, width, kernel_size=3, padding=1, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # ReLU and max pooling commute, and pooling first leaves a quarter of the values.
+        return functional.max_pool2d(self.norm(self.conv(maps)), 2).relu()
+
+
+class Network(nn.Module):
+    def __init__(self, settings: Conv4Settings) -> None:
+        super().__init__()
+        inputs = (settings.channels, settings.width, settings.width, settings.width)
+        self.blocks = nn.Sequential(*(Block(channels, settings.width) for channels in inputs))
+        self.power = settings.gem_power
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return functional.normalize(generalised_mean(self.blocks(pixels / 127.5 - 1), self.power))
+
+
+class Conv4:
+    Settings = Conv4Settings
+
+    def __init__(self, settings: Conv4Settings, host: Host) -> None:
+        self._settings = settings
+
+    def prepare(self, source: Source) -> Array:
+        return load_pixels(source, self._settings.image_size, self._settings.channels)
+
+    def build(self) -> nn.Module:
+        return Network(self._settings)

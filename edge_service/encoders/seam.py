@@ -1,0 +1,22 @@
+"""The encoder seam. Register a class of this shape under the entry point group `protofed.encoders`."""
+
+from typing import Any, ClassVar, Protocol
+
+from torch import nn
+
+from edge_service.data.samples import Source
+from edge_service.hardware import Host
+from shared.job import settings
+from shared.model.tensors import Array
+
+
+class Encoder(Protocol):
+    Settings: ClassVar[type[settings.Settings]]
+
+    def __init__(self, settings: Any, host: Host) -> None: ...
+
+    def prepare(self, source: Source) -> Array:
+        """One input, in a fixed shape and as compact as may be: the memory stores this. Raises BadInput."""
+
+    def build(self) -> nn.Module:
+        """A new network from a batch of prepared inputs to one embedding each. torch has been seeded."""

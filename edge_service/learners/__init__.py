@@ -1,0 +1,1 @@
+"""What an edge does in a round."""

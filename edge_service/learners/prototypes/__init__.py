@@ -1,0 +1,1 @@
+"""FCIL-COFPO at the edge: a class memory, episodic training, and prototypes."""

@@ -1,0 +1,85 @@
+"""The learner seam. Register a class of this shape under the entry point group `protofed.learners`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+
+from edge_service.hardware import Host
+from shared.job import plugins, settings
+from shared.job.spec import JobSpec
+from shared.model.prototypes import PrototypeSet
+from shared.model.scores import Tally
+from shared.model.tensors import Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A version, in memory."""
+
+    number: int
+    tensors: Mapping[str, Array]
+    classifier: PrototypeSet
+
+
+@dataclass(frozen=True)
+class State:
+    """What a learner carries from round to round. It never leaves the edge, and starts out empty."""
+
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """Anything that JSON can hold."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a learner is given for one step."""
+
+    round: int
+    random: np.random.Generator
+    report: Callable[[float], None]
+    """Takes the progress, from 0 to 1. It raises when the step is cancelled, so call it often."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    tensors: Mapping[str, Array]
+    state: State = field(default_factory=State)
+    samples: int = 0
+    old_prototypes: PrototypeSet = field(default_factory=dict)
+    new_prototypes: PrototypeSet = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+
+
+class Learner(Protocol):
+    """Each result must follow from the arguments alone: after a crash, a new instance repeats the step.
+
+    torch is seeded before every step.
+    """
+
+    Settings: ClassVar[type[settings.Settings]]
+
+    def __init__(self, settings: Any, host: Host) -> None: ...
+
+    def initialise(self) -> Mapping[str, Array]:
+        """The tensors of version 0."""
+
+    def train(self, base: Model, state: State, task: Sequence[Any], turn: Turn) -> Trained:
+        """Learn from the task's samples. The new state counts only once a version includes the update."""
+
+    def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:
+        """This edge's part of the pending version's classifier."""
+
+    def score(self, sealed: Model, state: State, held_out: Sequence[Any], turn: Turn) -> Sequence[Tally]:
+        """Counts for the cloud to pool."""
+
+    def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        """For each input, as typed on the command line, the object that `predict --json` prints."""
+
+
+def build_learner(job: JobSpec, host: Host) -> Learner:
+    torch.manual_seed(0)  # whatever a learner makes at random and never sends must be alike everywhere
+    learner: Learner = plugins.build("learner", job.learner, host)
+    return learner

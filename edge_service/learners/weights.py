@@ -1,0 +1,53 @@
+"""Moves a network's and an optimiser's tensors between torch and plain arrays."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from shared.errors import BadInput
+from shared.model.tensors import Array
+
+
+def to_array(tensor: Tensor) -> Array:
+    """A copy of its own, even of a tensor that is tied, transposed, or a view of a larger buffer."""
+    return tensor.detach().cpu().numpy().copy()
+
+
+def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+
+
+def _travelling(network: nn.Module) -> dict[str, Tensor]:
+    """Buffers, such as batch-norm statistics, and the parameters that train. A tied parameter appears once."""
+    stored = network.state_dict()
+    return {**trainable(network), **{name: buffer for name, buffer in network.named_buffers() if name in stored}}
+
+
+def export_weights(network: nn.Module) -> dict[str, Array]:
+    return {name: to_array(tensor) for name, tensor in _travelling(network).items()}
+
+
+def load_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
+    tensors = _travelling(network)
+    for name in sorted(tensors.keys() | arrays.keys()):
+        if name not in tensors or name not in arrays or arrays[name].shape != tuple(tensors[name].shape):
+            raise BadInput(f"the version does not fit the network that its job describes, at tensor {name!r}")
+    with torch.no_grad():
+        for name, tensor in tensors.items():
+            tensor.copy_(torch.tensor(arrays[name]))
+
+
+def export_moments(optimiser: torch.optim.Optimizer) -> dict[str, Array]:
+    state = optimiser.state_dict()["state"]
+    return {f"optimiser/{index}/{key}": to_array(value) for index in state for key, value in state[index].items()}
+
+
+def load_moments(optimiser: torch.optim.Optimizer, arrays: Mapping[str, Array]) -> None:
+    """Takes from `arrays` what `export_moments` put there, and ignores the rest."""
+    state: dict[int, dict[str, Tensor]] = {}
+    for name, array in arrays.items():
+        if name.startswith("optimiser/"):
+            _, index, key = name.split("/")
+            state.setdefault(int(index), {})[key] = torch.tensor(array)
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": state})

@@ -1,0 +1,56 @@
+"""Starts an edge: its state folder, its credential, its session."""
+
+import logging
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from edge_service.agent.link import Link
+from edge_service.agent.loop import Agent
+from edge_service.hardware import Host, Neighbours, choose_device
+from edge_service.store import EdgeStore, first_free_site
+from shared import disk
+from shared.errors import Unauthenticated
+from shared.wire.credentials import Address, Profile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EdgeOptions:
+    state: Path
+    replica: bool = False
+    data: Path | None = None
+    invite: Profile | None = None
+    name: str = ""
+    cloud: Address | None = None
+    device: str = "auto"
+    threads: int | None = None
+    health_file: Path | None = None
+
+
+def serve(options: EdgeOptions) -> NoReturn:
+    """Run until interrupted, or until the cloud turns the edge away."""
+    host = Host(choose_device(options.device))
+    with ExitStack() as stack:
+        folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
+        stack.enter_context(disk.own_folder(folder))
+        neighbours = Neighbours(options.state / "running" if options.replica else None)
+        store = EdgeStore(folder)
+        profile = store.credential(options.invite)
+        if options.cloud:
+            profile = replace(profile, address=str(options.cloud))
+        link = Link(profile, options.health_file.touch) if options.health_file else Link(profile)
+        stack.enter_context(closing(link))
+        data = options.data or folder / "data"
+        try:
+            if options.invite:
+                link.enrol(options.invite.token, folder.name if options.replica else options.name)
+            name = link.open_session(host.description)
+            log.info("connected to %s as %s, on %s", profile.address, name, host.description)
+            Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads()).run()
+        except Unauthenticated as error:
+            raise Unauthenticated(
+                f"{error}: to join again, delete {store.profile_path} and pass a new invite"
+            ) from None

@@ -1,0 +1,165 @@
+"""The edge's state folder: its credential and, for each job, what its rounds have staged.
+
+A round's stage is a folder that appears by one rename, before the update is sent. The cloud names the last round that
+a version includes; that stage is then the edge's state, and the others go. So a task is used up only once it counts.
+"""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from google.protobuf import json_format
+from safetensors.numpy import load_file
+
+from edge_service.learners.seam import State, Trained
+from shared import disk
+from shared.errors import BadInput, ProtofedError
+from shared.model.tensor_file import FileDigest, write_tensors
+from shared.model.tensors import in_memory
+from shared.model.version import Version
+from shared.rounds import Assignment, UpdateHeader
+from shared.wire import messages
+from shared.wire.credentials import Profile, new_token
+from shared.wire.v1 import federation_pb2
+
+FORMAT = 1
+_RECORD, _STATE, _UPDATE = "stage.json", "state.safetensors", "update.safetensors"
+
+
+@dataclass(frozen=True)
+class StagedUpdate:
+    header: UpdateHeader
+    path: Path
+
+
+@contextmanager
+def first_free_site(pool: Path) -> Iterator[Path]:
+    """Hold the first `site-N` folder that no other edge holds. Replicas have no other way to tell themselves apart."""
+    for number in itertools.count(1):
+        folder = disk.make_folder(pool / f"site-{number}")
+        if claim := disk.try_lock(folder / "claim"):
+            with claim:
+                yield folder
+            return
+
+
+class EdgeStore:
+    def __init__(self, folder: Path) -> None:
+        self.profile_path = folder / "edge.profile"
+        self._jobs = folder / "jobs"
+        marker = folder / "edge.json"
+        if marker.exists():
+            disk.read_document(marker, FORMAT, "edge state")
+        else:
+            disk.write_document(marker, FORMAT, {})
+
+    def credential(self, invite: Profile | None) -> Profile:
+        """The edge's own credential, saved before any cloud hears of it. An invite brings its address up to date."""
+        stored = Profile.read(self.profile_path) if self.profile_path.exists() else None
+        if invite is None:
+            if stored is None:
+                raise BadInput("this edge has not enrolled: pass --invite, with what `protofed invite NAME` prints")
+            return stored
+        if stored and stored.ca_certificate != invite.ca_certificate:
+            raise BadInput(f"the invite is from another cloud than this edge's: to join it, delete {self.profile_path}")
+        profile = replace(invite, token=stored.token if stored else new_token())
+        profile.write(self.profile_path)
+        return profile
+
+    def job(self, job_id: str) -> "JobStore":
+        return JobStore(disk.make_folder(self._jobs / job_id))
+
+    def job_ids(self) -> list[str]:
+        return [folder.name for folder in self._jobs.glob("*/")]
+
+    def forget(self, job_id: str) -> None:
+        """Delete an ended job's memory, which holds the plant's samples."""
+        if job_id in self.job_ids():
+            shutil.rmtree(self._jobs / job_id)
+
+
+class JobStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def threads(self, fair: int) -> int:
+        """The count that the job started with. Sums round differently on another, and the model hash would change."""
+        path = self._folder / "job.json"
+        if not path.exists():
+            disk.write_document(path, FORMAT, {"threads": fair})
+        return int(disk.read_document(path, FORMAT, "edge state")["threads"])
+
+    def version_path(self, version: Version) -> Path:
+        """Where the version's tensors are, or belong. Only one version is kept."""
+        path = self._folder / f"version-{version.tensors.sha256}.safetensors"
+        for other in self._folder.glob("version-*"):
+            if other.stem != path.stem:
+                other.unlink()
+        return path
+
+    def settle(self, assignment: Assignment) -> State:
+        """Commit the stage that a version includes, discard those that none will, and return the state."""
+        included = self._stage(assignment.last_included_round)
+        state = self._read_state(included) if assignment.last_included_round else State()
+        for stage in self._folder.glob("round-*"):
+            if stage not in (included, self._stage(assignment.step.round)):
+                shutil.rmtree(stage)
+        if assignment.step.round:
+            (included / _UPDATE).unlink(missing_ok=True)
+        return state
+
+    def staged(self, assignment: Assignment) -> StagedUpdate | None:
+        """The update already made for this assignment. It is sent again, not made again: the cloud may hold a part."""
+        stage = self._stage(assignment.step.round)
+        if not (stage / _UPDATE).exists():
+            return None
+        record = disk.read_document(stage / _RECORD, FORMAT, "edge state")
+        header = messages.decode_header(json_format.ParseDict(record["header"], federation_pb2.UpdateHeader()))
+        usable = record["basis"] == _basis(assignment) and FileDigest.of(stage / _UPDATE) == header.tensors
+        return StagedUpdate(header, stage / _UPDATE) if usable else None
+
+    def stage(self, assignment: Assignment, trained: Trained) -> StagedUpdate:
+        stage, draft = self._stage(assignment.step.round), self._folder / "round-draft"
+        for leftover in (draft, stage):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft.mkdir()
+        header = UpdateHeader(
+            tensors=write_tensors(draft / _UPDATE, in_memory(trained.tensors)),
+            base_version=assignment.step.version or 0,
+            samples=trained.samples,
+            old_prototypes=trained.old_prototypes,
+            new_prototypes=trained.new_prototypes,
+            metrics=trained.metrics,
+        )
+        message = messages.encode_header(header)
+        messages.decode_header(message)  # a header past the limits might be too large for the cloud even to refuse
+        record = {
+            "basis": _basis(assignment),
+            "header": json_format.MessageToDict(message),
+            "state_sha256": write_tensors(draft / _STATE, in_memory(trained.state.tensors)).sha256,
+            "notes": trained.state.notes,
+        }
+        for name in (_UPDATE, _STATE):
+            disk.sync(draft / name)
+        disk.write_document(draft / _RECORD, FORMAT, record)
+        disk.publish(draft, stage)
+        return StagedUpdate(header, stage / _UPDATE)
+
+    def _stage(self, round_number: int) -> Path:
+        return self._folder / f"round-{round_number}"
+
+    def _read_state(self, stage: Path) -> State:
+        if (stage / _STATE).exists():
+            record = disk.read_document(stage / _RECORD, FORMAT, "edge state")
+            if FileDigest.of(stage / _STATE).sha256 == record["state_sha256"]:
+                return State(load_file(stage / _STATE), record["notes"])
+        raise ProtofedError(f"the edge's state in {stage} is missing or damaged")
+
+
+def _basis(assignment: Assignment) -> list[object]:
+    """All that an update follows from, beside the job and the round."""
+    version = assignment.version.tensors.sha256 if assignment.version else None
+    return [version, assignment.share, assignment.tasks_done, assignment.last_included_round]
