@@ -26,7 +26,7 @@ _NO_ANSWER = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code
 # gRPC gives the cause of a failed connection only as text.
 _CAUSES = {
     "connection refused": "nothing is listening there; is `protofed cloud serve` running?",
-    "hostname verification": "its certificate does not cover that name; start the cloud with --advertise or --name",
+    "hostname verification": "its certificate does not cover that name; start the cloud with --advertise or --host",
     "certificate_verify_failed": "its certificate is not from the CA in this profile or invite; "
     "if the cloud's state was replaced, get a new one",
     "resolv": "that host name is unknown",

@@ -1,0 +1,3 @@
+from ops_cli.main import main
+
+main()

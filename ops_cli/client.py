@@ -1,0 +1,93 @@
+"""The operator's side of ops.proto."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import grpc
+
+from shared.errors import BadInput, Unreachable
+from shared.wire.channel import CALL_SECONDS, open_channel
+from shared.wire.credentials import Address, Profile
+from shared.wire.status import calling
+from shared.wire.v1 import ops_pb2 as pb
+from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
+
+ENDED = (pb.JOB_STATE_FINISHED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
+
+_GLANCE_SECONDS = 0.2
+_EXPORT_SECONDS = 6 * 3600  # keepalive notices a dead link long before
+
+
+@dataclass(frozen=True)
+class Client:
+    profile: Profile
+    channel: grpc.Channel
+    rpc: OpsServiceStub
+
+    def job(self, name: str) -> tuple[pb.Job, list[pb.Round]]:
+        """The job and all its completed rounds."""
+        rounds: list[pb.Round] = []
+        while True:
+            page = self.rpc.GetJob(pb.GetJobRequest(name=name, after_round=len(rounds)), timeout=CALL_SECONDS)
+            rounds += page.rounds
+            if not page.more_rounds:
+                return page.job, rounds
+
+    def follow(self, name: str, check: Callable[[], None]) -> Iterator[pb.GetJobResponse | Unreachable]:
+        """The job's news until it ends, outages of the cloud included. `check` is called often, and may raise."""
+        request = pb.GetJobRequest(name=name)
+        reached = False
+        while True:
+            try:
+                with calling(self.profile.address):
+                    call = self.rpc.GetJob.future(request, timeout=CALL_SECONDS)
+                    while (news := _glance(call)) is None:
+                        check()
+            except Unreachable as error:
+                if not reached:
+                    raise
+                time.sleep(1)
+                check()
+                yield error
+                continue
+            reached = True
+            yield news
+            if news.job.state in ENDED and not news.more_rounds:
+                return
+            check()
+            request.after_round += len(news.rounds)
+            request.known_revision = "" if news.more_rounds else news.revision
+
+    def export(self, job: str, folder: Path, version: int | None = None) -> int:
+        """Write a sealed version, by default the latest, to `folder`. Returns its number."""
+        from shared.job.spec import JobSpec
+        from shared.model.exported import ExportedModel
+        from shared.wire.messages import decode_version
+
+        parts = self.rpc.ExportVersion(pb.ExportVersionRequest(job=job, version=version), timeout=_EXPORT_SECONDS)
+        start = next(parts).start
+        spec, metrics = JobSpec.from_json(start.job_json), dict(sorted(start.metrics.items()))
+        ExportedModel(folder, spec, decode_version(start.version), metrics).write(part.chunk for part in parts)
+        return start.version.number
+
+
+def _glance(call: "grpc.Future[pb.GetJobResponse]") -> pb.GetJobResponse | None:
+    try:
+        return call.result(_GLANCE_SECONDS)
+    except grpc.FutureTimeoutError:
+        return None
+
+
+@contextmanager
+def connect(profile_file: Path | None, address: str | None = None) -> Iterator[Client]:
+    """Within this, a call that fails raises a ProtofedError."""
+    if profile_file is None:
+        raise BadInput("no cloud is named: pass --profile STATE/admin.profile, or set PROTOFED_PROFILE")
+    profile = Profile.read(profile_file)
+    if address:
+        profile = replace(profile, address=str(Address.parse(address)))
+    with open_channel(profile) as channel, calling(profile.address):
+        yield Client(profile, channel, OpsServiceStub(channel))

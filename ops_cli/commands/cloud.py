@@ -1,0 +1,51 @@
+"""`protofed cloud`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ops_cli.client import connect
+from ops_cli.display.terminal import print_json, start_logging
+from ops_cli.local.tether import stop_when_stdin_closes
+from ops_cli.options import AsJson, CloudAddress, ProfileFile, Tethered, setting
+from shared.errors import ProtofedError
+from shared.wire.channel import OFFLINE_SECONDS
+from shared.wire.credentials import Address
+
+app = typer.Typer(name="cloud", help="Run the cloud, or check on it.")
+
+
+@app.command()
+def serve(
+    state: Annotated[Path, setting("state", "Holds the CA, the records and the models.", "DIR")],
+    listen: Annotated[str, setting("listen", "0.0.0.0 lets other machines in.", "HOST:PORT")] = "127.0.0.1:7443",
+    advertise: Annotated[str | None, setting("advertise", "The address that invites carry.", "HOST:PORT")] = None,
+    hosts: Annotated[list[str] | None, setting("host", "Another name for the certificate. Repeatable.", "HOST")] = None,
+    admin_profile: Annotated[Path | None, setting("admin-profile", "By default DIR/admin.profile.", "FILE")] = None,
+    tethered: Tethered = False,
+) -> None:
+    """Run the cloud. On first start it makes its CA and an admin profile."""
+    from cloud_service import server
+
+    if tethered:
+        stop_when_stdin_closes()
+    start_logging()
+    public = Address.parse(advertise) if advertise else None
+    server.serve(server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile))
+
+
+@app.command()
+def health(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Exit with 0 if the cloud is serving."""
+    from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    with connect(profile, cloud) as client:
+        stub: Any = health_pb2_grpc.HealthStub(client.channel)  # its type stubs leave out the methods
+        status = stub.Check(health_pb2.HealthCheckRequest(), timeout=OFFLINE_SECONDS).status
+    if status != health_pb2.HealthCheckResponse.SERVING:
+        raise ProtofedError(f"the cloud at {client.profile.address} is not serving")
+    if as_json:
+        print_json({"address": client.profile.address, "state": "serving"})
+    else:
+        print(f"serving at {client.profile.address}")

@@ -1,0 +1,79 @@
+"""`protofed edge`."""
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ops_cli.client import connect
+from ops_cli.display.documents import edge_document
+from ops_cli.display.terminal import print_json, print_table, say, start_logging
+from ops_cli.local.tether import stop_when_stdin_closes
+from ops_cli.options import AsJson, CloudAddress, Device, ProfileFile, Tethered, setting
+from shared.errors import BadInput
+from shared.wire.channel import CALL_SECONDS
+from shared.wire.credentials import Address, Profile
+from shared.wire.v1 import ops_pb2 as pb
+
+app = typer.Typer(name="edge", help="Run an edge, or list and revoke edges.")
+
+
+@app.command()
+def serve(
+    state: Annotated[Path, setting("state", "Holds the credential and the class memory.", "DIR")],
+    data: Annotated[
+        Path | None, setting("data", "Holds a folder for each data set. By default STATE/data.", "DIR")
+    ] = None,
+    invite: Annotated[str | None, setting("invite", "Needed on the first start only.", "TEXT")] = None,
+    invite_file: Annotated[Path | None, setting("invite-file", "Read the invite from a file.", "FILE")] = None,
+    name: Annotated[str, setting("name", "The name to ask for, with a reusable invite.", "NAME")] = "",
+    replica: Annotated[bool, setting("replica", "Take the first free STATE/site-N as state and name.")] = False,
+    cloud: CloudAddress = None,
+    device: Device = "auto",
+    threads: Annotated[int | None, setting("threads", "By default a fair part of the cores.", "N", min=1)] = None,
+    health_file: Annotated[Path | None, setting("health-file", "Touched whenever the cloud answers.", "FILE")] = None,
+    tethered: Tethered = False,
+) -> None:
+    """Run an edge. It only dials out, and waits for as long as the cloud is away."""
+    if tethered:
+        stop_when_stdin_closes()
+    if invite_file and not invite:
+        invite = invite_file.read_text("utf-8-sig", errors="replace")
+    invited = None if invite is None else Profile.from_invite(invite)
+    address = Address.parse(cloud) if cloud else None
+    if data and not data.is_dir():
+        raise BadInput(f"the data folder {data} does not exist")
+
+    from edge_service import service
+
+    start_logging()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
+        service.serve(service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file))
+
+
+@app.command("list")
+def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """List the edges."""
+    with connect(profile, cloud) as client:
+        edges = [edge_document(e) for e in client.rpc.ListEdges(pb.ListEdgesRequest(), timeout=CALL_SECONDS).edges]
+    if as_json:
+        print_json(edges)
+    else:
+        rows = [
+            {"EDGE": e["name"], "STATE": e["state"], "DEVICE": e["device"], "JOBS": ", ".join(e["jobs"])} for e in edges
+        ]
+        print_table(rows, "No edge has enrolled: `protofed invite NAME` makes an invite.")
+
+
+@app.command()
+def revoke(name: str, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """End an edge's access. Its shares pass to edges that are standing by."""
+    with connect(profile, cloud) as client:
+        client.rpc.RevokeEdge(pb.RevokeEdgeRequest(name=name), timeout=CALL_SECONDS)
+    if as_json:
+        print_json({"name": name, "state": "revoked"})
+    else:
+        say(f"{name} is revoked")

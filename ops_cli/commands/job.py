@@ -1,0 +1,120 @@
+"""`protofed job`."""
+
+from typing import Annotated
+
+import typer
+
+from ops_cli.client import connect
+from ops_cli.display import figures
+from ops_cli.display.documents import job_document, state_name, summary_document
+from ops_cli.display.outcome import print_job, raise_unless_finished
+from ops_cli.display.terminal import print_json, print_lines, print_table, say
+from ops_cli.examples import locate_job
+from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile
+from shared.wire.channel import CALL_SECONDS
+from shared.wire.v1 import ops_pb2 as pb
+
+app = typer.Typer(name="job", help="Submit, follow and steer jobs.")
+
+
+@app.command()
+def submit(
+    job_file: JobFile,
+    overrides: Overrides = None,
+    if_absent: Annotated[bool, typer.Option("--if-absent", help="Do nothing if any job has this name.")] = False,
+    profile: ProfileFile = None,
+    cloud: CloudAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a job. Submitting the same one again changes nothing."""
+    from shared.job.file import read_job
+
+    spec = read_job(locate_job(job_file), overrides or [])
+    with connect(profile, cloud) as client:
+        jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs if if_absent else []
+        if existing := [job for job in jobs if job.name == spec.name]:
+            answer = pb.SubmitJobResponse(job=existing[0])
+        else:
+            answer = client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=spec.model_dump_json()), timeout=CALL_SECONDS)
+    if as_json:
+        print_json({**job_document(answer.job), "created": answer.created})
+    elif answer.created:
+        say(f"Submitted. Follow it with: protofed job watch {spec.name}")
+    else:
+        say(f"{spec.name} was submitted before, and is {state_name(answer.job)}")
+
+
+@app.command("list")
+def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """List the jobs."""
+    with connect(profile, cloud) as client:
+        jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs
+    if as_json:
+        print_json([job_document(job) for job in jobs])
+        return
+    rows = [
+        {
+            "JOB": job.name,
+            "STATE": state_name(job),
+            "ROUND": f"{job.round}/{job.rounds_planned}",
+            "SCORES": figures.scores(job.metrics),
+            "NOTE": f"waiting for {job.waiting_for}" if job.waiting_for else job.error,
+        }
+        for job in jobs
+    ]
+    print_table(rows, "There are no jobs: `protofed job submit JOB.yaml` starts one.")
+
+
+@app.command()
+def show(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Show a job and its rounds."""
+    with connect(profile, cloud) as client:
+        job, rounds = client.job(name)
+    if as_json:
+        print_json(summary_document(job, rounds))
+    else:
+        print_job(job, {"edges": ", ".join(share.edge for share in job.shares if share.edge)})
+        print_lines(["", *(figures.round_line(completed, job.rounds_planned) for completed in rounds)])
+
+
+@app.command()
+def watch(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Follow a job to its end, and exit as it did."""
+    from ops_cli.display.progress import show_progress
+
+    with connect(profile, cloud) as client:
+        show_progress(client.follow(name, check=lambda: None))
+        job, rounds = client.job(name)
+    if as_json:
+        print_json(summary_document(job, rounds))
+    elif not job.error:
+        print_job(job)
+    raise_unless_finished(job)
+
+
+@app.command()
+def pause(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Hand out no more of a job's work."""
+    with connect(profile, cloud) as client:
+        _confirm(client.rpc.PauseJob(pb.PauseJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+
+
+@app.command()
+def resume(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Let a paused job go on."""
+    with connect(profile, cloud) as client:
+        _confirm(client.rpc.ResumeJob(pb.ResumeJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+
+
+@app.command()
+def cancel(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """End a job for good. Its sealed versions stay."""
+    with connect(profile, cloud) as client:
+        _confirm(client.rpc.CancelJob(pb.CancelJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+
+
+def _confirm(job: pb.Job, as_json: bool) -> None:
+    if as_json:
+        print_json(job_document(job))
+    else:
+        say(f"{job.name} is {state_name(job)}")

@@ -1,0 +1,49 @@
+"""`protofed run`."""
+
+import signal
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ops_cli.display.documents import summary_document
+from ops_cli.display.outcome import print_job, raise_unless_finished
+from ops_cli.display.terminal import print_json, say
+from ops_cli.examples import locate_job
+from ops_cli.options import AsJson, Device, JobFile, Overrides
+from shared.wire.credentials import Address
+
+
+def run(
+    job_file: JobFile,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="The data set's folder.")] = None,
+    edges: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many edges, and shares.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")] = None,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")] = False,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:0",
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Run a job with a cloud and its edges on this machine."""
+    from ops_cli.local.federation import run_locally
+    from ops_cli.local.folder import RunFolder
+    from ops_cli.local.plan import plan_run
+
+    Address.parse(listen)
+    plan = plan_run(locate_job(job_file), overrides or [], data, edges)
+    folder = RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}"))
+    verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
+    say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        job, rounds = run_locally(plan, folder, listen, device)
+    except KeyboardInterrupt:
+        say(f"Stopped. The same command with --out {folder.path} carries on from here.")
+        raise typer.Exit(130) from None
+    if as_json:
+        print_json(summary_document(job, rounds))
+    elif not job.error:
+        print_job(job, {"model": folder.model, "summary": folder.summary})
+    raise_unless_finished(job)

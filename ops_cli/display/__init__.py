@@ -1,0 +1,1 @@
+"""What the user sees: results on stdout, progress and logs on stderr."""

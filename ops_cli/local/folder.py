@@ -1,0 +1,47 @@
+"""The folder that a local run writes."""
+
+import json
+import shutil
+from pathlib import Path
+
+from ops_cli.display.documents import Document
+from shared import disk
+from shared.errors import BadInput, ProtofedError
+from shared.job.spec import JobSpec
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.summary = path / "summary.json"
+        self.model = path / "model"
+        self.logs = path / "logs"
+        self.state = path / "state"
+        self._record = path / "run.json"
+        path.mkdir(parents=True, exist_ok=True)
+        self._lock = disk.try_lock(path / ".lock")
+        if self._lock is None:
+            raise ProtofedError(f"another run is using {path}: choose another --out")
+
+    def begin(self, job: JobSpec, data: Path | None, *, overwrite: bool) -> bool:
+        """Ready the folder, and say whether it holds this very run, interrupted. Results go only with `overwrite`."""
+        record = {"job": job.model_dump(mode="json"), "data": data and str(data)}
+        parts = [part for part in (self.summary, self.model, self.logs, self.state) if part.exists()]
+        if self._record.exists():
+            same = disk.read_document(self._record, FORMAT, "run record") == record
+            if same and not overwrite and not self.summary.exists():
+                return True
+            has_results = any(self.state.glob("cloud/jobs/*/version-1.*")) or self.model.exists()
+            if has_results and not overwrite:
+                raise BadInput(f"{self.path} holds an earlier run: choose another --out, or pass --overwrite")
+        elif parts:
+            raise BadInput(f"{parts[0]} exists and is not from a run: choose another --out")
+        for part in parts:
+            shutil.rmtree(part) if part.is_dir() else part.unlink()
+        disk.write_document(self._record, FORMAT, record)
+        return False
+
+    def write_summary(self, summary: Document) -> None:
+        disk.write_bytes(self.summary, f"{json.dumps(summary, ensure_ascii=False, indent=2)}\n".encode())

@@ -1,0 +1,60 @@
+"""Puts the commands together, and turns errors into a message and an exit status."""
+
+import os
+import sys
+
+# gRPC's own logs repeat in its terms what our errors say in ours. It reads this when it is imported.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+from typing import Annotated
+
+import typer
+
+from ops_cli.commands import cloud, edge, example, invite, job, model, operator, predict, round_, run
+from ops_cli.display.terminal import say
+from ops_cli.options import ProfileFile
+from shared.errors import BadInput, ProtofedError
+
+_EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors"}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (run.run, predict.predict, invite.invite):
+    app.command()(command)
+for noun in (job, round_, model, cloud, edge, operator, example):
+    app.add_typer(noun.app, no_args_is_help=True)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"protofed {version('protofed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def protofed(
+    profile: ProfileFile = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Federated learning for factories whose faults keep changing. Start with: protofed run digits"""
+    if profile:  # so that it may stand before the command as well as after it
+        os.environ["PROTOFED_PROFILE"] = str(profile)
+
+
+def main() -> None:
+    try:
+        app(prog_name="protofed")
+    except ProtofedError as error:
+        _fail(str(error), 2 if isinstance(error, BadInput) else 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except ModuleNotFoundError as error:
+        if error.name not in _EDGE_PACKAGES:
+            raise
+        _fail(f"this command needs {error.name}, which the cloud image leaves out: use the edge image", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    say(f"error: {message}", style="red")
+    sys.exit(status)
