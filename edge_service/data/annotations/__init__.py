@@ -1,0 +1,1 @@
+"""Reads what annotation tools export, as texts with entities at character offsets."""
