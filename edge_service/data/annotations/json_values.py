@@ -1,0 +1,57 @@
+"""The records of a JSON array or of JSON Lines, each with its place in the file."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from edge_service.data.annotations.records import Fault, lines
+
+_DECODER = json.JSONDecoder(strict=False)  # a tab typed into a text is only a tab
+_GAP = re.compile(r"[\s,]*")
+
+
+@dataclass(frozen=True)
+class Value:
+    line: int
+    content: object
+    prefix: str = ""
+
+
+def json_values(content: str) -> list[Value | Fault]:
+    rows = lines(content)
+    if re.match(r"\s*(\[|\{[ \t]*[\r\n])", content):
+        return list(_document("\n".join(rows)))
+    # Files that were joined end to end keep their byte-order marks.
+    return [_line(number, row) for number, line in enumerate(rows, 1) if (row := line.lstrip("\ufeff").strip())]
+
+
+def _line(number: int, row: str) -> Value | Fault:
+    try:
+        return Value(number, _DECODER.decode(row))
+    except (ValueError, RecursionError) as error:
+        return _fault(number, error)
+
+
+def _document(content: str) -> Iterator[Value | Fault]:
+    """An array is decoded an item at a time, which gives each its line and keeps those before a damaged one."""
+    array = content.lstrip().startswith("[")
+    position, counted, line, item = content.index("[") + 1 if array else 0, 0, 1, 0
+    while gap := _GAP.match(content, position):
+        line += content.count("\n", counted, gap.end())
+        counted, item = gap.end(), item + 1
+        if content[counted : counted + 1] == ("]" if array else ""):
+            if content[counted + 1 :].strip():
+                yield Fault(line, "more follows the end of the JSON array: keep one export in a file")
+            return
+        try:
+            value, position = _DECODER.raw_decode(content, counted)
+        except (ValueError, RecursionError) as error:
+            yield _fault(getattr(error, "lineno", line), error, " from here on")
+            return
+        yield Value(line, value, f"item {item}: ")
+
+
+def _fault(line: int, error: Exception, extent: str = "") -> Fault:
+    cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too deep or too large"
+    return Fault(line, f"not valid JSON{extent} ({cause}): correct it or export it again")

@@ -1,0 +1,48 @@
+"""`protofed data`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ops_cli.display.terminal import print_fields, print_json, print_lines, print_table, say
+from ops_cli.options import AsJson
+from shared.errors import BadInput
+
+_SKIPS_SHOWN = 50
+
+app = typer.Typer(name="data", help="Look at data before a job uses it.")
+
+
+@app.command()
+def check(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file of annotations, or a folder of them.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what is read from CoNLL, doccano, Label Studio and brat files, and what is skipped."""
+    from edge_service.data.annotations.reading import read_annotations
+    from edge_service.data.folders import images_below
+
+    reading = read_annotations([path])
+    if not reading.texts and path.is_dir() and images_below(path):
+        raise BadInput(f"{path} holds images and no annotated texts: this command does not check images yet")
+    if not as_json or not reading.texts:
+        for skipped in reading.skipped[:_SKIPS_SHOWN]:
+            say(f"skipped {skipped}", style="yellow")
+        if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
+            say(f"and {more} more{', which --json lists' if reading.texts else ''}", style="yellow")
+    if not reading.texts:
+        raise BadInput(f"no annotated text could be read from {path}: expected CoNLL, doccano, Label Studio or brat")
+    if reading.overlaps:
+        say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
+    counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
+    if as_json:
+        files, skips = list(map(asdict, reading.files)), list(map(asdict, reading.skipped))
+        print_json({**counts, "labels": reading.labels, "files": files, "skipped": skips})
+        return
+    print_table([{"FILE": file.file, "FORMAT": file.format, "SAMPLES": file.samples} for file in reading.files])
+    print_lines([""])
+    print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
+    print_lines([""])
+    print_fields({**counts, "skipped": len(reading.skipped)})
