@@ -27,13 +27,15 @@ def check(
     reading = read_annotations([path])
     if not reading.texts and path.is_dir() and images_below(path):
         raise BadInput(f"{path} holds images and no annotated texts: this command does not check images yet")
-    if not as_json or not reading.texts:
-        for skipped in reading.skipped[:_SKIPS_SHOWN]:
-            say(f"skipped {skipped}", style="yellow")
-        if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
-            say(f"and {more} more{', which --json lists' if reading.texts else ''}", style="yellow")
+    if not reading.texts and len(reading.skipped) == 1:
+        raise BadInput(str(reading.skipped[0]))
+    for skipped in reading.skipped[:_SKIPS_SHOWN]:
+        say(f"skipped {skipped}", style="yellow")
+    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
+        say(f"and {more} more{', which --json lists' if reading.texts else ''}", style="yellow")
     if not reading.texts:
-        raise BadInput(f"no annotated text could be read from {path}: expected CoNLL, doccano, Label Studio or brat")
+        step = "correct what was skipped" if reading.skipped else "expected CoNLL, doccano, Label Studio or brat files"
+        raise BadInput(f"no annotated text could be read from {path}: {step}")
     if reading.overlaps:
         say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}

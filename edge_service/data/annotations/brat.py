@@ -35,7 +35,9 @@ def read(path: Path, content: str) -> Record | Fault:
         located = zip(types, locate(text, spans), strict=True)
     except Misquoted as error:
         return Fault(error.line, str(error))
-    return Record(None, text, [Entity(*part, type_) for type_, parts in located for part in _joined(text, parts)])
+    text = text.rstrip()  # editors add and remove line ends there
+    parts = [(part, type_) for type_, stretches in located for part in _joined(text, stretches)]
+    return Record(None, text, [Entity(start, min(end, len(text)), type_) for (start, end), type_ in parts])
 
 
 def _joined(text: str, stretches: list[Stretch]) -> list[Stretch]:

@@ -12,6 +12,7 @@ from shared.errors import BadInput
 from shared.names import folded
 
 _TAG = re.compile(r"O|([BIMESLU])[-_](.+)", re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")++"')
 _HEADINGS = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "bio", "标签"}
 # Chinese and Japanese, with their punctuation, are written without spaces.
 _UNSPACED = re.compile("[\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef\U00020000-\U0003ffff]")
@@ -65,9 +66,12 @@ def _is_preamble(number: int, line: str) -> bool:
 
 
 def _fields(line: str) -> list[str]:
-    """Between tabs, tokens and types may hold spaces."""
+    """Between tabs, tokens and types may hold spaces, and spreadsheets put some in quotes."""
     line = line.rstrip().lstrip(" \t")
-    return [field for part in line.split("\t" if "\t" in line else " ") if (field := part.strip(" "))]
+    if "\t" not in line:
+        return [field for field in line.split(" ") if field]
+    fields = [field for part in line.split("\t") if (field := part.strip(" "))]
+    return [field[1:-1].replace('""', '"') if _QUOTED.fullmatch(field) else field for field in fields]
 
 
 def _layout(blocks: list[list[str]]) -> _Layout:
@@ -75,7 +79,7 @@ def _layout(blocks: list[list[str]]) -> _Layout:
     tagged = [fields for block in rows for fields in block if _TAG.fullmatch(fields[-1])]
     if 2 * len(tagged) < sum(map(len, rows)) or not tagged:
         raise BadInput(
-            "not annotations: CoNLL has a token and a tag (O, B-Part, I-Part) on each line, "
+            "not annotations: each line of CoNLL has a token, a tab or space and, last, a tag (O, B-Part, I-Part), "
             "and a brat text has its .ann file beside it"
         )
     if max(map(len, rows)) == 1 and {"B", "I"} <= {fields[-1][0] for fields in tagged}:

@@ -1,5 +1,6 @@
 """Reads one record of a doccano export, in any of its layouts."""
 
+from edge_service.data.annotations.json_values import offset
 from edge_service.data.annotations.texts import Entity
 from shared.errors import BadInput
 
@@ -19,9 +20,9 @@ def read(record: object) -> tuple[str, list[Entity]]:
 
 def _entity(span: object) -> Entity:
     match span:
-        case [int(start), int(end), label, *_] | {"start_offset": int(start), "end_offset": int(end), "label": label}:
+        case [start, end, label, *_] | {"start_offset": start, "end_offset": end, "label": label}:
             if isinstance(label, str):
-                return Entity(start, end, label)
+                return Entity(offset(start), offset(end), label)
             if isinstance(label, int):  # each project has its own numbers, so sites would not agree on them
                 raise BadInput(f'the label {label} is a number, not a name: export as "JSONL (Text label)"')
-    raise BadInput(f'{str(span)[:60]} is not a span: expected whole offsets and a type, such as [0, 4, "Part"]')
+    raise BadInput(f'{str(span)[:60]} is not a span: expected two offsets and a type, such as [0, 4, "Part"]')

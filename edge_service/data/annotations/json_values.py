@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edge_service.data.annotations.records import Fault, lines
+from shared.errors import BadInput
 
 _DECODER = json.JSONDecoder(strict=False)  # a tab typed into a text is only a tab
 _GAP = re.compile(r"[\s,]*")
@@ -24,6 +25,13 @@ def json_values(content: str) -> list[Value | Fault]:
         return list(_document("\n".join(rows)))
     # Files that were joined end to end keep their byte-order marks.
     return [_line(number, row) for number, line in enumerate(rows, 1) if (row := line.lstrip("\ufeff").strip())]
+
+
+def offset(value: object) -> int:
+    """Data frames and spreadsheets write 4 as 4.0 or "4"."""
+    if not (match := re.fullmatch(r"(-?[0-9]{1,9})(\.0+)?", str(value).strip())):
+        raise BadInput(f"{str(value)[:40]!r} is not an offset: expected a whole number of characters")
+    return int(match[1])
 
 
 def _line(number: int, row: str) -> Value | Fault:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from edge_service.data.annotations.json_values import offset
 from edge_service.data.annotations.offsets import Quoted, bare, locate
 from edge_service.data.annotations.texts import Entity
 from shared.errors import BadInput
@@ -53,9 +54,9 @@ def _spans(task: Mapping[str, object]) -> list[object]:
 
 def _mark(value: object) -> tuple[Quoted, list[str]]:
     match value:
-        case {"start": int(start), "end": int(end), "labels": [_, *_] as labels, **rest}:
+        case {"start": start, "end": end, "labels": [_, *_] as labels, **rest}:
             if all(isinstance(label, str) for label in labels):
-                return Quoted([(start, end)], str(rest.get("text") or "")), list(labels)
+                return Quoted([(offset(start), offset(end))], str(rest.get("text") or "")), list(labels)
     raise BadInput(f"{str(value)[:60]} is not a labelled span of plain text: give it a label, or remove it")
 
 
