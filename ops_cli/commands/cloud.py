@@ -7,7 +7,7 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.display.terminal import print_json, start_logging
-from ops_cli.local.tether import stop_when_stdin_closes
+from ops_cli.local.stopping import stop_when_stdin_closes
 from ops_cli.options import AsJson, CloudAddress, ProfileFile, Tethered, setting
 from shared.errors import ProtofedError
 from shared.wire.channel import OFFLINE_SECONDS

@@ -1,6 +1,5 @@
 """`protofed edge`."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 from ops_cli.client import connect
 from ops_cli.display.documents import edge_document
 from ops_cli.display.terminal import print_json, print_table, say, start_logging
-from ops_cli.local.tether import stop_when_stdin_closes
+from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
 from ops_cli.options import AsJson, CloudAddress, Device, ProfileFile, Tethered, setting
 from shared.errors import BadInput
 from shared.wire.channel import CALL_SECONDS
@@ -49,7 +48,7 @@ def serve(
     from edge_service import service
 
     start_logging()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
         service.serve(service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file))
 

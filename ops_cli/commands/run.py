@@ -1,6 +1,5 @@
 """`protofed run`."""
 
-import signal
 import time
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ from ops_cli.display.documents import summary_document
 from ops_cli.display.outcome import print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, say
 from ops_cli.examples import locate_job
+from ops_cli.local.stopping import interrupt_on_signals
 from ops_cli.options import AsJson, Device, JobFile, Overrides
 from shared.wire.credentials import Address
 
@@ -36,7 +36,7 @@ def run(
     folder = RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}"))
     verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
     say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     try:
         job, rounds = run_locally(plan, folder, listen, device)
     except KeyboardInterrupt:
