@@ -13,7 +13,8 @@ scenario:
 learner:
   name: prototypes
   replay: true
-  episodes: 10
+  episodes: 15
+  scale: 8
   encoder: {name: conv4, image_size: 16, channels: 1}
 
 aggregator: margin

@@ -1,5 +1,6 @@
 """The network of FCIL-COFPO: four convolution blocks, generalised-mean pooling, and unit length."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -32,6 +33,7 @@ class Network(nn.Module):
         inputs = (settings.channels, settings.width, settings.width, settings.width)
         self.blocks = nn.Sequential(*(Block(channels, settings.width) for channels in inputs))
         self.power = settings.gem_power
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # the faster layout on a CPU too
 
     def forward(self, pixels: Tensor) -> Tensor:
         return functional.normalize(generalised_mean(self.blocks(pixels / 127.5 - 1), self.power))
