@@ -1,0 +1,80 @@
+# A cloud and three edges on one host. docs/containers.md explains each part.
+name: protofed
+
+x-hardened: &hardened
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
+
+# Only `cloud` builds this image: a build in `ops` would print in front of its --json output.
+x-cloud-image: &cloud-image
+  image: ${COMPOSE_PROJECT_NAME}-cloud
+  pull_policy: never
+
+services:
+  cloud:
+    <<: [*hardened, *cloud-image]
+    build: {context: ., target: cloud}
+    restart: unless-stopped
+    environment:
+      PROTOFED_ADVERTISE: cloud:7443
+      PROTOFED_ADMIN_PROFILE: /admin/admin.profile
+    volumes: [cloud-state:/state, admin:/admin]
+    ports: ["127.0.0.1:${PROTOFED_PORT:-7443}:7443"]
+
+  # Makes the edges' invite and submits the demo job, unless they exist.
+  setup:
+    <<: [*hardened, *cloud-image]
+    depends_on:
+      cloud: {condition: service_healthy}
+    healthcheck: {disable: true}
+    environment:
+      PROTOFED_PROFILE: /admin/admin.profile
+    volumes: [admin:/admin:ro, invite:/invite]
+    entrypoint: [sh, -euc]
+    command:
+      - |
+        umask 077
+        test -s /invite/edges || protofed invite site --reusable --expires never > /invite/edges
+        protofed job submit digits --if-absent
+
+  edge:
+    <<: *hardened
+    image: ${COMPOSE_PROJECT_NAME}-edge
+    pull_policy: never
+    build: {context: ., target: edge}
+    restart: on-failure
+    depends_on:
+      setup: {condition: service_completed_successfully}
+    deploy: {replicas: 3}
+    environment:
+      PROTOFED_REPLICA: "true"
+      PROTOFED_INVITE_FILE: /invite/edges
+    volumes:
+      - edge-state:/state
+      - invite:/invite:ro
+      - ${PROTOFED_DATA_FOLDER:-data}:/data
+
+  # It must not depend on `edge`: `docker compose run` resets the scale of what a service depends on.
+  ops:
+    <<: [*hardened, *cloud-image]
+    profiles: [ops]
+    depends_on:
+      cloud: {condition: service_healthy}
+    healthcheck: {disable: true}
+    environment:
+      PROTOFED_PROFILE: /admin/admin.profile
+    working_dir: /jobs
+    volumes:
+      - admin:/admin:ro
+      - ${PROTOFED_JOBS_FOLDER:-./examples}:/jobs:ro
+    command: [--help]
+
+volumes:
+  cloud-state:
+  admin:
+  invite:
+  edge-state:
+  data:
