@@ -56,7 +56,7 @@ def has_splits(folder: Path) -> bool:
 
 def images_below(folder: Path) -> list[Path]:
     """In order of name, subfolders included."""
-    return [path for path in _files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    return [path for path in files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
@@ -82,7 +82,7 @@ def _classes(parents: Sequence[Path], spellings: dict[str, str]) -> ClassFiles:
         skipped = [path for path in _entries(parent) if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
         nested = []
         for folder in _subfolders(parent):
-            files = _files_below(folder)
+            files = files_below(folder)
             skipped += [path for path in files if path.suffix.lower() not in IMAGE_SUFFIXES]
             if images := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
                 spelling = check_class_name(unicodedata.normalize("NFC", folder.name).strip())
@@ -110,13 +110,13 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in _entries(folder) if path.is_dir()]
 
 
-def _files_below(folder: Path) -> list[Path]:
+def files_below(folder: Path) -> list[Path]:
     files = []
     for path in _entries(folder):
         if path.is_file():
             files.append(path)
         elif path.is_dir() and not path.is_symlink():  # a link could lead back up, and round for ever
-            files += _files_below(path)
+            files += files_below(path)
     return files
 
 

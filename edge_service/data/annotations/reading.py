@@ -8,7 +8,7 @@ from edge_service.data.annotations import brat, conll, doccano, label_studio
 from edge_service.data.annotations.json_values import Value, json_values
 from edge_service.data.annotations.records import Fault, Record, annotated
 from edge_service.data.annotations.texts import Entity, ReadFile, Reading, Skipped
-from edge_service.data.folders import _files_below
+from edge_service.data.folders import files_below
 from edge_service.data.text_files import read_text
 from shared.errors import BadInput
 
@@ -49,7 +49,7 @@ def read_annotations(paths: Sequence[Path]) -> Reading:
 
 
 def _candidates(folder: Path) -> list[Path]:
-    files = dict.fromkeys(map(_main_file, _files_below(folder)))
+    files = dict.fromkeys(map(_main_file, files_below(folder)))
     return [path for path in files if not _NOT_DATA.fullmatch(path.name.lower())]
 
 

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.harness.cloud import LiveCloud
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    with LiveCloud(tmp_path / "cloud") as live:
+        yield live
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "PROTOFED_TEST_DATA" not in os.environ:
+        pytest.skip("PROTOFED_TEST_DATA is not set: see docs/development.md")
+    return Path(os.environ["PROTOFED_TEST_DATA"]).resolve()

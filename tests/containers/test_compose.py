@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tests.harness.command import sets, wait_for
+
+pytestmark = pytest.mark.timeout(1200)
+
+SITES = [f"site-{number}" for number in range(1, 6)]
+
+
+def test_the_cloud_image_has_no_torch_and_the_edge_image_has_a_cuda_build(built):
+    assert built.python("cloud", "import importlib.util as u; print(u.find_spec('torch'))") == "None"
+    assert built.python("edge", "import torch; print(torch.backends.cuda.is_built())") == "True"
+
+
+def test_the_gpu_override_reserves_gpus_for_the_edges(built):
+    config = built.compose("-f", "docker-compose.yml", "-f", "docker-compose.gpu.yml", "config", "--format", "json")
+    edge = json.loads(config)["services"]["edge"]
+    assert edge["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert edge["image"] == f"{built.name}-edge"
+
+
+def test_up_runs_the_demo_once_and_the_federation_survives_down_and_scales(project):
+    project.compose("up", "--detach", "--wait", "--scale", "edge=3")
+    edges = {container.id for container in project.running("edge")}
+    assert [job["name"] for job in project.ops("job", "list")] == ["digits"]
+    assert {container.id for container in project.running("edge")} == edges
+    assert len(edges) == 3
+
+    summary = project.ops("job", "watch", "digits")
+    assert summary["metrics"]["accuracy"] >= 0.9
+    (cloud,) = project.running("cloud")
+    assert cloud.logs().decode().count("weights site-1") == len(summary["rounds"])
+    assert [binding["HostIp"] for binding in cloud.ports["7443/tcp"]] == ["127.0.0.1"]
+    for container in (cloud, *project.running("edge")):
+        assert container.exec_run("id -u").output.strip() != b"0"
+    assert project.running("edge")[0].exec_run("ls -A /admin").output == b""
+
+    containers = [cloud, *project.running("edge")]
+    project.compose("stop")
+    assert [container.wait()["StatusCode"] for container in containers] == [0] * 4
+    project.compose("down")
+    project.compose("up", "--detach", "--wait")
+    assert [(edge["name"], edge["online"]) for edge in project.ops("edge", "list")] == [(s, True) for s in SITES[:3]]
+    assert project.ops("job", "show", "digits") == summary
+
+    project.compose("up", "--detach", "--wait", "--scale", "edge=5")
+    wait_for(lambda: len(project.running("edge")) == 5)
+    project.ops("job", "submit", "digits.yaml", *sets("name=five", "scenario.shares=5", "rounds=2"))
+    project.ops("job", "watch", "five")
+    weights = {edge["name"]: edge["weight"] for edge in project.ops("round", "show", "five", 2)["edges"]}
+    assert (sorted(weights), min(weights.values()) > 0) == (SITES, True)

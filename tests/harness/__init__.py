@@ -1,0 +1,1 @@
+"""Real clouds, edges and commands for the tests to drive."""

@@ -1,0 +1,22 @@
+"""Small image data sets that a network tells apart at once."""
+
+import numpy as np
+from PIL import Image
+
+CLASSES = ("rows", "columns", "dots")
+
+
+def picture(kind, random):
+    pixels = random.integers(0, 60, (24, 24), dtype=np.uint8)
+    index = {"rows": np.s_[::4], "columns": np.s_[:, ::4], "dots": np.s_[::4, ::4]}[kind]
+    pixels[index] += 190
+    return pixels
+
+
+def write_classes(folder, classes=CLASSES, count=12, seed=0):
+    random = np.random.default_rng(seed)
+    for name in classes:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            Image.fromarray(picture(name, random)).save(folder / name / f"{number}.png")
+    return folder

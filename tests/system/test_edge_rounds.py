@@ -1,0 +1,98 @@
+"""A real edge, stepped by hand, beside a scripted one."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from edge_service.agent.loop import Agent
+from edge_service.data.images import load_pixels
+from edge_service.data.samples import by_class
+from edge_service.data.streams import ClassStream
+from edge_service.encoders.conv4 import Network
+from edge_service.hardware import Host
+from edge_service.store import EdgeStore
+from shared.job.learners import Conv4Settings
+from shared.job.spec import JobSpec
+from shared.rounds import Phase
+from shared.wire.v1 import ops_pb2 as pb
+from tests.harness.command import wait_for
+from tests.harness.scripted import ScriptedEdge
+
+ENCODER = {"image_size": 16, "channels": 1, "width": 8}
+
+
+@pytest.fixture
+def agent(cloud, tmp_path):
+    link = cloud.link(cloud.enrol("a"))
+    return Agent(link, EdgeStore(tmp_path), Host(torch.device("cpu")), tmp_path, lambda: 1)
+
+
+def class_means(tensors, samples, *, training=False):
+    network = Network(Conv4Settings(**ENCODER)).train(training)
+    network.load_state_dict({name: torch.as_tensor(tensor) for name, tensor in tensors.items()})
+    return {
+        label: network(torch.tensor(np.stack([load_pixels(s.source, 16, 1) for s in members]))).mean(0).tolist()
+        for label, members in by_class(samples).items()
+    }
+
+
+def close(found, expected):
+    return found.keys() == expected.keys() and all(np.allclose(found[k], expected[k], atol=1e-5) for k in expected)
+
+
+def test_old_prototypes_come_from_the_base_and_new_ones_from_the_trained_model_in_eval_mode(cloud, agent, tmp_path):
+    other = ScriptedEdge(cloud, "b")
+    # The memory holds every sample, so that the prototypes are means over both tasks.
+    cloud.submit(2, learner={"episodes": 5, "memory_per_class": 60, "encoder": ENCODER})
+    with ThreadPoolExecutor() as pool:
+        pool.submit(other.next)
+        agent.poll()
+    for number in (1, 2):
+        base = other.next(Phase.TRAINING).fetch()
+        agent.poll()
+        trained = load_file(next(tmp_path.glob(f"jobs/*/round-{number}/update.safetensors")))
+        other.upload(base)  # so that the next version is neither edge's trained model
+        agent.poll()
+        other.next(Phase.SEALING).link.report_prototypes(other.step, {})
+        agent.poll()
+        other.next(Phase.SCORING).link.report_scores(other.step, [])
+
+    stream = ClassStream.open(JobSpec.from_json(cloud.job().job_json), tmp_path, share=1)
+    samples = {*stream.task(0), *stream.task(1)}
+    assert cloud.json("round", "show", "job", 1)["edges"][0]["old_prototypes"] == {}
+    sent = cloud.json("round", "show", "job", 2)["edges"][0]
+    for key, right, wrong in (("old_prototypes", base, trained), ("new_prototypes", trained, base)):
+        assert close(sent[key], class_means(right, samples))
+        assert not close(sent[key], class_means(right, samples, training=True))
+        assert not close(sent[key], class_means(wrong, samples))
+
+
+def test_an_edge_stops_training_when_the_job_is_cancelled_and_forgets_its_samples(cloud, agent, tmp_path):
+    cloud.submit(learner={"episodes": 10**9, "encoder": ENCODER})
+    agent.poll()
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(agent.poll)
+        wait_for(lambda: cloud.job().round == 1 and cloud.job().shares[0].progress > 0)
+        cloud.rpc.CancelJob(pb.CancelJobRequest(name="job"))
+        training.result(timeout=60)
+    assert list(tmp_path.glob("jobs/*"))
+    agent.poll()
+    assert not list(tmp_path.glob("jobs/*"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"scenario": {"shares": 1}, "data": "surface"}, "surface does not exist"),
+        ({"learner": "protoypes"}, "no learner named 'protoypes' is installed; did you mean 'prototypes'?"),
+    ],
+)
+def test_an_edge_that_cannot_do_a_job_fails_it_with_the_cause(cloud, agent, keys, cause):
+    cloud.submit(**keys)
+    agent.poll()
+    message = cloud.command("job", "watch", "job", status=1).stderr
+    assert "the job failed: a: " in message
+    assert cause in message

@@ -1,0 +1,25 @@
+"""The examples reach what the README says that they reach."""
+
+import json
+
+from tests.harness.command import ROOT, protofed, protofed_json, sets
+
+
+def test_the_digits_job_learns_all_ten_classes_and_needs_its_replay(tmp_path):
+    result = protofed("run", ROOT / "examples/digits.yaml", "--out", tmp_path / "with")
+    summary = json.loads((tmp_path / "with/summary.json").read_text())
+    assert (summary["state"], sorted(summary["metrics_by_label"])) == ("finished", list("0123456789"))
+    assert summary["metrics"]["accuracy"] >= 0.9
+    assert result.stderr.count("weights: edge-1") == len(summary["rounds"])
+
+    without = protofed_json("run", "digits", *sets("learner.replay=false"), "--out", tmp_path / "without")
+    assert without["metrics"]["accuracy"] <= summary["metrics"]["accuracy"] - 0.08
+
+
+def test_steel_defects_are_named_as_they_were_scored(tmp_path, public_data):
+    summary = protofed_json("run", "steel-defects", "--data", public_data / "neu", "--out", tmp_path)
+    assert summary["metrics"]["accuracy"] >= 0.9
+    images = sorted((public_data / "neu/test").glob("*/*.jpg"))
+    results = protofed_json("predict", "--model", tmp_path / "model", *images)
+    hits = [result["label"] == image.parent.name for result, image in zip(results, images, strict=True)]
+    assert abs(sum(hits) / len(hits) - summary["metrics"]["accuracy"]) < 0.01

@@ -1,0 +1,51 @@
+"""Each common mistake gives one short line that names the cause."""
+
+import socket
+
+import pytest
+
+from shared.wire.credentials import Profile
+from tests.harness.cloud import closed_port
+from tests.harness.command import protofed
+
+
+def error(*arguments, status, **options):
+    result = protofed(*arguments, status=status, **options)
+    (line,) = [line for line in result.stderr.splitlines() if not line.startswith("Starting ")]
+    assert (result.stdout, line[:7]) == ("", "error: ")
+    return line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run digits --set learner.replai=false", "unknown key 'replai'; did you mean 'replay'?"),
+        ("run digits --set aggregator=margins", "did you mean 'margin'?"),
+        ("run missing.yaml", "cannot read the job file missing.yaml"),
+        ("run steel-defects", "pass --data"),
+        ("run steel-defects --data nowhere", "the data folder nowhere does not exist"),
+        ("job list", "pass --profile"),
+        ("job list --profile nothing", "cannot read the profile nothing"),
+        ("edge serve --state state --invite hello", "not an invite"),
+        ("predict --model . image.png", "not an exported model"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, arguments, cause):
+    assert cause in error(*arguments.split(), status=2, cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["cloud serve --state state", "run digits"])
+def test_a_busy_port(tmp_path, command):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        address = f"127.0.0.1:{other.getsockname()[1]}"
+        message = error(*command.split(), "--listen", address, status=1, cwd=tmp_path)
+    assert f"cannot listen on {address}: Address already in use" in message
+
+
+@pytest.mark.parametrize("command", ["job list", "job watch digits", "invite plant"])
+def test_an_unreachable_cloud(cloud, command):
+    address = f"127.0.0.1:{closed_port()}"
+    assert Profile.read(cloud.profile).address != address
+    message = error(*command.split(), "--profile", cloud.profile, "--cloud", address, status=1)
+    assert f"cannot reach the cloud at {address}: nothing is listening there" in message

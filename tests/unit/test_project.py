@@ -1,0 +1,67 @@
+"""What must stay in step: dependencies, stubs, imports and docs."""
+
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import typer.main
+
+from ops_cli.main import app
+from shared.job.learners import EncoderChoice, LearnerChoice
+from shared.job.scenarios import Scenario
+from shared.job.spec import JobSpec, Scoring
+from tests.harness.command import ROOT
+
+DECLARED = dict(
+    entry.split(">=") for entry in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+)
+
+
+def names(path):
+    return set(re.findall(r"^[\w-]+", (ROOT / path).read_text(), re.MULTILINE))
+
+
+def test_the_locks_cover_the_declared_dependencies_and_the_clouds_has_no_torch():
+    assert names("requirements/cloud.in") < DECLARED.keys() <= names("requirements/edge.lock")
+    assert "torch" not in names("requirements/cloud.lock") >= names("requirements/cloud.in")
+
+
+def test_the_lowest_declared_versions_are_those_that_the_stubs_demand():
+    stubs = ROOT / "shared/wire/v1"
+    assert f"GRPC_GENERATED_VERSION = '{DECLARED['grpcio']}'" in (stubs / "ops_pb2_grpc.py").read_text()
+    assert f"Protobuf Python Version: {DECLARED['protobuf']}\n" in (stubs / "ops_pb2.py").read_text()
+
+
+def test_the_cloud_and_the_cli_import_no_torch():
+    script = "import sys, cloud_service.server, ops_cli.main, ops_cli.local.plan; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def commands(command, words=()):
+    if not hasattr(command, "commands"):
+        yield " ".join(words), command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands(child, (*words, name))
+
+
+def test_the_docs_name_every_command_and_flag():
+    page = (ROOT / "docs/cli.md").read_text()
+    for name, command in commands(typer.main.get_command(app)):
+        flags = [flag for p in command.params if not getattr(p, "hidden", False) for flag in p.opts if flag[0] == "-"]
+        assert [word for word in (name, *flags) if word not in page] == []
+
+
+@pytest.mark.parametrize(
+    "settings", [JobSpec, Scoring, Scenario, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()]
+)
+def test_the_docs_explain_every_job_key(settings):
+    page = (ROOT / "docs/job-file.md").read_text()
+    assert [key for key in settings.model_fields if not re.search(rf"[`.]{key}`", page)] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
