@@ -6,6 +6,7 @@ JOB_BYTES = 64 * 1024
 ROUNDS = 1_000_000
 SHARES = 1_000
 CLASSES = 1_000
+ENTITY_TYPES = 100
 # Classes times width. An update's two sets must fit in one gRPC message of 4 MiB.
 PROTOTYPE_VALUES = 384_000
 UPDATE_BYTES = 8 * 1024**3
@@ -15,3 +16,7 @@ REASON_LENGTH = 1_000
 TEXT_FILE_BYTES = 64 * 1024**2
 # Characters in one text.
 TEXT_LENGTH = 100_000
+# Rows times columns, empty cells included.
+TABLE_CELLS = 5_000_000
+# Unpacked, as a workbook is usually a zip file.
+WORKBOOK_BYTES = 256 * 1024**2
