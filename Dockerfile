@@ -4,7 +4,7 @@ ARG BASE_IMAGE=python:3.11-slim
 FROM ${BASE_IMAGE} AS base
 # The folders exist in the image so that new volumes take their owner.
 RUN useradd --uid 10001 --create-home protofed \
-    && install --directory --owner protofed --mode 700 /state /data /models /admin /invite \
+    && install --directory --owner protofed --mode 700 /state /data /models /cache /admin /invite \
     && python -m venv --without-pip /opt/protofed
 ENV PATH=/opt/protofed/bin:$PATH VIRTUAL_ENV=/opt/protofed UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 ENTRYPOINT ["protofed"]
@@ -41,7 +41,8 @@ RUN --mount=type=bind,from=installer,source=/opt/uv/bin/uv,target=/tmp/uv \
     --mount=type=bind,from=wheel,source=/wheel,target=/tmp/wheel \
     /tmp/uv pip install --quiet --no-deps /tmp/wheel/*.whl
 USER protofed
-ENV PROTOFED_STATE=/state PROTOFED_DATA=/data PROTOFED_HEALTH_FILE=/tmp/cloud-answered
+ENV PROTOFED_STATE=/state PROTOFED_DATA=/data PROTOFED_MODELS=/models HF_HOME=/cache \
+    PROTOFED_HEALTH_FILE=/tmp/cloud-answered
 # Healthy means that the cloud has answered within the last minute.
 HEALTHCHECK --interval=3s --timeout=5s --start-period=120s \
     CMD test -n "$(find "$PROTOFED_HEALTH_FILE" -mmin -1)"

@@ -52,10 +52,14 @@ services:
     environment:
       PROTOFED_REPLICA: "true"
       PROTOFED_INVITE_FILE: /invite/edges
+      HF_ENDPOINT: ${HF_ENDPOINT:-https://huggingface.co}
+      HF_HUB_OFFLINE: ${HF_HUB_OFFLINE:-0}
     volumes:
       - edge-state:/state
       - invite:/invite:ro
       - ${PROTOFED_DATA_FOLDER:-data}:/data
+      - ${PROTOFED_MODELS_FOLDER:-models}:/models:ro
+      - hub-cache:/cache
 
   # It must not depend on `edge`: `docker compose run` resets the scale of what a service depends on.
   ops:
@@ -78,3 +82,5 @@ volumes:
   invite:
   edge-state:
   data:
+  models:
+  hub-cache:

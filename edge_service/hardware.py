@@ -18,6 +18,8 @@ class Host:
     """What a learner or an encoder may know of the machine."""
 
     device: torch.device
+    models: Path | None = None
+    """The folder of pretrained models."""
 
     @property
     def description(self) -> str:

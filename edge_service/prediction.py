@@ -1,17 +1,25 @@
 """Predicts with an exported model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import load_file
 
 from edge_service.hardware import Host, choose_device
 from edge_service.learners.seam import Model, build_learner
+from shared.errors import BadInput
 from shared.model.exported import ExportedModel
 
 
-def predict(exported: ExportedModel, inputs: Sequence[str], device: str = "auto") -> list[dict[str, Any]]:
+def predict(
+    exported: ExportedModel, inputs: Sequence[str], device: str = "auto", models: Path | None = None
+) -> list[dict[str, Any]]:
     """One result for each input, in order."""
-    learner = build_learner(exported.job, Host(choose_device(device)))
+    learner = build_learner(exported.job, Host(choose_device(device), models))
     version = exported.version
+    try:
+        version.check_frozen(learner.frozen_sha256)
+    except BadInput as error:
+        raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
     return learner.predict(Model(version.number, load_file(exported.tensors_path), version.classifier or {}), inputs)

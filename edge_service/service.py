@@ -28,11 +28,12 @@ class EdgeOptions:
     device: str = "auto"
     threads: int | None = None
     health_file: Path | None = None
+    models: Path | None = None
 
 
 def serve(options: EdgeOptions) -> NoReturn:
     """Run until interrupted, or until the cloud turns the edge away."""
-    host = Host(choose_device(options.device))
+    device = choose_device(options.device)
     with ExitStack() as stack:
         folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
         stack.enter_context(disk.own_folder(folder))
@@ -43,7 +44,7 @@ def serve(options: EdgeOptions) -> NoReturn:
             profile = replace(profile, address=str(options.cloud))
         link = Link(profile, options.health_file.touch) if options.health_file else Link(profile)
         stack.enter_context(closing(link))
-        data = options.data or folder / "data"
+        data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
         try:
             if options.invite:
                 link.enrol(options.invite.token, folder.name if options.replica else options.name)

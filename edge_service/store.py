@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from google.protobuf import json_format
 from safetensors.numpy import load_file
@@ -27,6 +28,8 @@ from shared.wire.v1 import federation_pb2
 
 FORMAT = 1
 _RECORD, _STATE, _UPDATE = "stage.json", "state.safetensors", "update.safetensors"
+
+Pin = TypeVar("Pin", int, str)
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,13 @@ class JobStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def threads(self, fair: int) -> int:
-        """The count that the job started with. Sums round differently on another, and the model hash would change."""
+    def pinned(self, key: str, now: Pin) -> Pin:
+        """The value that the job began with, which is `now` the first time."""
         path = self._folder / "job.json"
-        if not path.exists():
-            disk.write_document(path, FORMAT, {"threads": fair})
-        return int(disk.read_document(path, FORMAT, "edge state")["threads"])
+        pins: dict[str, Pin] = disk.read_document(path, FORMAT, "edge state") if path.exists() else {}
+        if key not in pins:
+            disk.write_document(path, FORMAT, {**pins, key: now})
+        return pins.get(key, now)
 
     def version_path(self, version: Version) -> Path:
         """Where the version's tensors are, or belong. Only one version is kept."""
@@ -121,7 +125,7 @@ class JobStore:
         usable = record["basis"] == _basis(assignment) and FileDigest.of(stage / _UPDATE) == header.tensors
         return StagedUpdate(header, stage / _UPDATE) if usable else None
 
-    def stage(self, assignment: Assignment, trained: Trained) -> StagedUpdate:
+    def stage(self, assignment: Assignment, trained: Trained, frozen_sha256: str = "") -> StagedUpdate:
         stage, draft = self._stage(assignment.step.round), self._folder / "round-draft"
         for leftover in (draft, stage):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -133,6 +137,7 @@ class JobStore:
             old_prototypes=trained.old_prototypes,
             new_prototypes=trained.new_prototypes,
             metrics=trained.metrics,
+            frozen_sha256=frozen_sha256,
         )
         message = messages.encode_header(header)
         messages.decode_header(message)  # a header past the limits might be too large for the cloud even to refuse

@@ -4,16 +4,23 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from shared.errors import BadInput, Unreachable
+from shared.names import check_name
 from shared.wire.channel import CALL_SECONDS, open_channel
 from shared.wire.credentials import Address, Profile
 from shared.wire.status import calling
+from shared.wire.transfer import read_chunks
 from shared.wire.v1 import ops_pb2 as pb
 from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
+
+if TYPE_CHECKING:
+    from shared.model.exported import ExportedModel
 
 ENDED = (pb.JOB_STATE_FINISHED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
 
@@ -72,6 +79,17 @@ class Client:
         spec, metrics = JobSpec.from_json(start.job_json), dict(sorted(start.metrics.items()))
         ExportedModel(folder, spec, decode_version(start.version), metrics).write(part.chunk for part in parts)
         return start.version.number
+
+    def import_(self, exported: "ExportedModel", name: str) -> pb.Job:
+        """Hand the cloud a model, as a finished job of this name."""
+        from shared.wire.messages import encode_version
+
+        job_json = exported.job.model_copy(update={"name": check_name(name)}).model_dump_json()
+        start = pb.ExportVersionResponse.Start(job_json=job_json, version=encode_version(exported.version))
+        chunks = (pb.ImportVersionRequest(chunk=chunk) for chunk in read_chunks(exported.tensors_path))
+        return self.rpc.ImportVersion(
+            chain([pb.ImportVersionRequest(start=start)], chunks), timeout=_EXPORT_SECONDS
+        ).job
 
 
 def _glance(call: "grpc.Future[pb.GetJobResponse]") -> pb.GetJobResponse | None:

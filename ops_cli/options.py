@@ -15,6 +15,9 @@ def setting(name: str, description: str, metavar: str | None = None, **more: Any
 ProfileFile = Annotated[Path | None, setting("profile", "Says where the cloud is, and who you are.", "FILE")]
 CloudAddress = Annotated[str | None, setting("cloud", "Reach the cloud here, not at its usual address.", "HOST:PORT")]
 Device = Annotated[str, setting("device", "auto, cpu, cuda or cuda:N.", "DEVICE")]
+ModelsFolder = Annotated[
+    Path | None, setting("models", "Pretrained models, to use before the hub's.", "DIR", exists=True, file_okay=False)
+]
 Tethered = Annotated[bool, setting("tethered", "Stop when standard input closes.", hidden=True)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]

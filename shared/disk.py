@@ -1,5 +1,6 @@
 """Writes that survive a crash, documents that state their format, and folders that one process owns."""
 
+import errno
 import fcntl
 import json
 import os
@@ -8,6 +9,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from shared.errors import BadInput, ProtofedError
+
+
+def is_storage_fault(error: BaseException) -> bool:
+    """Whether the disk or the mount is at fault, so that the same work may succeed once someone has seen to it."""
+    faults = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
+    return isinstance(error, OSError) and error.errno in faults
 
 
 def sync(path: Path) -> None:

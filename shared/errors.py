@@ -52,9 +52,14 @@ class Damaged(Transient):
     """A transfer does not match its hash."""
 
 
+def cause_of(error: Exception) -> str:
+    """A bug's message may mean little without its kind."""
+    return str(error) if isinstance(error, ProtofedError) else f"{type(error).__name__}: {error}"
+
+
 def suggestion(wrong: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likeliest choice, or all of them."""
-    known = sorted(choices)
+    known = {choice.lower(): choice for choice in sorted(choices)}
     if close := difflib.get_close_matches(wrong.lower(), known, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"expected one of: {', '.join(known)}" if known else "there are none"
+        return f"did you mean {known[close[0]]!r}?"
+    return f"expected one of: {', '.join(known.values())}" if known else "there are none"

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 from shared import limits
 from shared.errors import BadInput
@@ -23,6 +24,17 @@ def check_name(text: str) -> str:
     return text
 
 
+def check_model_name(text: str) -> str:
+    """A pretrained model's name is safe as a path below a models folder."""
+    parts = text.split("/")
+    if len(parts) > 2 or not all(map(is_name, parts)):
+        raise BadInput(
+            f"{text[:140]!r} is not a model's name, such as google-bert/bert-base-chinese: a job names no path, "
+            "so put your own model in the edge's --models folder"
+        )
+    return text
+
+
 def check_class_name(text: str) -> str:
     if not text.strip() or len(text) > limits.CLASS_NAME_LENGTH or _CONTROL.search(text):
         raise BadInput(
@@ -39,6 +51,11 @@ def folded(text: str) -> str:
 def printable(text: str) -> str:
     """`text` on one line, with anything that a terminal would act on spelt out."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def some(names: Collection[str], shown: int = 3) -> str:
+    """A list short enough for a message."""
+    return ", ".join(list(names)[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

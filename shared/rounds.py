@@ -45,6 +45,8 @@ class Assignment:
     tasks_done: int
     last_included_round: int
     version: Version | None
+    start_job: JobSpec | None = None
+    """The earlier job that `version` is from, when initialising a job that starts from one."""
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,4 @@ class UpdateHeader:
     old_prototypes: PrototypeSet = field(default_factory=dict)
     new_prototypes: PrototypeSet = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
+    frozen_sha256: str = ""

@@ -21,3 +21,9 @@ def public_data():
     if "PROTOFED_TEST_DATA" not in os.environ:
         pytest.skip("PROTOFED_TEST_DATA is not set: see docs/development.md")
     return Path(os.environ["PROTOFED_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def hub():
+    if not os.environ.get("PROTOFED_TEST_HUB"):
+        pytest.skip("PROTOFED_TEST_HUB is not set, so no test downloads a pretrained model")

@@ -15,6 +15,8 @@ from shared.rounds import UpdateHeader
 def check_header(header: UpdateHeader, base: Version | None) -> None:
     if base and header.base_version != base.number:
         raise BadInput(f"it was trained from version {header.base_version}, not version {base.number}")
+    if base:
+        base.check_frozen(header.frozen_sha256)
     check_width([header.old_prototypes, header.new_prototypes], base)
 
 

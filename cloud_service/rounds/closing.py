@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Sequence
 
@@ -48,7 +49,7 @@ async def _publish_version(store: Store, job: Job) -> None:
     if store.jobs.get(job.id).ended or not all(store.answers.has(job.step, u.edge_id) for u in updates):
         return
     with store.transaction():
-        store.history.add_version(job.id, Version(job.step.round, digest))
+        store.history.add_version(job.id, Version(job.step.round, digest, None, updates[0].content.frozen_sha256))
         for update, weight in zip(updates, weights, strict=False):  # version 0 has no weights
             store.history.add_contribution(job.id, job.step.round, _contribution(update, weight))
             store.jobs.use_up_task(job, update.share)
@@ -69,8 +70,9 @@ def _aggregate(files: JobFiles, job: Job, updates: Updates) -> tuple[FileDigest,
         TensorFile(files.version(job.id, number - 1)),
         [_spooled(files, job, update) for update in updates],
     )
-    if len(result.weights) != len(updates):
-        raise ProtofedError(f"the aggregator gave {len(result.weights)} weights for {len(updates)} updates")
+    if len(result.weights) != len(updates) or not all(math.isfinite(weight.value) for weight in result.weights):
+        given = [float(weight.value) for weight in result.weights]
+        raise ProtofedError(f"the aggregator must give {len(updates)} finite weights, and gave {given}")
     if result.state:
         files.write(files.aggregator_state(job.id, number), result.state)
     return files.write(files.version(job.id, number), result.version), result.weights

@@ -43,11 +43,22 @@ class Dispatcher:
         for job in self._store.jobs.held_by(edge.id):
             share = self._store.jobs.share_of(job, edge.id)
             if share and job.state is JobState.RUNNING and self._is_asked(job, share):
-                version = self._store.history.version(job.id, job.step.version)
+                earlier = self._earlier(job) if job.step.phase is Phase.INITIALISING else None
+                job_id, number = (earlier.id, job.start_version) if earlier else (job.id, job.step.version)
                 return Assignment(
-                    job.step, job.spec, share.number, share.tasks_done, share.last_included_round, version
+                    job.step,
+                    job.spec,
+                    share.number,
+                    share.tasks_done,
+                    share.last_included_round,
+                    self._store.history.version(job_id, number),
+                    earlier.spec if earlier else None,
                 )
         return None
+
+    def _earlier(self, job: Job) -> Job | None:
+        """The job that this one starts from."""
+        return self._store.jobs.named(job.spec.start_from) if job.spec.start_from and job.start_version else None
 
     def _is_asked(self, job: Job, share: Share) -> bool:
         if job.step.phase is not Phase.INITIALISING:
@@ -73,11 +84,14 @@ class Dispatcher:
             return False
         return True
 
-    def version_file(self, edge: Member, job_id: str, number: int) -> Path:
+    def version_file(self, edge: Member, job_id: str, number: int, *, start: bool) -> Path:
+        """Of an earlier job, an edge gets only the one version that its own job starts from."""
         job = self._store.jobs.find(job_id)
-        if not (job and self._store.jobs.share_of(job, edge.id) and self._store.history.version(job_id, number)):
-            raise WrongState(f"{edge.name} holds no share in a job with such a version")
-        return self._store.files.version(job_id, number)
+        if job and self._store.jobs.share_of(job, edge.id):
+            owner = (number == job.start_version and self._earlier(job)) if start else job
+            if owner and self._store.history.version(owner.id, number):
+                return self._store.files.version(owner.id, number)
+        raise WrongState(f"{edge.name} holds no share in a job with such a version")
 
     def take_prototypes(self, edge: Member, step: Step, prototypes: PrototypeSet) -> None:
         if self._is_news(edge, step, Phase.SEALING):

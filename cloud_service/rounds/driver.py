@@ -11,8 +11,8 @@ from cloud_service.rounds.signals import Signals
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Role
 from cloud_service.store.store import Store
-from shared import limits
-from shared.errors import AlreadyExists, ProtofedError, WrongState
+from shared import disk, limits
+from shared.errors import AlreadyExists, BadInput, ProtofedError, WrongState, cause_of
 from shared.job import plugins
 from shared.job.spec import JobSpec
 from shared.names import printable
@@ -31,6 +31,7 @@ class Driver:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
+        self._store.files.sweep_arrivals()
         for job in self._jobs.all():
             self._store.files.sweep(job)
             if not job.ended:
@@ -44,15 +45,25 @@ class Driver:
     def submit(self, spec: JobSpec) -> tuple[Job, bool]:
         """The job, and whether it is new."""
         plugins.build("aggregator", spec.aggregator)
-        if existing := next((job for job in self._jobs.all() if job.name == spec.name), None):
+        if existing := self._jobs.find_named(spec.name):
             if existing.spec != spec:
                 raise AlreadyExists(f"a different job is already named {spec.name!r}: try --set name=ANOTHER")
             return existing, False
         with self._store.transaction():
-            job = self._jobs.add(spec)
+            job = self._jobs.add(spec, self._start_version(spec))
         log.info("%s: submitted", job.name)
         self._launch(job)
         return job, True
+
+    def _start_version(self, spec: JobSpec) -> int | None:
+        if spec.start_from is None:
+            return None
+        earlier = self._jobs.named(spec.start_from)
+        if earlier.spec.learner.name != spec.learner.name:
+            raise BadInput(f"start_from: {earlier.name!r} has the learner {earlier.spec.learner.name}, unlike this job")
+        if not (latest := self._store.history.sealed_versions(earlier.id, last=1)):
+            raise WrongState(f"start_from: the job {earlier.name!r} has no sealed version yet")
+        return latest[0].number
 
     def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
         if job.state is not state:
@@ -77,15 +88,16 @@ class Driver:
         while not (job := self._jobs.get(job_id)).ended:
             try:
                 await self._advance(job)
-            except (OSError, sqlite3.OperationalError) as error:
-                log.error("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
-                await asyncio.sleep(_STORAGE_RETRY_SECONDS)
-            except Exception as error:  # such as a plug-in's bug, which should end its own job and no other
-                explained = isinstance(error, ProtofedError)
-                log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=not explained)
-                if not (job := self._jobs.get(job_id)).ended:
-                    cause = str(error) if explained else repr(error)
-                    self.set_state(job, JobState.FAILED, f"the cloud cannot close round {job.step.round}: {cause}")
+            except Exception as error:
+                if disk.is_storage_fault(error) or isinstance(error, sqlite3.OperationalError):
+                    log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
+                    await asyncio.sleep(_STORAGE_RETRY_SECONDS)
+                elif not (job := self._jobs.get(job_id)).ended:  # a plug-in's bug ends its own job and no other
+                    explained = isinstance(error, ProtofedError)
+                    log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=not explained)
+                    self.set_state(
+                        job, JobState.FAILED, f"the cloud cannot close round {job.step.round}: {cause_of(error)}"
+                    )
         self._store.files.sweep(job)
         if job.state is JobState.FINISHED:
             log.info("%s: finished", job.name)

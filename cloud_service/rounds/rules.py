@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from cloud_service.store.jobs import Share
 from shared.job.spec import JobSpec
+from shared.names import some
 from shared.rounds import Phase, Step
 
 Online = Callable[[int | None], bool]
@@ -31,9 +32,8 @@ def waiting_for(phase: Phase, shares: Sequence[Share], online: Online, standby: 
     if not missing:
         return None
     missing.sort(key=lambda share: online(share.edge_id))
-    names = [f"{share.edge}{'' if online(share.edge_id) else ' (offline)'}" for share in missing[:_NAMES_SHOWN]]
-    more = f" and {len(missing) - _NAMES_SHOWN} more" if len(missing) > _NAMES_SHOWN else ""
-    return f"{_AWAITED[phase]} from {', '.join(names)}{more}"
+    names = [f"{share.edge}{'' if online(share.edge_id) else ' (offline)'}" for share in missing]
+    return f"{_AWAITED[phase]} from {some(names, _NAMES_SHOWN)}"
 
 
 def builders(shares: Sequence[Share], online: Online, seconds_waited: float) -> list[Share]:

@@ -61,12 +61,12 @@ class Uploads:
         base = self._store.history.version(job.id, step.version)
         check_header(header, base)
         path = self._store.files.begin_update(step, edge.id, header.tensors)
-        await _spool(path, offset, header.tensors.size, chunks)
+        await spool(path, offset, header.tensors.size, chunks)
 
         base_path = self._store.files.version(job.id, base.number) if base else None
         checks = plugins.find("aggregator", job.spec.aggregator).load().checks
         try:
-            await asyncio.to_thread(_verify, path, header.tensors, base_path, checks)
+            await asyncio.to_thread(verify, path, header.tensors, base_path, checks)
         except (BadInput, Damaged):
             path.unlink()
             raise
@@ -77,7 +77,7 @@ class Uploads:
         self._signals.heard_from_edge()
 
 
-async def _spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes]) -> None:
+async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes]) -> None:
     if offset > bytes_held(path):
         raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
     with path.open("ab") as file:
@@ -91,7 +91,7 @@ async def _spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes
         raise Damaged(f"the upload ended after {offset} of {size} bytes")
 
 
-def _verify(path: Path, digest: FileDigest, base_path: Path | None, checks: Collection[Check]) -> None:
+def verify(path: Path, digest: FileDigest, base_path: Path | None, checks: Collection[Check]) -> None:
     if FileDigest.of(path) != digest:
         raise Damaged("the upload does not match its SHA-256")
     check_tensors(TensorFile(path), TensorFile(base_path) if base_path else None, checks)

@@ -80,7 +80,7 @@ class Gate(grpc.aio.ServerInterceptor):
         except ProtofedError as error:
             await context.abort(status_code(error), str(error)[: limits.REASON_LENGTH])
         except (OSError, sqlite3.OperationalError) as error:
-            log.error("cannot use the state folder: %s", error)
+            log.warning("cannot use the state folder: %s", error)
             await context.abort(status_code(Busy()), "the cloud cannot use its disk: see its log")
 
     def _admit(self, method: str, context: Context) -> None:

@@ -4,10 +4,9 @@ from collections.abc import AsyncIterator
 
 from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller
-from cloud_service.rpc.streaming import stream_file
+from cloud_service.rpc.streaming import open_upload, stream_file
 from cloud_service.store.jobs import JobState
 from cloud_service.store.members import Member
-from shared.errors import BadInput
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer
@@ -41,7 +40,8 @@ class FederationHandlers(FederationServiceServicer):
     async def FetchVersion(
         self, request: pb.FetchVersionRequest, context: Context
     ) -> AsyncIterator[pb.FetchVersionResponse]:
-        path = self._cloud.dispatcher.version_file(self._edge(request.session), request.job_id, request.version)
+        edge = self._edge(request.session)
+        path = self._cloud.dispatcher.version_file(edge, request.job_id, request.version, start=request.start)
         async for chunk in stream_file(path, request.offset):
             self._edge(request.session)
             yield pb.FetchVersionResponse(chunk=chunk)
@@ -54,13 +54,8 @@ class FederationHandlers(FederationServiceServicer):
     async def UploadUpdate(
         self, request_iterator: AsyncIterator[pb.UploadUpdateRequest], context: Context
     ) -> pb.UploadUpdateResponse:
-        parts = aiter(request_iterator)
-        first = await anext(parts, None)
-        if first is None or not first.HasField("start"):
-            raise BadInput("an upload begins with a start message")
-        start = first.start
+        start, chunks = await open_upload(request_iterator)
         edge, step = self._edge(start.session), messages.decode_step(start.step)
-        chunks = (part.chunk async for part in parts)
         await self._cloud.uploads.receive(edge, step, messages.decode_header(start.header), start.offset, chunks)
         return pb.UploadUpdateResponse()
 

@@ -4,16 +4,17 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from cloud_service.cloud import Cloud
+from cloud_service.rounds.imports import import_version
 from cloud_service.rpc import views
 from cloud_service.rpc.access import Context
-from cloud_service.rpc.streaming import stream_file
+from cloud_service.rpc.streaming import open_upload, stream_file
 from cloud_service.store.jobs import JobState
 from cloud_service.store.members import Role
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
 from shared.wire.channel import POLL_SECONDS
 from shared.wire.credentials import Profile
-from shared.wire.messages import check_hex
+from shared.wire.messages import check_hex, decode_version
 from shared.wire.v1 import ops_pb2 as pb
 from shared.wire.v1.ops_pb2_grpc import OpsServiceServicer
 
@@ -103,3 +104,12 @@ class OpsHandlers(OpsServiceServicer):
         yield pb.ExportVersionResponse(start=start)
         async for chunk in stream_file(self._store.files.version(job.id, start.version.number)):
             yield pb.ExportVersionResponse(chunk=chunk)
+
+    async def ImportVersion(
+        self, request_iterator: AsyncIterator[pb.ImportVersionRequest], context: Context
+    ) -> pb.ImportVersionResponse:
+        start, chunks = await open_upload(request_iterator)
+        job = await import_version(
+            self._store, JobSpec.from_json(start.job_json), decode_version(start.version), chunks
+        )
+        return pb.ImportVersionResponse(job=views.job_view(self._cloud, job))

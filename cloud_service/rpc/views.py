@@ -30,6 +30,7 @@ def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
 def job_view(cloud: Cloud, job: Job) -> pb.Job:
     history = cloud.store.history
     tallies = cloud.store.answers.tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
+    latest = next((history.version(job.id, sealed.number) for sealed in history.sealed_versions(job.id, last=1)), None)
     view = pb.Job(
         name=job.name,
         state=pb.JobState.Value(f"JOB_STATE_{job.state.name}"),
@@ -38,7 +39,8 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         phase=model_pb2.PHASE_UNSPECIFIED if job.ended else messages.PHASE_CODES[job.step.phase],
         waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
         error=job.error,
-        model_sha256=next((version.model_sha256 for version in history.sealed_versions(job.id, last=1)), ""),
+        model_sha256=latest.model_sha256 if latest else "",
+        classes=sorted(latest.classifier or {}) if latest else [],
         metrics=pool(tallies),
         metrics_by_label={label: pb.Metrics(values=values) for label, values in pool_by_label(tallies).items()},
         shares=[

@@ -31,6 +31,7 @@ MIGRATIONS = [
         used INTEGER NOT NULL DEFAULT 0
     );
 
+    -- `start_version` is the version of the job `start_from` that was its latest when this one was submitted.
     CREATE TABLE jobs (
         id TEXT PRIMARY KEY,
         name TEXT NOT NULL UNIQUE,
@@ -40,7 +41,8 @@ MIGRATIONS = [
         phase TEXT NOT NULL,
         error TEXT NOT NULL DEFAULT '',
         submitted_at REAL NOT NULL,
-        round_started_at REAL NOT NULL
+        round_started_at REAL NOT NULL,
+        start_version INTEGER
     );
 
     CREATE TABLE shares (
@@ -70,6 +72,7 @@ MIGRATIONS = [
         number INTEGER NOT NULL,
         size INTEGER NOT NULL,
         sha256 TEXT NOT NULL,
+        frozen_sha256 TEXT NOT NULL,
         model_sha256 TEXT,
         classes INTEGER,
         classifier BLOB,

@@ -1,5 +1,6 @@
 """Where a job's tensor files lie."""
 
+import uuid
 from pathlib import Path
 
 from cloud_service.store.jobs import Job
@@ -33,6 +34,14 @@ class JobFiles:
             if attempt != path:
                 attempt.unlink()
         return path
+
+    def arriving(self) -> Path:
+        """A new name for a file that belongs to no job yet."""
+        return disk.make_folder(self._root) / f"arriving-{uuid.uuid4().hex}"
+
+    def sweep_arrivals(self) -> None:
+        for path in self._root.glob("arriving-*"):
+            path.unlink()
 
     def write(self, path: Path, tensors: Tensors) -> FileDigest:
         draft = path.with_name(f"draft-{path.name}")

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from shared.model.prototypes import PrototypeSet
 from shared.model.tensor_file import FileDigest
@@ -47,8 +47,8 @@ class History:
 
     def add_version(self, job_id: str, version: Version) -> None:
         self._sql(
-            "INSERT INTO versions (job_id, number, size, sha256) VALUES (?, ?, ?, ?)",
-            (job_id, version.number, version.tensors.size, version.tensors.sha256),
+            "INSERT INTO versions (job_id, number, size, sha256, frozen_sha256) VALUES (?, ?, ?, ?, ?)",
+            (job_id, version.number, version.tensors.size, version.tensors.sha256, version.frozen_sha256),
         )
 
     def seal(self, job_id: str, number: int, classifier: PrototypeSet) -> None:
@@ -57,7 +57,7 @@ class History:
         self._sql(
             "UPDATE versions SET model_sha256 = ?, classes = ?, classifier = ? WHERE job_id = ? AND number = ?",
             (
-                Version(number, pending.tensors, classifier).model_sha256,
+                replace(pending, classifier=classifier).model_sha256,
                 len(classifier),
                 messages.encode_prototypes(classifier).SerializeToString(),
                 job_id,
@@ -72,7 +72,7 @@ class History:
         classifier = None
         if row["model_sha256"]:
             classifier = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"]))
-        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier)
+        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier, row["frozen_sha256"])
 
     def sealed_versions(self, job_id: str, *, last: int = -1) -> list[SealedVersion]:
         """Oldest first: all of them, or the `last` few."""

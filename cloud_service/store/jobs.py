@@ -30,6 +30,7 @@ class Job:
     error: str
     submitted_at: float
     round_started_at: float
+    start_version: int | None
 
     @property
     def id(self) -> str:
@@ -68,6 +69,7 @@ class Jobs:
                 row["error"],
                 row["submitted_at"],
                 row["round_started_at"],
+                row["start_version"],
             )
             for row in self._sql(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
         ]
@@ -81,9 +83,12 @@ class Jobs:
     def get(self, job_id: str) -> Job:
         return self._select("id = ?", job_id)[0]
 
+    def find_named(self, name: str) -> Job | None:
+        return next(iter(self._select("name = ?", name)), None)
+
     def named(self, name: str) -> Job:
-        if found := self._select("name = ?", name):
-            return found[0]
+        if found := self.find_named(name):
+            return found
         raise NotFound(f"there is no job named {name[:80]!r}; {suggestion(name, (job.name for job in self.all()))}")
 
     def held_by(self, edge_id: int) -> list[Job]:
@@ -92,13 +97,13 @@ class Jobs:
             "state IN ('running', 'paused') AND id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id
         )
 
-    def add(self, spec: JobSpec) -> Job:
+    def add(self, spec: JobSpec, start_version: int | None = None) -> Job:
         # The id, not the name, goes into paths, and keeps apart two clouds' jobs of one name.
         job_id, now = uuid.uuid4().hex, time.time()
         self._sql(
-            "INSERT INTO jobs (id, name, spec, state, round, phase, submitted_at, round_started_at)"
-            " VALUES (?, ?, ?, ?, 0, ?, ?, ?)",
-            (job_id, spec.name, spec.model_dump_json(), JobState.RUNNING, Phase.INITIALISING, now, now),
+            "INSERT INTO jobs (id, name, spec, state, round, phase, submitted_at, round_started_at, start_version)"
+            " VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?)",
+            (job_id, spec.name, spec.model_dump_json(), JobState.RUNNING, Phase.INITIALISING, now, now, start_version),
         )
         for number in range(1, spec.scenario.shares + 1):
             self._sql("INSERT INTO shares (job_id, number) VALUES (?, ?)", (job_id, number))

@@ -62,12 +62,12 @@ class Link:
         request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
         return not self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS)).cancel
 
-    def fetch(self, job_id: str, version: Version, path: Path) -> None:
+    def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
         partial = path.with_suffix(".partial")
 
         def resume() -> None:
             request = pb.FetchVersionRequest(
-                session=self._session, job_id=job_id, version=version.number, offset=bytes_held(partial)
+                session=self._session, job_id=job_id, version=version.number, offset=bytes_held(partial), start=start
             )
             with partial.open("ab") as file:
                 file.writelines(part.chunk for part in self._stub.FetchVersion(request, timeout=TRANSFER_SECONDS))

@@ -1,6 +1,5 @@
 """Asks the cloud for work and does it, for as long as the edge runs."""
 
-import errno
 import logging
 import time
 from collections.abc import Callable
@@ -14,15 +13,20 @@ from edge_service.agent.heartbeat import beating
 from edge_service.agent.link import Link
 from edge_service.agent.worker import Worker
 from edge_service.hardware import Host
-from edge_service.store import EdgeStore
-from shared.errors import Fenced, ProtofedError, Unauthenticated, WrongState
+from edge_service.store import EdgeStore, JobStore
+from shared import disk
+from shared.errors import Fenced, ProtofedError, Unauthenticated, WrongState, cause_of
 from shared.rounds import Assignment, Step
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2
 
 log = logging.getLogger(__name__)
 
-_FULL_DISK_PAUSE_SECONDS = 10
+_STORAGE_PAUSE_SECONDS = 10
+
+
+class CannotCarryOn(ProtofedError):
+    """A job that has worked here no longer opens, say for want of a mount. The edge stops; the job waits."""
 
 
 class Agent:
@@ -52,28 +56,38 @@ class Agent:
         try:
             with beating(self._link, step) as report:
                 self._perform(messages.decode_assignment(message), report)
-        except (Fenced, Unauthenticated):
+        except (Fenced, Unauthenticated, CannotCarryOn):
             raise
         except WrongState as error:
             log.info("dropped round %d's %s: %s", step.round, step.phase, error)
-        except ProtofedError as error:
-            self._fail(step, str(error))
         except Exception as error:
-            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-                log.warning("the disk is full, so round %d waits for room", step.round)
-                time.sleep(_FULL_DISK_PAUSE_SECONDS)
-            else:  # such as a plug-in's bug, which should end its own job and not the edge
+            if disk.is_storage_fault(error):
+                log.warning("round %d waits for the disk: %s", step.round, error)
+                time.sleep(_STORAGE_PAUSE_SECONDS)
+                return
+            if not isinstance(error, ProtofedError):  # such as a plug-in's bug, which ends its job and not the edge
                 log.exception("round %d's %s went wrong", step.round, step.phase)
-                self._fail(step, f"{type(error).__name__}: {error}")
+            self._fail(step, cause_of(error))
 
     def _perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
         job_id = assignment.step.job_id
         store = self._store.job(job_id)
-        torch.set_num_threads(store.threads(self._threads()))
+        # Sums round differently on another number of threads, and the model hash would change.
+        torch.set_num_threads(store.pinned("threads", self._threads()))
         if job_id not in self._workers:
             log.info("%s: share %d, threads %d", assignment.job.name, assignment.share, torch.get_num_threads())
-            self._workers[job_id] = Worker(assignment, self._link, store, self._host, self._data)
+            self._workers[job_id] = self._open(assignment, store)
         self._workers[job_id].perform(assignment, report)
+
+    def _open(self, assignment: Assignment, store: JobStore) -> Worker:
+        try:
+            return Worker(assignment, self._link, store, self._host, self._data)
+        except (ProtofedError, OSError) as error:
+            if not assignment.last_included_round:
+                raise
+            raise CannotCarryOn(
+                f"cannot carry on with {assignment.job.name}: {error}; mend that and start again, or cancel the job"
+            ) from None
 
     def _fail(self, step: Step, reason: str) -> None:
         log.error("failing the job: %s", reason)

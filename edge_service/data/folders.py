@@ -1,6 +1,7 @@
 """Finds the images in a folder of class folders, by name alone."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +9,15 @@ from pathlib import Path
 
 from shared import limits
 from shared.errors import BadInput
-from shared.names import check_class_name, folded, natural_order
+from shared.names import check_class_name, folded, natural_order, some
 
 log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
-_SPLITS = {
+SPLITS = {
     "train": ("train", "training"),
-    "validation": ("val", "valid", "validation"),
+    "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
 
@@ -38,7 +39,7 @@ def scan(folder: Path, *, sites: bool) -> list[Layout]:
     if sites and has_splits(folder):
         raise BadInput(f"{folder} holds train/, not a folder for each site: try --set scenario.source=folder")
     spellings: dict[str, str] = {}
-    layouts = [_layout(root, spellings) for root in (_subfolders(folder) if sites else [folder])]
+    layouts = [_layout(root, spellings) for root in (subfolders(folder) if sites else [folder])]
     classes = sorted({name for layout in layouts for name in layout.train})
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else "no folders"
@@ -46,12 +47,12 @@ def scan(folder: Path, *, sites: bool) -> list[Layout]:
     if len(classes) > limits.CLASSES:
         raise BadInput(f"{folder} holds {len(classes)} classes, past the limit of {limits.CLASSES}")
     if untrained := sorted(set(spellings.values()).difference(classes)):
-        log.warning("%s has no training images of %s, so they are not scored", folder, _some(untrained))
+        log.warning("%s has no training images of %s, so they are not scored", folder, some(untrained))
     return layouts
 
 
 def has_splits(folder: Path) -> bool:
-    return any(folded(child.name) in _SPLITS["train"] for child in _subfolders(folder))
+    return any(_split_word(child) in SPLITS["train"] for child in subfolders(folder))
 
 
 def images_below(folder: Path) -> list[Path]:
@@ -59,13 +60,17 @@ def images_below(folder: Path) -> list[Path]:
     return [path for path in files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
+def _split_word(folder: Path) -> str:
+    return re.sub("[ _-]?(set|data|images)$", "", folded(folder.name))
+
+
 def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
-    children = _subfolders(folder)
-    splits = {split: [child for child in children if folded(child.name) in names] for split, names in _SPLITS.items()}
+    children = subfolders(folder)
+    splits = {split: [child for child in children if _split_word(child) in names] for split, names in SPLITS.items()}
     if splits["train"]:
         if others := [child.name for child in children if not any(child in found for found in splits.values())]:
-            log.warning("%s holds train/, so these are not read: %s", folder, _some(others))
-    elif lone := [child for child in (*splits["test"], *splits["validation"]) if _subfolders(child)]:
+            log.warning("%s holds train/, so these are not read: %s", folder, some(others))
+    elif lone := [child for child in (*splits["test"], *splits["validation"]) if subfolders(child)]:
         raise BadInput(f"{folder} holds {lone[0].name}/ but no train/: put the training classes' folders in train/")
     else:
         splits = {"train": [folder], "validation": [], "test": []}
@@ -81,7 +86,7 @@ def _classes(parents: Sequence[Path], spellings: dict[str, str]) -> ClassFiles:
     for parent in parents:
         skipped = [path for path in _entries(parent) if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
         nested = []
-        for folder in _subfolders(parent):
+        for folder in subfolders(parent):
             files = files_below(folder)
             skipped += [path for path in files if path.suffix.lower() not in IMAGE_SUFFIXES]
             if images := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
@@ -90,11 +95,9 @@ def _classes(parents: Sequence[Path], spellings: dict[str, str]) -> ClassFiles:
                 nested.append(all(image.parent != folder for image in images))
         if skipped:
             names = [str(path.relative_to(parent)) for path in skipped]
-            log.warning("%s: skipped what is not an image in a class folder: %s", parent, _some(names))
+            log.warning("%s: skipped what is not an image in a class folder: %s", parent, some(names))
         if len(nested) > 1 and all(nested):
-            log.warning(
-                "%s: taking %s as classes; if they are sites, set scenario.source=sites", parent, _some(classes)
-            )
+            log.warning("%s: taking %s as classes; if they are sites, set scenario.source=sites", parent, some(classes))
     return classes
 
 
@@ -106,7 +109,7 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: natural_order(path.name))
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return [path for path in _entries(folder) if path.is_dir()]
 
 
@@ -118,7 +121,3 @@ def files_below(folder: Path) -> list[Path]:
         elif path.is_dir() and not path.is_symlink():  # a link could lead back up, and round for ever
             files += files_below(path)
     return files
-
-
-def _some(names: Sequence[str] | ClassFiles) -> str:
-    return ", ".join(list(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

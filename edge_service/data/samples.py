@@ -3,8 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Generic, TypeVar
 
+from edge_service.data.annotations.texts import AnnotatedText, Entity
 from shared.model.tensors import Array
 
 Source = Path | Array
@@ -29,15 +32,36 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class DataSet:
-    train: Sequence[Sample]
-    validation: Sequence[Sample] = ()
-    test: Sequence[Sample] = ()
+class TextSample:
+    text: str
+    entities: tuple[Entity, ...]
+    annotated: frozenset[str]
+    """The types that were looked for. Of any other type, the text may hold entities that nobody marked."""
+
+    label = ""  # texts are split as if they were of one class
+
+    @cached_property
+    def key(self) -> str:
+        return AnnotatedText(self.text, self.entities).key
+
+    @property
+    def where(self) -> str:
+        return repr(self.text[:40])
 
 
-def by_class(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+AnySample = TypeVar("AnySample", Sample, TextSample)
+
+
+@dataclass(frozen=True)
+class DataSet(Generic[AnySample]):
+    train: Sequence[AnySample]
+    validation: Sequence[AnySample] = ()
+    test: Sequence[AnySample] = ()
+
+
+def by_class(samples: Iterable[AnySample]) -> dict[str, list[AnySample]]:
     """In an order that depends on content alone, not on file names."""
-    classes: dict[str, list[Sample]] = {}
+    classes: dict[str, list[AnySample]] = {}
     for sample in sorted(samples, key=lambda sample: (sample.label, sample.key)):
         classes.setdefault(sample.label, []).append(sample)
     return classes

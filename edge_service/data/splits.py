@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Sequence
 
-from edge_service.data.samples import DataSet, Sample, by_class
+from edge_service.data.samples import AnySample, DataSet, by_class
 
 log = logging.getLogger(__name__)
 
 
-def without_copies(data_sets: Sequence[DataSet]) -> list[DataSet]:
+def without_copies(data_sets: Sequence[DataSet[AnySample]]) -> list[DataSet[AnySample]]:
     """Each distinct sample once in all the data sets. One that is both held out and for training stays held out."""
-    seen: dict[str, Sample] = {}
+    seen: dict[str, AnySample] = {}
     copies = []
 
-    def fresh(samples: Sequence[Sample]) -> list[Sample]:
+    def fresh(samples: Sequence[AnySample]) -> list[AnySample]:
         kept = []
         for sample in samples:
             if sample.key in seen:
@@ -30,7 +30,9 @@ def without_copies(data_sets: Sequence[DataSet]) -> list[DataSet]:
     return [DataSet(*parts) for parts in zip(train, validation, test, strict=True)]
 
 
-def split(data: DataSet, *, validate: bool, fraction: float) -> tuple[Sequence[Sample], Sequence[Sample]]:
+def split(
+    data: DataSet[AnySample], *, validate: bool, fraction: float
+) -> tuple[Sequence[AnySample], Sequence[AnySample]]:
     """The samples to train on and those to score on. With `validate`, neither holds a test sample."""
     train, validation, test = data.train, data.validation, data.test
     if not test:
@@ -42,7 +44,7 @@ def split(data: DataSet, *, validate: bool, fraction: float) -> tuple[Sequence[S
     return train, validation if validate else test
 
 
-def _hold_out(samples: Sequence[Sample], fraction: float) -> tuple[list[Sample], list[Sample]]:
+def _hold_out(samples: Sequence[AnySample], fraction: float) -> tuple[list[AnySample], list[AnySample]]:
     """By content hash rather than by seed, so that every seed is scored on the same samples."""
     kept, held_out = [], []
     for members in by_class(samples).values():

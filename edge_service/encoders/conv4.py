@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_service.data.images import load_pixels
+from edge_service.data.images.pixels import load_pixels
 from edge_service.data.samples import Source
 from edge_service.hardware import Host
 from shared.job.learners import Conv4Settings
@@ -33,7 +33,7 @@ class Network(nn.Module):
         inputs = (settings.channels, settings.width, settings.width, settings.width)
         self.blocks = nn.Sequential(*(Block(channels, settings.width) for channels in inputs))
         self.power = settings.gem_power
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # the faster layout on a CPU too
+        self.to(memory_format=torch.channels_last)  # the faster layout on a CPU too
 
     def forward(self, pixels: Tensor) -> Tensor:
         return functional.normalize(generalised_mean(self.blocks(pixels / 127.5 - 1), self.power))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from edge_service.hardware import Host
+from shared.errors import BadInput
 from shared.job import plugins, settings
 from shared.job.spec import JobSpec
 from shared.model.prototypes import PrototypeSet
@@ -22,6 +23,15 @@ class Model:
     number: int
     tensors: Mapping[str, Array]
     classifier: PrototypeSet
+
+
+@dataclass(frozen=True)
+class Start:
+    """The earlier model that a job starts from. It was made by the same learner."""
+
+    tensors: Mapping[str, Array]
+    settings: Mapping[str, object]
+    """The learner's, in the earlier job."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,12 @@ class Learner(Protocol):
     """
 
     Settings: ClassVar[type[settings.Settings]]
+    frozen_sha256: str
+    """Identifies what all edges must have alike and none sends, such as pretrained weights. May be empty."""
 
     def __init__(self, settings: Any, host: Host) -> None: ...
 
-    def initialise(self) -> Mapping[str, Array]:
+    def initialise(self, start: Start | None) -> Mapping[str, Array]:
         """The tensors of version 0."""
 
     def train(self, base: Model, state: State, task: Sequence[Any], turn: Turn) -> Trained:
@@ -77,6 +89,13 @@ class Learner(Protocol):
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         """For each input, as typed on the command line, the object that `predict --json` prints."""
+
+
+def require_same(now: settings.Settings, earlier: settings.Settings, *keys: str) -> None:
+    """Refuse to start from a model whose network was shaped by other values of these settings."""
+    for key in keys:
+        if (wanted := earlier.model_dump()[key]) != now.model_dump()[key]:
+            raise BadInput(f"the model to start from was made with learner.{key}={wanted}: this job needs the same")
 
 
 def build_learner(job: JobSpec, host: Host) -> Learner:

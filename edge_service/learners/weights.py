@@ -1,5 +1,7 @@
 """Moves a network's and an optimiser's tensors between torch and plain arrays."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 
 import torch
@@ -22,6 +24,15 @@ def _travelling(network: nn.Module) -> dict[str, Tensor]:
     """Buffers, such as batch-norm statistics, and the parameters that train. A tied parameter appears once."""
     stored = network.state_dict()
     return {**trainable(network), **{name: buffer for name, buffer in network.named_buffers() if name in stored}}
+
+
+def fingerprint(network: nn.Module, *more: str) -> str:
+    """Stands for what never travels: the frozen parameters, and `more`. Empty if there is no such thing."""
+    frozen = {name: parameter for name, parameter in network.named_parameters() if not parameter.requires_grad}
+    digest = hashlib.sha256(json.dumps([sorted(frozen), more]).encode())
+    for name in sorted(frozen):
+        digest.update(to_array(frozen[name]).data)
+    return digest.hexdigest() if frozen or more else ""
 
 
 def export_weights(network: nn.Module) -> dict[str, Array]:

@@ -21,12 +21,13 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Say what is read from CoNLL, doccano, Label Studio and brat files, and what is skipped."""
+    from edge_service.data.annotations.declared import declared_types
     from edge_service.data.annotations.reading import read_annotations
     from edge_service.data.folders import images_below
 
     reading = read_annotations([path])
     if not reading.texts and path.is_dir() and images_below(path):
-        raise BadInput(f"{path} holds images and no annotated texts: this command does not check images yet")
+        raise BadInput(f"{path} holds images and no annotated texts: this command checks only annotations")
     if not reading.texts and len(reading.skipped) == 1:
         raise BadInput(str(reading.skipped[0]))
     for skipped in reading.skipped[:_SKIPS_SHOWN]:
@@ -39,12 +40,13 @@ def check(
     if reading.overlaps:
         say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
+    declared = declared_types(path) if path.is_dir() else None
     if as_json:
         files, skips = list(map(asdict, reading.files)), list(map(asdict, reading.skipped))
-        print_json({**counts, "labels": reading.labels, "files": files, "skipped": skips})
+        print_json({**counts, "labels": reading.labels, "declared_types": declared, "files": files, "skipped": skips})
         return
     print_table([{"FILE": file.file, "FORMAT": file.format, "SAMPLES": file.samples} for file in reading.files])
     print_lines([""])
     print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
     print_lines([""])
-    print_fields({**counts, "skipped": len(reading.skipped)})
+    print_fields({**counts, "skipped": len(reading.skipped), "declared types": ", ".join(declared or [])})

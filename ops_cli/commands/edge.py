@@ -10,7 +10,7 @@ from ops_cli.client import connect
 from ops_cli.display.documents import edge_document
 from ops_cli.display.terminal import print_json, print_table, say, start_logging
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
-from ops_cli.options import AsJson, CloudAddress, Device, ProfileFile, Tethered, setting
+from ops_cli.options import AsJson, CloudAddress, Device, ModelsFolder, ProfileFile, Tethered, setting
 from shared.errors import BadInput
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.credentials import Address, Profile
@@ -25,6 +25,7 @@ def serve(
     data: Annotated[
         Path | None, setting("data", "Holds a folder for each data set. By default STATE/data.", "DIR")
     ] = None,
+    models: ModelsFolder = None,
     invite: Annotated[str | None, setting("invite", "Needed on the first start only.", "TEXT")] = None,
     invite_file: Annotated[Path | None, setting("invite-file", "Read the invite from a file.", "FILE")] = None,
     name: Annotated[str, setting("name", "The name to ask for, with a reusable invite.", "NAME")] = "",
@@ -50,7 +51,9 @@ def serve(
     start_logging()
     interrupt_on_signals()
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
-        service.serve(service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file))
+        service.serve(
+            service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
+        )
 
 
 @app.command("list")

@@ -11,6 +11,7 @@ from ops_cli.display.outcome import print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, print_lines, print_table, say
 from ops_cli.examples import locate_job
 from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile
+from shared.errors import WrongState
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
@@ -28,14 +29,18 @@ def submit(
 ) -> None:
     """Start a job. Submitting the same one again changes nothing."""
     from shared.job.file import read_job
+    from shared.job.plugins import refuse_misspelt
 
     spec = read_job(locate_job(job_file), overrides or [])
+    refuse_misspelt("learner", spec.learner)
     with connect(profile, cloud) as client:
         jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs if if_absent else []
         if existing := [job for job in jobs if job.name == spec.name]:
             answer = pb.SubmitJobResponse(job=existing[0])
         else:
             answer = client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=spec.model_dump_json()), timeout=CALL_SECONDS)
+    if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
+        raise WrongState(f"{spec.name} was submitted before, and is {state_name(answer.job)}: try --set name=ANOTHER")
     if as_json:
         print_json({**job_document(answer.job), "created": answer.created})
     elif answer.created:

@@ -7,14 +7,14 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.display import figures
-from ops_cli.display.documents import version_document
+from ops_cli.display.documents import job_document, version_document
 from ops_cli.display.terminal import print_json, print_table, say
 from ops_cli.options import AsJson, CloudAddress, JobName, ProfileFile
 from shared import limits
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
-app = typer.Typer(name="model", help="List and export a job's versions.")
+app = typer.Typer(name="model", help="List, export and import versions.")
 
 
 @app.command("list")
@@ -50,3 +50,23 @@ def export(
         print_json({"job": job, "version": number, "path": str(out)})
     else:
         say(f"Wrote version {number} of {job} to {out}")
+
+
+@app.command("import")
+def import_(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder from `run` or `model export`.")],
+    name: Annotated[str | None, typer.Option("--name", metavar="JOB", help="By default its own job's name.")] = None,
+    profile: ProfileFile = None,
+    cloud: CloudAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hand the cloud a model, as a finished job that others can name in start_from."""
+    from shared.model.exported import ExportedModel
+
+    exported = ExportedModel.read(folder)
+    with connect(profile, cloud) as client:
+        job = client.import_(exported, name or exported.job.name)
+    if as_json:
+        print_json(job_document(job))
+    else:
+        say(f"Imported. A job starts from it with: --set start_from={job.name}")

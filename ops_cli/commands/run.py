@@ -11,7 +11,7 @@ from ops_cli.display.outcome import print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, say
 from ops_cli.examples import locate_job
 from ops_cli.local.stopping import interrupt_on_signals
-from ops_cli.options import AsJson, Device, JobFile, Overrides
+from ops_cli.options import AsJson, Device, JobFile, ModelsFolder, Overrides
 from shared.wire.credentials import Address
 
 
@@ -21,6 +21,8 @@ def run(
     edges: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many edges, and shares.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")] = None,
     overrides: Overrides = None,
+    start_from: Annotated[Path | None, typer.Option(metavar="DIR", help="An exported model to start from.")] = None,
+    models: ModelsFolder = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")] = False,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:0",
     device: Device = "auto",
@@ -32,13 +34,13 @@ def run(
     from ops_cli.local.plan import plan_run
 
     Address.parse(listen)
-    plan = plan_run(locate_job(job_file), overrides or [], data, edges)
+    plan = plan_run(locate_job(job_file), overrides or [], data, edges, start_from)
     folder = RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}"))
     verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
     say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
     interrupt_on_signals()
     try:
-        job, rounds = run_locally(plan, folder, listen, device)
+        job, rounds = run_locally(plan, folder, listen, {"device": device, "models": models})
     except KeyboardInterrupt:
         say(f"Stopped. The same command with --out {folder.path} carries on from here.")
         raise typer.Exit(130) from None

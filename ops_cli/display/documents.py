@@ -36,6 +36,7 @@ def job_document(job: pb.Job) -> Document:
 def summary_document(job: pb.Job, rounds: Iterable[pb.Round]) -> Document:
     return {
         **job_document(job),
+        "classes": list(job.classes),
         "metrics_by_label": {
             label: _sorted(metrics.values) for label, metrics in _sorted(job.metrics_by_label).items()
         },

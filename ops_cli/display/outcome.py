@@ -6,10 +6,16 @@ from ops_cli.display import figures
 from ops_cli.display.documents import state_name
 from ops_cli.display.terminal import print_fields
 from shared.errors import ProtofedError
+from shared.names import some
 from shared.wire.v1 import ops_pb2 as pb
+
+_LABELS_SHOWN = 20
 
 
 def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
+    by_label = {label: job.metrics_by_label[label].values for label in sorted(job.metrics_by_label)}
+    unlearnt = [label for label, values in by_label.items() if "accuracy" in values and label not in job.classes]
+    by_type = [f"{label} {values['f1']:.1%}" for label, values in by_label.items() if "f1" in values]
     print_fields(
         {
             "job": job.name,
@@ -17,6 +23,9 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "waiting for": job.waiting_for,
             "error": job.error,
             "scores": figures.scores(job.metrics),
+            "f1 by type": some(by_type, _LABELS_SHOWN),
+            "classes": some(job.classes, _LABELS_SHOWN),
+            "not learnt": unlearnt and f"{some(unlearnt, _LABELS_SHOWN)} (no edge has enough samples)",
             "model_sha256": job.model_sha256,
             **(more or {}),
         }

@@ -41,8 +41,9 @@ def print_table(rows: Sequence[Mapping[str, object]], empty: str = "") -> None:
 
 def print_fields(fields: Mapping[str, object]) -> None:
     """One `name  value` line for each field that has a value."""
-    width = max(map(len, fields))
-    print_lines(f"{name:{width}}  {printable(str(value))}" for name, value in fields.items() if value)
+    shown = {name: printable(str(value)) for name, value in fields.items() if value}
+    width = max(map(len, shown), default=0)
+    print_lines(f"{name:{width}}  {text}" for name, text in shown.items())
 
 
 def print_lines(lines: Iterable[str]) -> None:

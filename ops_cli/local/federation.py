@@ -1,6 +1,7 @@
 """Starts a real cloud and real edges on loopback, and sees one job through."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import joblib
@@ -18,12 +19,16 @@ from shared.wire.v1 import ops_pb2 as pb
 _INVITE_SECONDS = 3600
 
 
-def run_locally(plan: Plan, folder: RunFolder, listen: str, device: str) -> tuple[pb.Job, list[pb.Round]]:
+def run_locally(
+    plan: Plan, folder: RunFolder, listen: str, edge_options: Mapping[str, object]
+) -> tuple[pb.Job, list[pb.Round]]:
     """Run the job to its end, and write its model and summary."""
     name = plan.job.name
     with Children(folder.logs) as children, connect(_start_cloud(children, folder, listen)) as client:
+        if plan.start and plan.job.start_from:
+            client.import_(plan.start, plan.job.start_from)
         client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=plan.job.model_dump_json()), timeout=CALL_SECONDS)
-        _start_edges(children, client, plan, folder, device)
+        _start_edges(children, client, plan, folder, edge_options)
         show_progress(client.follow(name, children.check))
         children.check()
         job, rounds = client.job(name)
@@ -45,7 +50,7 @@ def _start_cloud(children: Children, folder: RunFolder, listen: str) -> Path:
     return profile
 
 
-def _start_edges(children: Children, client: Client, plan: Plan, folder: RunFolder, device: str) -> None:
+def _start_edges(children: Children, client: Client, plan: Plan, folder: RunFolder, more: Mapping[str, object]) -> None:
     data_sets = disk.make_folder(folder.state / "data")
     if plan.data:
         (data_sets / plan.job.data_set).unlink(missing_ok=True)
@@ -60,7 +65,7 @@ def _start_edges(children: Children, client: Client, plan: Plan, folder: RunFold
             "data": data_sets,
             "name": name,
             "threads": threads,
-            "device": device,
+            **{key: value for key, value in more.items() if value},
         }
         children.start(
             name, "edge", "serve", *(f"--{key}={value}" for key, value in options.items()), PROTOFED_INVITE=invite

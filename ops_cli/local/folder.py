@@ -19,6 +19,7 @@ class RunFolder:
         self.model = path / "model"
         self.logs = path / "logs"
         self.state = path / "state"
+        self._replaced = path / "replaced-model"
         self._record = path / "run.json"
         path.mkdir(parents=True, exist_ok=True)
         self._lock = disk.try_lock(path / ".lock")
@@ -38,10 +39,15 @@ class RunFolder:
                 raise BadInput(f"{self.path} holds an earlier run: choose another --out, or pass --overwrite")
         elif parts:
             raise BadInput(f"{parts[0]} exists and is not from a run: choose another --out")
-        for part in parts:
+        if self.model.exists():  # kept until there is a new one, as the new run may not even start
+            shutil.rmtree(self._replaced, ignore_errors=True)
+            self.model.rename(self._replaced)
+        for part in filter(Path.exists, parts):
             shutil.rmtree(part) if part.is_dir() else part.unlink()
         disk.write_document(self._record, FORMAT, record)
         return False
 
     def write_summary(self, summary: Document) -> None:
         disk.write_bytes(self.summary, f"{json.dumps(summary, ensure_ascii=False, indent=2)}\n".encode())
+        if summary["state"] == "finished":
+            shutil.rmtree(self._replaced, ignore_errors=True)

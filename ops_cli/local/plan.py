@@ -1,16 +1,21 @@
 """Works out a local run, and finds what would stop it before any process starts."""
 
 import logging
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.data import folders
+from edge_service.data.texts import corpora
 from shared.errors import BadInput
 from shared.job import plugins
 from shared.job.file import read_job
+from shared.job.learners import PrototypeSettings
+from shared.job.scenarios import ImageScenario
 from shared.job.spec import JobSpec
+from shared.model.exported import ExportedModel
 from shared.names import is_name
 
 
@@ -20,35 +25,47 @@ class Plan:
     data: Path | None
     edge_names: Sequence[str]
     """In the order of their shares."""
+    start: ExportedModel | None
 
 
-def plan_run(job_file: Path, overrides: Sequence[str], data: Path | None, edges: int | None) -> Plan:
+def plan_run(
+    job_file: Path, overrides: Sequence[str], data: Path | None, edges: int | None, start_from: Path | None
+) -> Plan:
+    start = ExportedModel.read(start_from) if start_from else None
+    if start:  # named by its hash, so that a run is resumed only from the same model
+        overrides = [*overrides, f"start_from=model-{start.version.model_sha256[:12]}"]
+
     def with_shares(count: int | None) -> JobSpec:
         return read_job(job_file, [*overrides, f"scenario.shares={count}"] if count else overrides)
 
     job = with_shares(edges)
+    if job.start_from and not start:
+        raise BadInput(f"the job starts from {job.start_from!r}, which a run cannot know: pass --start-from MODEL_DIR")
     plugins.find("learner", job.learner)
     plugins.build("aggregator", job.aggregator)
     data = _data_folder(job, data)
-    names: list[str] = []
-    if data and job.scenario.source != "cifar10":
-        layouts = _scan_quietly(data, sites=job.scenario.source == "sites")
-        if job.scenario.source == "sites":
-            if edges not in (None, len(layouts)):
-                raise BadInput(f"{data} holds {len(layouts)} sites, so there cannot be {edges} edges")
-            job, names = with_shares(len(layouts)), [layout.folder.name for layout in layouts]
+    names = _sites(job, data) if data and job.scenario.source != "cifar10" else []
+    if names:
+        if edges not in (None, len(names)):
+            raise BadInput(f"{data} holds {len(names)} sites, so there cannot be {edges} edges")
+        job = with_shares(len(names))
     if not names or not all(is_name(name) and name not in ("admin", "cloud") for name in names):
         names = [f"edge-{number}" for number in range(1, job.scenario.shares + 1)]
-    return Plan(job, data and data.resolve(), names)
+    return Plan(job, data and data.resolve(), names, start)
 
 
 def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
-    source = job.scenario.source
-    if source == "digits":
+    scenario = job.scenario
+    one_folder, sites = ("texts", "text-sites") if scenario.holds_texts else ("folder", "sites")
+    if not (scenario.dealt or scenario.has_sites):
+        raise BadInput(f"{scenario.source} is for edges on their own machines: add --set scenario.source={sites}")
+    if scenario.bundled:
         if given:
-            raise BadInput("this job uses the bundled digits, not --data: add --set scenario.source=folder")
+            raise BadInput(
+                f"this job uses the bundled {scenario.source}, not --data: add --set scenario.source={one_folder}"
+            )
         return None
-    if given is None and source == "cifar10":
+    if given is None and scenario.source == "cifar10":
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "protofed", "cifar10")
         cache.mkdir(parents=True, exist_ok=True)
         return cache
@@ -59,10 +76,32 @@ def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
     return given
 
 
-def _scan_quietly(data: Path, *, sites: bool) -> list[folders.Layout]:
-    """The edges will give the same warnings, and the run passes those on."""
-    logging.disable(logging.WARNING)
-    try:
-        return folders.scan(data, sites=sites)
-    finally:
-        logging.disable(logging.NOTSET)
+def _sites(job: JobSpec, data: Path) -> list[str]:
+    """Checks the folder as far as names tell, and returns its real sites, if the job has such."""
+    scenario = job.scenario
+    if isinstance(scenario, ImageScenario):
+        logging.disable(logging.WARNING)  # the edges will give the same warnings, and the run passes those on
+        try:
+            layouts = folders.scan(data, sites=scenario.has_sites)
+        finally:
+            logging.disable(logging.NOTSET)
+        if job.learner.name == "prototypes":
+            _check_class_sizes(layouts, scenario, PrototypeSettings.check(job.learner.settings).min_samples)
+        roots = [layout.folder for layout in layouts]
+    else:
+        roots = corpora.scan(data, sites=scenario.has_sites)
+    return [root.name for root in roots] if scenario.has_sites else []
+
+
+def _check_class_sizes(layouts: Sequence[folders.Layout], scenario: ImageScenario, min_samples: int) -> None:
+    edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" else 1
+    most = 0
+    for layout in layouts:
+        kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
+        most = max(most, math.ceil(round(kept * max(map(len, layout.train.values()))) / edges))
+    if most < min_samples:
+        remedy = "use fewer --edges, add --set scenario.pool=common, or " if edges > 1 else ""
+        raise BadInput(
+            f"no edge would train on more than {most} images of a class, and a prototype takes {min_samples} "
+            f"(learner.min_samples): {remedy}add images"
+        )

@@ -1,6 +1,8 @@
 """Reads a job file and applies `--set` to it."""
 
+import json
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,16 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
 
-# A job has no dates: `name: 2026-01-31` is text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+def _as_typed(_: _Loader, node: yaml.Node) -> object:
+    """YAML 1.1 would read 010 as 8, 1.10 as 1.1 and NO as false. They stay text here, for each setting to convert."""
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(node.value.lower())) == node.value.lower():
+            return value
+    return node.value
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
 
 
 def read_job(path: Path, overrides: Iterable[str] = ()) -> JobSpec:
@@ -69,6 +79,8 @@ def _apply(override: str, job: dict[str, Any]) -> None:
     *parents, key = path.strip().split(".")
     if not equals or not key:
         raise BadInput(f"--set {override}: expected key.path=value, such as learner.replay=false")
+    if (parents, key) == ([], "name") and "name" in job:
+        job.setdefault("data", job["name"])  # the job is renamed, and its data set is not
     section = job
     for parent in parents:
         child = section.get(parent)

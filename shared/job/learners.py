@@ -2,9 +2,10 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from shared.job.settings import Component, Settings
+from shared.job.settings import AnyCase, Component, Settings, TypeNames, rule
+from shared.names import check_model_name
 
 
 class Conv4Settings(Settings):
@@ -42,6 +43,45 @@ class PrototypeSettings(Settings):
         return self
 
 
+def _layer_count(given: object) -> object:
+    if str(given).lower() == "all":
+        return "all"
+    if not str(given).isdecimal():
+        raise ValueError(f"should be a number of layers, or all, not {given!r}")
+    return given
+
+
+class EntitySettings(Settings):
+    types: TypeNames
+    encoder: Annotated[str, rule(check_model_name)] = "google-bert/bert-base-chinese"
+    trained_layers: Annotated[int | Literal["all"], BeforeValidator(_layer_count)] = 3
+    method: Annotated[Literal["partial-labels", "fedavg", "fedamend"], AnyCase] = "partial-labels"
+    proximal: Annotated[float, Field(ge=0)] | None = None
+    self_train_from: PositiveInt | None = None
+    lstm_width: int = Field(128, ge=1, le=2048)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    epochs: PositiveInt = 1
+    batch_size: PositiveInt = 8
+    learning_rate: float = Field(0.0001, gt=0)
+    head_learning_rate: float = Field(0.003, gt=0)
+    halve_rate_after: tuple[PositiveInt, ...] = ()
+    window: int = Field(256, ge=16)
+    corpus_size: PositiveInt = 5000
+
+    @model_validator(mode="after")
+    def _method_has_these_settings(self) -> Self:
+        if self.method == "fedavg" and self.proximal:
+            raise ValueError("fedavg has no proximal term: with one, the method is fedamend")
+        return self
+
+    @property
+    def proximal_strength(self) -> float:
+        """The paper's λ."""
+        if self.proximal is not None:
+            return self.proximal
+        return 0.001 if self.method == "fedamend" else 0.0
+
+
 class LearnerChoice(Component):
     default = "prototypes"
-    built_in: ClassVar = {"prototypes": PrototypeSettings}
+    built_in: ClassVar = {"prototypes": PrototypeSettings, "entities": EntitySettings}

@@ -1,9 +1,10 @@
 """Finds learners, encoders and aggregators by name. Built-in ones and a user's own are both entry points."""
 
+import difflib
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
-from shared.errors import BadInput, suggestion
+from shared.errors import BadInput, ProtofedError, suggestion
 from shared.job.settings import Component
 
 Seam = Literal["learner", "encoder", "aggregator"]
@@ -17,7 +18,19 @@ def find(seam: Seam, choice: Component) -> EntryPoint:
     return installed[choice.name]
 
 
+def refuse_misspelt(seam: Seam, choice: Component) -> None:
+    """A plug-in may be installed at the edges alone, so only a near miss of a built-in name must be found here."""
+    if difflib.get_close_matches(choice.name, choice.built_in, cutoff=0.9):
+        find(seam, choice)
+
+
 def build(seam: Seam, choice: Component, *arguments: object) -> Any:
     """An instance of the plug-in, made from its checked settings and then `arguments`."""
-    plugin = find(seam, choice).load()
+    entry = find(seam, choice)
+    try:
+        plugin = entry.load()
+    except (ImportError, AttributeError) as error:
+        if entry.dist and entry.dist.name == "protofed":
+            raise
+        raise ProtofedError(f"cannot load the {seam} {choice.name!r} from {entry.value}: {error}") from None
     return plugin(plugin.Settings.check(choice.settings, seam), *arguments)

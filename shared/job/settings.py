@@ -1,12 +1,14 @@
 """The base of everything that a job file configures: strict about keys, and helpful when one is wrong."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from shared import limits
 from shared.errors import BadInput, suggestion
-from shared.names import check_name
+from shared.names import check_class_name, check_name, folded
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 """Marks a choice among fixed words, in which letter case does not matter."""
@@ -24,7 +26,19 @@ def rule(check: Callable[[str], str]) -> AfterValidator:
     return AfterValidator(validate)
 
 
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(map(folded, names)).items() if count > 1]:
+        raise ValueError(f"the type {repeated[0]!r} is listed twice")
+    return tuple(sorted(name.strip() for name in names))
+
+
 Name = Annotated[str, rule(check_name)]
+TypeNames = Annotated[
+    tuple[Annotated[str, rule(check_class_name)], ...],
+    Field(min_length=1, max_length=limits.ENTITY_TYPES),
+    AfterValidator(_distinct),
+]
+"""Entity types. They are matched by name, so the order in which they are listed means nothing."""
 
 
 class Settings(BaseModel):
@@ -34,11 +48,13 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: object) -> object:
+    def _refuse_slips(cls, given: object) -> object:
         if isinstance(given, Mapping):
-            for key in given:
+            for key, value in given.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key {key!r}; {suggestion(str(key), cls.model_fields)}")
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key} should be a number, not {str(value).lower()}")
         return given
 
     @classmethod
@@ -47,7 +63,15 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            raise BadInput("; ".join(_explain(problem, where) for problem in error.errors()[:3])) from None
+            problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
+            raise BadInput("; ".join(_explain(problem, where) for problem in problems[:3])) from None
+
+
+_IN_YAML_TERMS = {
+    "model_type": "should hold keys and values",
+    "tuple_type": "should be a list, such as [a, b]",
+    "too_short": "should list at least one",
+}
 
 
 def _explain(problem: Mapping[str, Any], where: str) -> str:
@@ -57,7 +81,7 @@ def _explain(problem: Mapping[str, Any], where: str) -> str:
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
     else:
-        wanted = "should hold keys and values" if problem["type"] == "model_type" else problem["msg"]
+        wanted = _IN_YAML_TERMS.get(problem["type"], problem["msg"])
         cause = f"{wanted.removeprefix('Input ')}, not {repr(problem['input'])[:60]}"
     return f"{path}: {cause}" if path else cause
 

@@ -56,6 +56,7 @@ class ExportedModel:
         return {
             "version": self.version.number,
             "model_sha256": self.version.model_sha256,
+            "frozen_sha256": self.version.frozen_sha256,
             "metrics": dict(self.metrics),
             "job": self.job.model_dump(mode="json"),
             "classifier": {
@@ -77,7 +78,7 @@ class ExportedModel:
                 name: Prototype(np.array(entry["vector"], np.float32), entry["samples"])
                 for name, entry in fields["classifier"].items()
             }
-            version = Version(fields["version"], FileDigest.of(folder / _TENSORS), classifier)
+            version = Version(fields["version"], FileDigest.of(folder / _TENSORS), classifier, fields["frozen_sha256"])
             if version.model_sha256 != fields["model_sha256"]:
                 raise damaged
             return cls(folder, JobSpec.check(fields["job"]), version, fields["metrics"])

@@ -16,13 +16,13 @@ class Tally:
 
 
 def pool(tallies: Iterable[Tally]) -> dict[str, float]:
-    """Each metric over all edges and labels. One for which nothing was counted is left out."""
+    """Each metric over all edges and labels. One with a total of 0, such as the precision of no answers, is 0."""
     hits: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     for tally in tallies:
         hits[tally.metric] += tally.hits
         totals[tally.metric] += tally.total
-    return {metric: hits[metric] / total for metric, total in sorted(totals.items()) if total}
+    return {metric: hits[metric] / max(total, 1) for metric, total in sorted(totals.items())}
 
 
 def pool_by_label(tallies: Iterable[Tally]) -> dict[str, dict[str, float]]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 
+from shared.errors import BadInput
 from shared.model.prototypes import PrototypeSet
 from shared.model.tensor_file import FileDigest
 
@@ -14,14 +15,24 @@ class Version:
     tensors: FileDigest
     classifier: PrototypeSet | None = None
     """None while the version is pending. Sealing sets it."""
+    frozen_sha256: str = ""
+    """Identifies the weights that never travel, if there are any."""
 
     @property
     def model_sha256(self) -> str:
-        """Covers the canonical tensor file and the classifier, class by class in order of name. Empty if pending."""
+        """Covers the tensor file, the frozen weights, and the classifier in order of name. Empty if pending."""
         if self.classifier is None:
             return ""
         classes = [
             [name, prototype.samples, prototype.vector.astype("<f4").tobytes().hex()]
             for name, prototype in sorted(self.classifier.items())
         ]
-        return hashlib.sha256(json.dumps([self.tensors.sha256, classes]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.tensors.sha256, self.frozen_sha256, classes]).encode()).hexdigest()
+
+    def check_frozen(self, frozen_sha256: str) -> None:
+        """The trained tensors mean nothing on top of other frozen ones."""
+        if frozen_sha256 != self.frozen_sha256:
+            raise BadInput(
+                f"its frozen weights or vocabulary ({frozen_sha256[:12] or 'none'}) differ from those that the model "
+                f"was built on ({self.frozen_sha256[:12] or 'none'}): use the same copy of the encoder everywhere"
+            )

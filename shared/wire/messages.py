@@ -57,12 +57,13 @@ def encode_version(version: Version) -> model_pb2.Version:
         tensors=encode_digest(version.tensors),
         classifier=encode_prototypes(version.classifier or {}),
         model_sha256=version.model_sha256,
+        frozen_sha256=version.frozen_sha256,
     )
 
 
 def decode_version(message: model_pb2.Version) -> Version:
     classifier = decode_prototypes(message.classifier) if message.model_sha256 else None
-    return Version(message.number, decode_digest(message.tensors), classifier)
+    return Version(message.number, decode_digest(message.tensors), classifier, _fingerprint(message.frozen_sha256))
 
 
 def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
@@ -97,6 +98,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
+        start_job_json=assignment.start_job.model_dump_json() if assignment.start_job else "",
     )
 
 
@@ -108,6 +110,7 @@ def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
         tasks_done=message.tasks_done,
         last_included_round=message.last_included_round,
         version=decode_version(message.version) if message.HasField("version") else None,
+        start_job=JobSpec.from_json(message.start_job_json) if message.start_job_json else None,
     )
 
 
@@ -119,6 +122,7 @@ def encode_header(header: UpdateHeader) -> federation_pb2.UpdateHeader:
         old_prototypes=encode_prototypes(header.old_prototypes),
         new_prototypes=encode_prototypes(header.new_prototypes),
         metrics=header.metrics,
+        frozen_sha256=header.frozen_sha256,
     )
 
 
@@ -133,6 +137,7 @@ def decode_header(message: federation_pb2.UpdateHeader) -> UpdateHeader:
         old_prototypes=decode_prototypes(message.old_prototypes),
         new_prototypes=decode_prototypes(message.new_prototypes),
         metrics={check_name(name): value for name, value in message.metrics.items()},
+        frozen_sha256=_fingerprint(message.frozen_sha256),
     )
 
 
@@ -141,6 +146,10 @@ def check_hex(text: str, length: int, kind: str) -> str:
     if not re.fullmatch(f"[0-9a-f]{{{length}}}", text):
         raise BadInput(f"{text[:80]!r} is not {kind}")
     return text
+
+
+def _fingerprint(text: str) -> str:
+    return text and check_hex(text, 64, "a SHA-256")
 
 
 def _count(value: int) -> int:

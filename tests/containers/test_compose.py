@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.harness.command import sets, wait_for
+from tests.harness.command import sets
+from tests.harness.texts import SMALL_ENCODER, write_encoder
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -46,8 +47,34 @@ def test_up_runs_the_demo_once_and_the_federation_survives_down_and_scales(proje
     assert project.ops("job", "show", "digits") == summary
 
     project.compose("up", "--detach", "--wait", "--scale", "edge=5")
-    wait_for(lambda: len(project.running("edge")) == 5)
     project.ops("job", "submit", "digits.yaml", *sets("name=five", "scenario.shares=5", "rounds=2"))
     project.ops("job", "watch", "five")
     weights = {edge["name"]: edge["weight"] for edge in project.ops("round", "show", "five", 2)["edges"]}
     assert (sorted(weights), min(weights.values()) > 0) == (SITES, True)
+
+
+ORDERS = sets("rounds=1", "learner.epochs=1", "learner.trained_layers=0")
+
+
+def test_an_entities_job_takes_its_encoder_from_a_mounted_folder(project, tmp_path):
+    models = write_encoder(tmp_path / "models/tiny").parent
+    for path in (models, *models.rglob("*")):
+        path.chmod(0o755)
+    project.variables |= {"PROTOFED_MODELS_FOLDER": models, "HF_HUB_OFFLINE": 1}
+    project.compose("up", "--detach", "--wait")
+    project.ops("job", "cancel", "digits")
+    project.ops("job", "submit", "work-orders", *ORDERS, *sets("learner.encoder=tiny"))
+    assert "f1" in project.ops("job", "watch", "work-orders")["metrics"]
+
+
+def test_an_encoder_from_the_hub_is_cached_on_a_volume(project, hub):
+    def model_hash(name):
+        project.compose("up", "--detach", "--wait")
+        project.ops("job", "cancel", "digits")
+        project.ops("job", "submit", "work-orders", *ORDERS, *sets(f"name={name}", f"learner.encoder={SMALL_ENCODER}"))
+        return project.ops("job", "watch", name)["model_sha256"]
+
+    online = model_hash("online")
+    project.compose("down")
+    project.variables["HF_HUB_OFFLINE"] = 1
+    assert model_hash("offline") == online

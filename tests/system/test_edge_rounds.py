@@ -7,10 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from edge_service.agent.loop import Agent
-from edge_service.data.images import load_pixels
+from edge_service.agent.loop import Agent, CannotCarryOn
+from edge_service.data.images.pixels import load_pixels
 from edge_service.data.samples import by_class
-from edge_service.data.streams import ClassStream
+from edge_service.data.streams import open_stream
 from edge_service.encoders.conv4 import Network
 from edge_service.hardware import Host
 from edge_service.store import EdgeStore
@@ -19,6 +19,7 @@ from shared.job.spec import JobSpec
 from shared.rounds import Phase
 from shared.wire.v1 import ops_pb2 as pb
 from tests.harness.command import wait_for
+from tests.harness.pictures import write_classes
 from tests.harness.scripted import ScriptedEdge
 
 ENCODER = {"image_size": 16, "channels": 1, "width": 8}
@@ -60,7 +61,7 @@ def test_old_prototypes_come_from_the_base_and_new_ones_from_the_trained_model_i
         agent.poll()
         other.next(Phase.SCORING).link.report_scores(other.step, [])
 
-    stream = ClassStream.open(JobSpec.from_json(cloud.job().job_json), tmp_path, share=1)
+    stream, _ = open_stream(JobSpec.from_json(cloud.job().job_json), tmp_path, share=1)
     samples = {*stream.task(0), *stream.task(1)}
     assert cloud.json("round", "show", "job", 1)["edges"][0]["old_prototypes"] == {}
     sent = cloud.json("round", "show", "job", 2)["edges"][0]
@@ -96,3 +97,25 @@ def test_an_edge_that_cannot_do_a_job_fails_it_with_the_cause(cloud, agent, keys
     message = cloud.command("job", "watch", "job", status=1).stderr
     assert "the job failed: a: " in message
     assert cause in message
+
+
+@pytest.mark.parametrize("fault", ["does not exist", "are not those that the job began with"])
+def test_an_edge_restarted_without_its_data_stops_and_the_job_waits_for_it(cloud, tmp_path, fault):
+    credential = cloud.enrol("a")
+
+    def restart(data):
+        return Agent(cloud.link(credential), EdgeStore(tmp_path), Host(torch.device("cpu")), tmp_path / data, lambda: 1)
+
+    write_classes(tmp_path / "right/job")
+    if "began" in fault:
+        write_classes(tmp_path / "wrong/job", count=13)
+    cloud.submit(rounds=1, scenario={"source": "own-folder", "shares": 1}, learner={"episodes": 1, "encoder": ENCODER})
+    agent = restart("right")
+    agent.poll()
+    agent.poll()
+    with pytest.raises(CannotCarryOn, match=fault):
+        restart("wrong").poll()
+    agent = restart("right")
+    agent.poll()
+    agent.poll()
+    assert cloud.json("job", "watch", "job")["classes"] == ["columns", "dots", "rows"]

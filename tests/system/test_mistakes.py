@@ -7,6 +7,7 @@ import pytest
 from shared.wire.credentials import Profile
 from tests.harness.cloud import closed_port
 from tests.harness.command import protofed
+from tests.harness.pictures import write_classes
 
 
 def error(*arguments, status, **options):
@@ -24,6 +25,9 @@ def error(*arguments, status, **options):
         ("run missing.yaml", "cannot read the job file missing.yaml"),
         ("run steel-defects", "pass --data"),
         ("run steel-defects --data nowhere", "the data folder nowhere does not exist"),
+        ("run maintie --data . --set start_from=earlier", "pass --start-from"),
+        ("run maintie --data .", "holds no annotation files"),
+        ("job submit digits --set learner.name=prototype", "did you mean 'prototypes'?"),
         ("job list", "pass --profile"),
         ("job list --profile nothing", "cannot read the profile nothing"),
         ("edge serve --state state --invite hello", "not an invite"),
@@ -49,3 +53,19 @@ def test_an_unreachable_cloud(cloud, command):
     assert Profile.read(cloud.profile).address != address
     message = error(*command.split(), "--profile", cloud.profile, "--cloud", address, status=1)
     assert f"cannot reach the cloud at {address}: nothing is listening there" in message
+
+
+def test_classes_too_small_for_any_prototype(tmp_path):
+    data = write_classes(tmp_path / "data", count=10)
+    message = error("run", "steel-defects", "--data", data, status=2, cwd=tmp_path)
+    assert "no edge would train on more than 3 images of a class" in message
+
+
+def test_a_run_that_cannot_start_keeps_the_model_that_it_was_to_replace(tmp_path):
+    error("run", "digits", "--edges", 1, "--device", "gpu", "--out", tmp_path, status=1)
+    (tmp_path / "model").mkdir()
+    for _ in range(2):
+        assert "no device 'gpu'" in error(
+            "run", "digits", "--edges=1", "--device=gpu", "--out", tmp_path, "--overwrite", status=1
+        )
+    assert (tmp_path / "replaced-model").is_dir()

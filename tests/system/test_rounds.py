@@ -81,6 +81,7 @@ def test_a_bad_update_is_refused_by_edge_and_tensor_and_spoils_nothing(cloud):
         ({"w": np.ones(4)}, {}, "tensor 'w' is float64"),
         ({**filled(1), "extra": np.ones(1)}, {}, "tensor 'extra' is not part of the model"),
         ({"x": np.ones(1)}, {}, "tensor 'w' is missing"),
+        (filled(1), {"frozen_sha256": "f" * 64}, "its frozen weights or vocabulary"),
         (filled(1), {"base_version": 5}, "it was trained from version 5"),
     ]:
         with pytest.raises(BadInput, match=f"update from plant is refused: {cause}"):
@@ -134,3 +135,14 @@ def test_a_users_aggregator_plugs_in_and_its_state_outlives_the_cloud(tmp_path):
         edge.next().upload(filled(2))
         assert finish_round(cloud, [edge])["w"][0] == 30
         wait_for(lambda: cloud.job().state == pb.JOB_STATE_FINISHED)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"), [("open('trust.csv')", "FileNotFoundError"), ("[Weight(float('nan'))]", "1 finite weights")]
+)
+def test_a_faulty_aggregator_fails_its_job_with_the_cause(tmp_path, body, cause):
+    source = f"from cloud_service.aggregators.mean import *\nclass Faulty(MeanAggregator):\n  weigh = lambda *_: {body}"
+    packages = install_plugins(tmp_path / "packages", source, aggregator="faulty = Faulty")
+    with LiveCloud(tmp_path / "cloud", PYTHONPATH=packages) as cloud:
+        begin(cloud, "a", aggregator="faulty")[0].upload(filled(1))
+        assert cause in cloud.command("job", "watch", "job", status=1).stderr

@@ -10,7 +10,7 @@ import typer.main
 
 from ops_cli.main import app
 from shared.job.learners import EncoderChoice, LearnerChoice
-from shared.job.scenarios import Scenario
+from shared.job.scenarios import ImageScenario, TextScenario
 from shared.job.spec import JobSpec, Scoring
 from tests.harness.command import ROOT
 
@@ -54,11 +54,12 @@ def test_the_docs_name_every_command_and_flag():
 
 
 @pytest.mark.parametrize(
-    "settings", [JobSpec, Scoring, Scenario, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()]
+    "settings",
+    [JobSpec, Scoring, ImageScenario, TextScenario, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()],
 )
 def test_the_docs_explain_every_job_key(settings):
     page = (ROOT / "docs/job-file.md").read_text()
-    assert [key for key in settings.model_fields if not re.search(rf"[`.]{key}`", page)] == []
+    assert [key for key in settings.model_fields if not re.search(rf"[`.]{key}[`.]", page)] == []
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

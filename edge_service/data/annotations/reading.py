@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from edge_service.data.annotations import brat, conll, doccano, label_studio
+from edge_service.data.annotations.declared import DECLARATION
 from edge_service.data.annotations.json_values import Value, json_values
 from edge_service.data.annotations.records import Fault, Record, annotated
 from edge_service.data.annotations.texts import Entity, ReadFile, Reading, Skipped
@@ -50,7 +51,7 @@ def read_annotations(paths: Sequence[Path]) -> Reading:
 
 def _candidates(folder: Path) -> list[Path]:
     files = dict.fromkeys(map(_main_file, files_below(folder)))
-    return [path for path in files if not _NOT_DATA.fullmatch(path.name.lower())]
+    return [path for path in files if not _NOT_DATA.fullmatch(name := path.name.lower()) and name != DECLARATION]
 
 
 def _main_file(path: Path) -> Path:

@@ -18,7 +18,7 @@ from edge_service.learners.prototypes.examples import Example, as_state, from_st
 from edge_service.learners.prototypes.geometry import class_means, nearest, select_memory
 from edge_service.learners.prototypes.scoring import accuracy_tallies
 from edge_service.learners.proximal import Proximal
-from edge_service.learners.seam import Model, State, Trained, Turn
+from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
 from shared.errors import BadInput, ProtofedError
 from shared.job import plugins
 from shared.job.learners import PrototypeSettings
@@ -41,9 +41,13 @@ class PrototypeLearner:
         self._encoder: Encoder = plugins.build("encoder", settings.encoder, host)
         self._network = self._encoder.build().to(host.device)
         self._prepare_once = lru_cache(_CACHED_SAMPLES)(self._prepare)
+        self.frozen_sha256 = weights.fingerprint(self._network)
 
-    def initialise(self) -> Mapping[str, Array]:
-        return weights.export_weights(self._encoder.build())
+    def initialise(self, start: Start | None) -> Mapping[str, Array]:
+        if start is None:
+            return weights.export_weights(self._encoder.build())
+        require_same(self._settings, PrototypeSettings.check(start.settings), "encoder")
+        return start.tensors
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
         weights.load_weights(self._network, base.tensors)
@@ -59,7 +63,14 @@ class PrototypeLearner:
         new_prototypes = self._class_means(known)
 
         for label in sorted({example.label for example in new}.difference(new_prototypes)):
-            log.warning("the class %r has too few samples here to send a prototype (see min_samples)", label)
+            log.warning(
+                "an edge has fewer than %d samples of %r (learner.min_samples), so it does not teach that class: "
+                "add samples, or deal them to fewer edges",
+                self._settings.min_samples,
+                label,
+            )
+        if not losses:
+            log.warning("an edge took no training step, as that needs two classes and two samples of one")
         remembered = as_state(memory)
         return Trained(
             tensors=weights.export_weights(self._network),

@@ -58,6 +58,7 @@ class Assignment(_message.Message):
     TASKS_DONE_FIELD_NUMBER: _builtins.int
     LAST_INCLUDED_ROUND_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    START_JOB_JSON_FIELD_NUMBER: _builtins.int
     job_json: _builtins.str
     """The job, as JSON with every default filled in."""
     share: _builtins.int
@@ -66,11 +67,13 @@ class Assignment(_message.Message):
     """How many of the share's tasks versions include."""
     last_included_round: _builtins.int
     """The last round whose version includes this edge's update, or 0. The edge works from what it staged in that round."""
+    start_job_json: _builtins.str
+    """That earlier job, as JSON. Set only with its version."""
     @_builtins.property
     def step(self) -> Global___Step: ...
     @_builtins.property
     def version(self) -> _model_pb2.Version:
-        """The version to work with. Unset when initialising."""
+        """The version to work with. When initialising, it is the earlier job's that this one starts from, or unset."""
 
     def __init__(
         self,
@@ -81,10 +84,11 @@ class Assignment(_message.Message):
         tasks_done: _builtins.int = ...,
         last_included_round: _builtins.int = ...,
         version: _model_pb2.Version | None = ...,
+        start_job_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "last_included_round", b"last_included_round", "share", b"share", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "last_included_round", b"last_included_round", "share", b"share", "start_job_json", b"start_job_json", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,9 +126,12 @@ class UpdateHeader(_message.Message):
     NEW_PROTOTYPES_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     TENSORS_FIELD_NUMBER: _builtins.int
+    FROZEN_SHA256_FIELD_NUMBER: _builtins.int
     base_version: _builtins.int
     samples: _builtins.int
     """How many samples the edge trained on."""
+    frozen_sha256: _builtins.str
+    """Identifies the edge's frozen weights, which must be the base version's. Empty if there are none."""
     @_builtins.property
     def old_prototypes(self) -> _model_pb2.PrototypeSet:
         """Class means under the base version. Empty when that is untrained."""
@@ -148,10 +155,11 @@ class UpdateHeader(_message.Message):
         new_prototypes: _model_pb2.PrototypeSet | None = ...,
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         tensors: _model_pb2.FileDigest | None = ...,
+        frozen_sha256: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "frozen_sha256", b"frozen_sha256", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -368,10 +376,13 @@ class FetchVersionRequest(_message.Message):
     JOB_ID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     job_id: _builtins.str
     version: _builtins.int
     offset: _builtins.int
+    start: _builtins.bool
+    """Asks for the version that the job starts from, not for one of its own."""
     def __init__(
         self,
         *,
@@ -379,10 +390,11 @@ class FetchVersionRequest(_message.Message):
         job_id: _builtins.str = ...,
         version: _builtins.int = ...,
         offset: _builtins.int = ...,
+        start: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "offset", b"offset", "session", b"session", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "offset", b"offset", "session", b"session", "start", b"start", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

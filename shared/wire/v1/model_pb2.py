@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17protofed/v1/model.proto\x12\x0bprotofed.v1\"@\n\tPrototype\x12\x12\n\nclass_name\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0e\n\x06vector\x18\x03 \x03(\x02\":\n\x0cPrototypeSet\x12*\n\nprototypes\x18\x01 \x03(\x0b\x32\x16.protofed.v1.Prototype\"*\n\nFileDigest\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x88\x01\n\x07Version\x12\x0e\n\x06number\x18\x01 \x01(\r\x12(\n\x07tensors\x18\x02 \x01(\x0b\x32\x17.protofed.v1.FileDigest\x12-\n\nclassifier\x18\x03 \x01(\x0b\x32\x19.protofed.v1.PrototypeSet\x12\x14\n\x0cmodel_sha256\x18\x04 \x01(\t\"C\n\x05Tally\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04hits\x18\x03 \x01(\x04\x12\r\n\x05total\x18\x04 \x01(\x04*p\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x16\n\x12PHASE_INITIALISING\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x11\n\rPHASE_SEALING\x10\x03\x12\x11\n\rPHASE_SCORING\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17protofed/v1/model.proto\x12\x0bprotofed.v1\"@\n\tPrototype\x12\x12\n\nclass_name\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0e\n\x06vector\x18\x03 \x03(\x02\":\n\x0cPrototypeSet\x12*\n\nprototypes\x18\x01 \x03(\x0b\x32\x16.protofed.v1.Prototype\"*\n\nFileDigest\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x9f\x01\n\x07Version\x12\x0e\n\x06number\x18\x01 \x01(\r\x12(\n\x07tensors\x18\x02 \x01(\x0b\x32\x17.protofed.v1.FileDigest\x12-\n\nclassifier\x18\x03 \x01(\x0b\x32\x19.protofed.v1.PrototypeSet\x12\x14\n\x0cmodel_sha256\x18\x04 \x01(\t\x12\x15\n\rfrozen_sha256\x18\x05 \x01(\t\"C\n\x05Tally\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04hits\x18\x03 \x01(\x04\x12\r\n\x05total\x18\x04 \x01(\x04*p\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x16\n\x12PHASE_INITIALISING\x10\x01\x12\x12\n\x0ePHASE_TRAINING\x10\x02\x12\x11\n\rPHASE_SEALING\x10\x03\x12\x11\n\rPHASE_SCORING\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'protofed.v1.model_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PHASE']._serialized_start=418
-  _globals['_PHASE']._serialized_end=530
+  _globals['_PHASE']._serialized_start=441
+  _globals['_PHASE']._serialized_end=553
   _globals['_PROTOTYPE']._serialized_start=40
   _globals['_PROTOTYPE']._serialized_end=104
   _globals['_PROTOTYPESET']._serialized_start=106
@@ -40,7 +40,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FILEDIGEST']._serialized_start=166
   _globals['_FILEDIGEST']._serialized_end=208
   _globals['_VERSION']._serialized_start=211
-  _globals['_VERSION']._serialized_end=347
-  _globals['_TALLY']._serialized_start=349
-  _globals['_TALLY']._serialized_end=416
+  _globals['_VERSION']._serialized_end=370
+  _globals['_TALLY']._serialized_start=372
+  _globals['_TALLY']._serialized_end=439
 # @@protoc_insertion_point(module_scope)

@@ -136,9 +136,12 @@ class Version(_message.Message):
     TENSORS_FIELD_NUMBER: _builtins.int
     CLASSIFIER_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
+    FROZEN_SHA256_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     """Covers the tensors and the classifier. Empty until the version is sealed."""
+    frozen_sha256: _builtins.str
+    """Identifies the weights that never travel. Empty if there are none."""
     @_builtins.property
     def tensors(self) -> Global___FileDigest: ...
     @_builtins.property
@@ -152,10 +155,11 @@ class Version(_message.Message):
         tensors: Global___FileDigest | None = ...,
         classifier: Global___PrototypeSet | None = ...,
         model_sha256: _builtins.str = ...,
+        frozen_sha256: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "model_sha256", b"model_sha256", "number", b"number", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "frozen_sha256", b"frozen_sha256", "model_sha256", b"model_sha256", "number", b"number", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

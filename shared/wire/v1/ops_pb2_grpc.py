@@ -111,6 +111,11 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.ExportVersionRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.ExportVersionResponse.FromString,
                 _registered_method=True)
+        self.ImportVersion = channel.stream_unary(
+                '/protofed.v1.OpsService/ImportVersion',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.ImportVersionRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.ImportVersionResponse.FromString,
+                _registered_method=True)
 
 
 class OpsServiceServicer:
@@ -223,6 +228,13 @@ class OpsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ImportVersion(self, request_iterator, context):
+        """Takes an exported version as a finished job, which others can start from. Importing it again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OpsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -300,6 +312,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     servicer.ExportVersion,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.ExportVersionRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.ExportVersionResponse.SerializeToString,
+            ),
+            'ImportVersion': grpc.stream_unary_rpc_method_handler(
+                    servicer.ImportVersion,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.ImportVersionRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.ImportVersionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -709,6 +726,33 @@ class OpsService:
             '/protofed.v1.OpsService/ExportVersion',
             protofed_dot_v1_dot_ops__pb2.ExportVersionRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.ExportVersionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportVersion(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/protofed.v1.OpsService/ImportVersion',
+            protofed_dot_v1_dot_ops__pb2.ImportVersionRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.ImportVersionResponse.FromString,
             options,
             channel_credentials,
             insecure,

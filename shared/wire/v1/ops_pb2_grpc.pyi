@@ -65,6 +65,8 @@ class OpsServiceStub:
     """Lists a job's sealed versions."""
     ExportVersion: _grpc.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]
     """Streams a sealed version: its description, then its tensor file."""
+    ImportVersion: _grpc.StreamUnaryMultiCallable[_ops_pb2.ImportVersionRequest, _ops_pb2.ImportVersionResponse]
+    """Takes an exported version as a finished job, which others can start from. Importing it again changes nothing."""
 
 @_typing.type_check_only
 class OpsServiceAsyncStub(OpsServiceStub):
@@ -103,6 +105,8 @@ class OpsServiceAsyncStub(OpsServiceStub):
     """Lists a job's sealed versions."""
     ExportVersion: _aio.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]  # type: ignore[assignment]
     """Streams a sealed version: its description, then its tensor file."""
+    ImportVersion: _aio.StreamUnaryMultiCallable[_ops_pb2.ImportVersionRequest, _ops_pb2.ImportVersionResponse]  # type: ignore[assignment]
+    """Takes an exported version as a finished job, which others can start from. Importing it again changes nothing."""
 
 class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
@@ -228,5 +232,13 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_ops_pb2.ExportVersionResponse], _abc.AsyncIterator[_ops_pb2.ExportVersionResponse]]:
         """Streams a sealed version: its description, then its tensor file."""
+
+    @_abc_1.abstractmethod
+    def ImportVersion(
+        self,
+        request_iterator: _MaybeAsyncIterator[_ops_pb2.ImportVersionRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.ImportVersionResponse, _abc.Awaitable[_ops_pb2.ImportVersionResponse]]:
+        """Takes an exported version as a finished job, which others can start from. Importing it again changes nothing."""
 
 def add_OpsServiceServicer_to_server(servicer: OpsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

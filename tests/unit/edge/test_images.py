@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edge_service.data.images import load_pixels
+from edge_service.data.images.pixels import load_pixels
 from shared.errors import BadInput
 
 GREY = np.add.outer(np.arange(32) * 2, np.arange(32) * 5).astype(np.uint8)

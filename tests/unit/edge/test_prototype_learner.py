@@ -33,7 +33,7 @@ def turn(number=1):
 
 def two_rounds(**settings):
     subject = learner(**settings)
-    first = subject.train(Model(0, subject.initialise(), {}), State(), task(rows=14, columns=14), turn(1))
+    first = subject.train(Model(0, subject.initialise(None), {}), State(), task(rows=14, columns=14), turn(1))
     return subject, first, subject.train(Model(1, first.tensors, {}), first.state, task(1, dots=12), turn(2))
 
 
@@ -84,7 +84,7 @@ def test_without_replay_the_memory_gives_prototypes_and_is_not_trained_on():
 
 def test_a_small_class_trains_but_sends_no_prototype():
     subject = learner()
-    trained = subject.train(Model(0, subject.initialise(), {}), State(), task(rows=6, dots=4), turn())
+    trained = subject.train(Model(0, subject.initialise(None), {}), State(), task(rows=6, dots=4), turn())
     assert (trained.samples, list(trained.new_prototypes)) == (10, ["rows"])
     assert list(subject.prototypes(Model(1, trained.tensors, {}), trained.state, turn())) == ["rows"]
 

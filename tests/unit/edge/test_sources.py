@@ -4,15 +4,15 @@ import pickle
 import numpy as np
 import pytest
 
-from edge_service.data import sources
+from edge_service.data.images import sources
 from shared.errors import BadInput
-from shared.job.scenarios import Scenario
+from shared.job.scenarios import ImageScenario
 from tests.harness.cloud import closed_port
 from tests.harness.pictures import write_classes
 
 
 def load(folder, **scenario):
-    return sources.load(Scenario.check(scenario), folder)
+    return sources.load(ImageScenario.check(scenario), folder)
 
 
 def counts(samples):
@@ -20,7 +20,7 @@ def counts(samples):
     return {label: labels.count(label) for label in labels}
 
 
-@pytest.mark.parametrize(("name", "part"), [("test", "test"), ("Test", "test"), ("val", "validation")])
+@pytest.mark.parametrize(("name", "part"), [("test", "test"), ("Test_set", "test"), ("val", "validation")])
 def test_split_folders_are_found_in_any_letter_case(tmp_path, name, part):
     write_classes(tmp_path / "TRAIN", count=3)
     write_classes(tmp_path / name, ["rows"], count=2, seed=1)

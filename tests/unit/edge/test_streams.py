@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge_service.data.images.stream import ClassStream
 from edge_service.data.samples import DataSet, Sample
-from edge_service.data.streams import ClassStream
 from shared.job.spec import JobSpec
 
 CLASSES = "abcdef"
@@ -89,3 +89,23 @@ def test_a_real_site_keeps_its_own_samples():
     sites = [DataSet(samples(range(10))), DataSet(samples(range(10, 20)))]
     for site, share in zip(sites, streams(sites, source="sites", shares=2, stream="strict"), strict=True):
         assert dealt(share) | {s.key for s in share.held_out(12, [])} == {s.key for s in site.train}
+
+
+def test_an_edge_with_its_own_folder_takes_all_of_it():
+    for share in streams(LAYOUTS[:1], source="own-folder", stream="strict"):
+        assert len(dealt(share)) + len(share.held_out(12, [])) == len(LAYOUTS[0].train)
+
+
+def test_sites_with_different_classes_pass_through_the_same_strict_stages():
+    sites = [
+        DataSet([sample for sample in samples(numbers) if sample.label in classes])
+        for classes, numbers in (("abcd", range(10)), ("bcde", range(10, 20)))
+    ]
+    shares = streams(sites, rounds=3, source="sites", shares=2, stream="strict")
+    by_round = [labels(shares[0].task(index)) | labels(shares[1].task(index)) for index in range(3)]
+    assert sorted(label for classes in by_round for label in classes) == list("abcde")
+
+
+def test_classes_that_cannot_be_scored_are_named(caplog):
+    streams([DataSet(samples(range(30)), test=samples([30])[:4])], shares=1)
+    assert "no image of e, f is held out" in caplog.text

@@ -6,6 +6,7 @@ from shared.job.spec import JobSpec
 from tests.harness.command import ROOT
 
 JOB = "name: 表面\nseed: 1\nrounds: 3\nscenario:\n  source: digits\naggregator: mean\n"
+TEXTS = "name: orders\nrounds: 3\nlearner: {name: entities, types: [State, Part]}\n"
 
 
 @pytest.fixture
@@ -60,6 +61,19 @@ def test_set_reaches_any_key_and_reads_its_value_as_yaml(read):
         (JOB.replace("  ", "\t"), "tabs are not allowed"),
         (JOB.replace("rounds: 3\n", ""), "the key 'rounds' is missing"),
         (JOB.encode("gb18030"), "save it as UTF-8"),
+        (JOB.replace("3", "yes"), "rounds: should be a valid integer"),
+        (JOB + "learner: {proximal: true}", "proximal should be a number"),
+        (JOB + "learner: {halve_rate_after: 5}", "should be a list"),
+        (JOB.replace("digits", "text"), "unknown source 'text'; did you mean 'texts'"),
+        (JOB.replace("digits", "texts"), "the prototypes learner cannot read scenario.source texts"),
+        (TEXTS + "scenario: {source: texts, sizs: [1]}", "scenario: unknown key 'sizs'"),
+        (
+            TEXTS + "scenario: {source: texts, site_types: [[Stat]]}",
+            "'Stat' is not in learner.types; did you mean 'State'",
+        ),
+        (TEXTS.replace("Part", "STATE") + "scenario: {source: texts}", "'state' is listed twice"),
+        (TEXTS.replace("}", ", encoder: ../../model}") + "scenario: {source: texts}", "a job names no path"),
+        (TEXTS.replace("}", ", trained_layers: top}") + "scenario: {source: texts}", "number of layers, or all"),
         ("", "is not a job file"),
         ("#" * 100_000, "larger than 64 KiB"),
     ],
@@ -73,3 +87,19 @@ def test_a_bad_job_is_refused_with_its_cause(read, content, message):
 def test_set_without_a_value_is_explained(read):
     with pytest.raises(BadInput, match=r"expected key\.path=value"):
         read(JOB, "rounds")
+
+
+@pytest.mark.parametrize("name", ["2024_01", "010", "1.10", "NO", "2026-01-31", "7"])
+def test_a_name_that_looks_like_something_else_stays_as_typed(read, name):
+    assert read(JOB, f"data={name}").data == name
+
+
+def test_renaming_a_job_keeps_its_data_set(read):
+    assert read(JOB, "name=again").data_set == "表面"
+
+
+def test_an_entities_job_defaults_to_the_papers_encoder_and_aggregator_and_to_partial_labels(read):
+    job = read(TEXTS + "scenario: {source: texts}")
+    settings = job.learner.settings
+    assert (settings["encoder"], settings["method"]) == ("google-bert/bert-base-chinese", "partial-labels")
+    assert (job.aggregator.name, settings["types"]) == ("samples", ["Part", "State"])

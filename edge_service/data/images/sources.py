@@ -12,19 +12,19 @@ import numpy as np
 from edge_service.data import folders
 from edge_service.data.samples import DataSet, Sample
 from shared.errors import BadInput
-from shared.job.scenarios import Scenario
+from shared.job.scenarios import ImageScenario
 
 log = logging.getLogger(__name__)
 
 
-def load(scenario: Scenario, folder: Path) -> list[DataSet]:
+def load(scenario: ImageScenario, folder: Path) -> list[DataSet[Sample]]:
     """One data set or, for the source `sites`, one for each share."""
     if scenario.source == "digits":
         return [_digits()]
     if scenario.source == "cifar10" and not (folder.is_dir() and folders.has_splits(folder)):
         return [_cifar10(folder)]
-    layouts = folders.scan(folder, sites=scenario.source == "sites")
-    if scenario.source == "sites" and len(layouts) != scenario.shares:
+    layouts = folders.scan(folder, sites=scenario.has_sites)
+    if scenario.has_sites and len(layouts) != scenario.shares:
         raise BadInput(f"{folder} holds {len(layouts)} sites, but scenario.shares is {scenario.shares}")
     return [DataSet(_read(layout.train), _read(layout.validation), _read(layout.test)) for layout in layouts]
 
@@ -40,7 +40,7 @@ def _read(classes: folders.ClassFiles) -> list[Sample]:
     return samples
 
 
-def _digits() -> DataSet:
+def _digits() -> DataSet[Sample]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -48,7 +48,7 @@ def _digits() -> DataSet:
     return DataSet([Sample.of(image, str(label)) for image, label in zip(images, digits.target, strict=True)])
 
 
-def _cifar10(folder: Path) -> DataSet:
+def _cifar10(folder: Path) -> DataSet[Sample]:
     """torchvision downloads it once, and unpickles only files that match its built-in checksums."""
     from torchvision.datasets import CIFAR10
 

@@ -1,0 +1,1 @@
+"""Images in class folders, dealt out as tasks."""

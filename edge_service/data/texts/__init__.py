@@ -1,0 +1,1 @@
+"""Annotated texts, dealt out to sites that label different types."""

@@ -1,0 +1,125 @@
+"""A pretrained transformer whose lower layers are frozen, and run only once for a text that keeps coming back."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, AutoTokenizer
+
+from edge_service.encoders import pretrained
+from edge_service.encoders.text.tokens import Tokeniser, Window
+from shared.errors import BadInput
+
+_CACHED_VALUES = 128 * 1024**2
+_POSITIONS_RESERVED = 2  # RoBERTa counts its positions from 2
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the last frozen layer, and carries that layer's output."""
+
+
+class Transformer(nn.Module):
+    def __init__(self, name: str, trained_layers: int | Literal["all"], window: int, models: Path | None) -> None:
+        super().__init__()
+        self.model, backend = _load(name, models)
+        config = self.model.config
+        longest = getattr(config, "max_position_embeddings", None)
+        self.tokenise = Tokeniser(backend, min(window, longest - _POSITIONS_RESERVED) if longest else window)
+        self.width: int = config.hidden_size
+        self._frozen: list[nn.Module] = []
+        self._trained: list[nn.Module] = [self.model]
+        self._remembered: dict[tuple[int, ...], Tensor] = {}
+        self._room = _CACHED_VALUES
+        self._extras: int | None = None
+        if trained_layers != "all":
+            layers = _layers(self.model, name)
+            boundary = max(len(layers) - trained_layers, 0)
+            self._frozen, self._trained = layers[:boundary], layers[boundary:]
+        self.model.requires_grad_(False)
+        for module in self._trained:
+            module.requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        """What is frozen has no dropout, so that its output can be remembered."""
+        super().train(False)
+        for module in self._trained:
+            module.train(mode)
+        return self
+
+    def forward(self, windows: Sequence[Window], *, remember: bool) -> Tensor:
+        """float[window, token, width], padded."""
+        if not (remember and self._frozen):
+            return self._run(windows)
+        with self._skipping_frozen(pad_sequence([self._frozen_output(window) for window in windows], batch_first=True)):
+            return self._run(windows)
+
+    def _run(self, windows: Sequence[Window]) -> Tensor:
+        rows = [torch.tensor(window.tokens, device=self.model.device) for window in windows]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=self.model.config.pad_token_id or 0)
+        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        hidden: Tensor = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
+        return hidden
+
+    @torch.no_grad()
+    def _frozen_output(self, window: Window) -> Tensor:
+        """One window at a time: sums round differently in another batch, and a restart would change the model."""
+        if window.tokens in self._remembered:
+            return self._remembered[window.tokens]
+
+        def stop(_layer: nn.Module, _inputs: object, output: object) -> None:
+            raise _Reached(output)
+
+        with self._frozen[-1].register_forward_hook(stop):
+            try:
+                self._run([window])
+            except _Reached as reached:
+                (output,) = reached.args
+        self._extras = len(output) - 1 if isinstance(output, tuple) else None
+        hidden: Tensor = (output[0] if isinstance(output, tuple) else output)[0]
+        if hidden.numel() <= self._room:
+            self._room -= hidden.numel()
+            self._remembered[window.tokens] = hidden
+        return hidden
+
+    @contextmanager
+    def _skipping_frozen(self, hidden: Tensor) -> Iterator[None]:
+        """The model itself still runs, since each architecture calls its layers with arguments of its own."""
+        output = hidden if self._extras is None else (hidden, *[None] * self._extras)
+        for layer in self._frozen:
+            layer.forward = lambda *_, **__: output
+        try:
+            yield
+        finally:
+            for layer in self._frozen:
+                del layer.forward
+
+
+def _load(name: str, models: Path | None) -> tuple[Any, Any]:
+    folder = pretrained.locate(name, models)
+    try:
+        model = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        backend = tokenizer.backend_tokenizer
+    except Exception as error:  # each file has its own parser, with its own errors
+        cause = str(error).strip().partition("\n")[0]
+        raise BadInput(f"cannot load the model {name} from {folder}: {cause}") from None
+    if model.config.is_encoder_decoder or model.main_input_name != "input_ids":
+        raise BadInput(f"the model {name} is not a text encoder, such as BERT")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise BadInput(
+            f"the model {name} in {folder} has no vocabulary: copy its tokenizer.json or vocab.txt there too"
+        )
+    if hasattr(model, "pooler"):
+        model.pooler = None  # it is for whole sentences, and many checkpoints leave it at random
+    return model, backend
+
+
+def _layers(model: Any, name: str) -> list[nn.Module]:
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers:
+            return list(module)
+    raise BadInput(f"the layers of {name} share their weights, so they train together: set learner.trained_layers=all")

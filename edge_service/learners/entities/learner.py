@@ -1,0 +1,128 @@
+"""The `entities` learner. docs/methods.md gives its three methods."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from edge_service.data.samples import TextSample
+from edge_service.hardware import Host
+from edge_service.learners import weights
+from edge_service.learners.entities import corpus
+from edge_service.learners.entities.extraction import emissions_of, extract
+from edge_service.learners.entities.lessons import Lesson, batches, lessons_of, self_taught
+from edge_service.learners.entities.network import Head, Network, carry_over
+from edge_service.learners.entities.scoring import entity_tallies
+from edge_service.learners.entities.tags import Tags
+from edge_service.learners.proximal import Proximal
+from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
+from shared.errors import BadInput
+from shared.job.learners import EntitySettings
+from shared.model.prototypes import PrototypeSet
+from shared.model.scores import Tally
+from shared.model.tensors import Array
+
+log = logging.getLogger(__name__)
+
+_LONGEST_GRADIENT = 5.0
+_TEXTS_AT_ONCE = 256
+
+
+class EntityLearner:
+    Settings = EntitySettings
+
+    def __init__(self, settings: EntitySettings, host: Host) -> None:
+        self._settings = settings
+        self._network = Network(settings, host.models).to(host.device)
+        self._tags = self._network.tags
+        self.frozen_sha256 = weights.fingerprint(self._network, self._network.encoder.tokenise.vocabulary_sha256)
+
+    def initialise(self, start: Start | None) -> Mapping[str, Array]:
+        head = weights.export_weights(Head(self._network.encoder.width, self._settings, self._tags))
+        fresh = {f"head.{name}": array for name, array in head.items()}
+        if start is None:
+            return weights.export_weights(self._network) | fresh
+        earlier = EntitySettings.check(start.settings)
+        require_same(self._settings, earlier, "trained_layers", "lstm_width")
+        if lost := [name for name in earlier.types if not self._tags.begin(name)]:
+            raise BadInput(f"the model to start from has the types {', '.join(lost)}: add them to learner.types")
+        return carry_over(fresh, self._tags, start.tensors, Tags(earlier.types))
+
+    def train(self, base: Model, state: State, task: Sequence[TextSample], turn: Turn) -> Trained:
+        settings, network = self._settings, self._network
+        weights.load_weights(network, base.tensors)
+        texts = corpus.with_task(state, task, settings.corpus_size)
+        self._check_types(texts, first_round=not state.notes)
+        partial = settings.method == "partial-labels"
+        lessons = [lesson for text in texts for lesson in lessons_of(text, network, partial=partial)]
+        if settings.self_train_from and turn.round >= settings.self_train_from:
+            lessons = self._self_taught(lessons, turn)
+        losses = self._fit(lessons, turn)
+        return Trained(
+            tensors=weights.export_weights(network),
+            state=corpus.as_state(texts),
+            samples=len(texts),
+            metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
+        )
+
+    def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:
+        return {}
+
+    def score(self, sealed: Model, state: State, held_out: Sequence[TextSample], turn: Turn) -> list[Tally]:
+        weights.load_weights(self._network, sealed.tensors)
+        extractions = extract([sample.text for sample in held_out], self._network, turn.report, remember=True)
+        return entity_tallies(held_out, extractions, self._tags)
+
+    def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        weights.load_weights(self._network, sealed.tensors)
+        results = []
+        for start in range(0, len(inputs), _TEXTS_AT_ONCE):
+            texts = inputs[start : start + _TEXTS_AT_ONCE]
+            for text, found in zip(texts, extract(texts, self._network, lambda _: None, remember=False), strict=True):
+                entities = [
+                    {"type": e.type, "text": text[e.start : e.end], **asdict(e), "confidence": confidence}
+                    for e, confidence in found.entities.items()
+                ]
+                results.append({"input": text, "entities": entities})
+        return results
+
+    def _check_types(self, texts: Sequence[TextSample], *, first_round: bool) -> None:
+        annotated = sorted({name for text in texts for name in text.annotated})
+        unlisted = [name for name in annotated if not self._tags.begin(name)]
+        if texts and unlisted == annotated:
+            found = f"it annotates {', '.join(annotated)}" if annotated else "its texts have none of them"
+            raise BadInput(f"this site annotates none of learner.types ({', '.join(self._tags.types)}): {found}")
+        if unlisted and first_round:
+            log.warning("learner.types leaves out %s, so those labels are not used", ", ".join(unlisted))
+
+    def _self_taught(self, lessons: Sequence[Lesson], turn: Turn) -> list[Lesson]:
+        open_lessons = [lesson for lesson in lessons if lesson.allowed.sum() > len(lesson.path)]
+        windows = [lesson.window for lesson in open_lessons]
+        emissions = emissions_of(windows, self._network, lambda _: turn.report(0.0), remember=True)
+        taught = dict(zip(open_lessons, emissions, strict=True))
+        chain = self._network.head.chain
+        return [self_taught(lesson, taught[lesson], chain) if lesson in taught else lesson for lesson in lessons]
+
+    def _fit(self, lessons: Sequence[Lesson], turn: Turn) -> list[torch.Tensor]:
+        """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""
+        settings, network, losses = self._settings, self._network, []
+        slowing = 2 ** sum(turn.round > after for after in settings.halve_rate_after)
+        rates = ((network.encoder, settings.learning_rate), (network.head, settings.head_learning_rate))
+        groups = [{"params": list(weights.trainable(part).values()), "lr": rate / slowing} for part, rate in rates]
+        optimiser = torch.optim.Adam(groups, fused=True)
+        proximal = Proximal(network, settings.proximal_strength)
+        steps = [batch for _ in range(settings.epochs) for batch in batches(lessons, settings.batch_size, turn.random)]
+        network.train()
+        for number, batch in enumerate(steps):
+            turn.report(number / len(steps))
+            emissions = network([lesson.window for lesson in batch])
+            loss = network.head.chain.loss(emissions, [x.path for x in batch], [x.allowed for x in batch])
+            loss.backward()  # type: ignore[no-untyped-call]
+            torch.nn.utils.clip_grad_norm_(network.parameters(), _LONGEST_GRADIENT)
+            proximal.add_gradient()
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(loss.detach())
+        return losses

@@ -1,0 +1,49 @@
+"""Tiny encoders with random weights, and work orders that even they can learn."""
+
+import json
+import string
+
+import numpy as np
+
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+WORDS = {"Part": ["pump", "air filter", "水泵"], "State": ["leaks", "worn out", "漏水"], "Action": ["replace", "更换"]}
+FILLERS = ["the", "again", "today", "了"]
+
+
+def write_encoder(folder, architecture="bert", seed=0):
+    import torch
+    import transformers
+
+    words = " ".join([*FILLERS, *(word for words in WORDS.values() for word in words)])
+    pieces = {*(word for word in words.split() if word.isascii()), *words.replace(" ", ""), *string.ascii_lowercase}
+    pieces |= {*string.digits, *(f"##{character}" for character in string.ascii_lowercase + string.digits)}
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(pieces)]
+    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=len(vocabulary), pad_token_id=0, **sizes)
+    torch.manual_seed(seed)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer = transformers.BertTokenizer({piece: n for n, piece in enumerate(vocabulary)}, do_lower_case=False)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def work_orders(count, seed=0, types=tuple(WORDS)):
+    """doccano records. Every type occurs in the texts, and only `types` are labelled."""
+    random = np.random.default_rng(seed)
+    records = []
+    for _ in range(count):
+        text, labels = "", []
+        for name in map(str, random.permutation(list(WORDS))):
+            text += "".join(f"{filler} " for filler in random.choice(FILLERS, random.integers(3)))
+            word = random.choice(WORDS[name])
+            if name in types:
+                labels.append([len(text), len(text) + len(word), name])
+            text += f"{word} "
+        records.append({"text": text.strip(), "label": labels})
+    return records
+
+
+def write_orders(path, *arguments, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{json.dumps(record)}\n" for record in work_orders(*arguments, **options)))
+    return path

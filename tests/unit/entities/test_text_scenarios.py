@@ -1,0 +1,111 @@
+import pytest
+
+from edge_service.data.annotations.declared import declared_types
+from edge_service.data.annotations.reading import read_annotations
+from edge_service.data.streams import open_stream
+from edge_service.data.texts.corpora import WORK_ORDERS
+from shared.errors import BadInput
+from shared.job.file import read_job
+from shared.job.spec import JobSpec
+from tests.harness.command import ROOT
+from tests.harness.texts import WORDS, write_orders
+
+
+def streams(folder, seed=0, **scenario):
+    learner = {"name": "entities", "types": list(WORDS)}
+    job = JobSpec.check(
+        {"name": "j", "seed": seed, "rounds": 1, "scenario": {"source": "texts"} | scenario, "learner": learner}
+    )
+    return [open_stream(job, folder, share)[0] for share in range(1, job.scenario.shares + 1)]
+
+
+def texts(samples):
+    return {sample.text for sample in samples}
+
+
+def types(samples):
+    return {entity.type for sample in samples for entity in sample.entities}
+
+
+@pytest.fixture
+def data(tmp_path):
+    write_orders(tmp_path / "Train.jsonl", 200)
+    write_orders(tmp_path / "dev/week-1.jsonl", 20, seed=1)
+    write_orders(tmp_path / "orders_test.jsonl", 30)  # the first 30 training texts again
+    return tmp_path
+
+
+@pytest.mark.parametrize("score_on", ["test", "validation"])
+def test_shares_are_disjoint_and_hold_no_held_out_text(data, score_on):
+    shares = streams(data, score_on=score_on)
+    test, dev = (texts(read_annotations([data / name]).texts) for name in ("orders_test.jsonl", "dev"))
+    trained = [sample.text for share in shares for sample in share.task(0)]
+    assert len(trained) == len(set(trained) - test - dev) > 150
+    assert texts(s for share in shares for s in share.held_out(1, [])) == (test if score_on == "test" else dev - test)
+
+
+def test_low_keeps_the_papers_ratio_and_every_type_everywhere(data):
+    tasks = [share.task(0) for share in streams(data, proportions=[40, 35, 21])]
+    total = sum(map(len, tasks))
+    assert [len(task) for task in tasks] == pytest.approx([total * part / 96 for part in (40, 35, 21)], abs=1)
+    assert all(types(task) == set(WORDS) for task in tasks)
+
+
+def test_high_leaves_the_other_types_in_the_text_unlabelled_and_scores_on_all(data):
+    shares = streams(data, sizes=[10, 20, 30], site_types=[["part"], ["Part", "State"]])
+    assert [(len(s.task(0)), types(s.task(0)), s.task(0)[0].annotated) for s in shares] == [
+        (size, names, names) for size, names in ((10, {"Part"}), (20, {"Part", "State"}), (30, {"Part"}))
+    ]
+    assert all(types(s.held_out(1, [])) == s.held_out(1, [])[0].annotated == set(WORDS) for s in shares)
+    (pooled,) = streams(data, shares=1, sizes=[60])
+    assert texts(pooled.task(0)) == texts(sample for share in shares for sample in share.task(0))
+    assert texts(pooled.task(0)) != texts(streams(data, seed=1, shares=1, sizes=[60])[0].task(0))
+
+
+def test_absent_gives_a_site_only_texts_without_the_other_types(data):
+    only_parts = texts(read_annotations([write_orders(data / "more.jsonl", 20, seed=2, types=["Part"])]).texts)
+    (share,) = streams(data, shares=1, sizes=[5], site_types=[["Part"]], missing_types="absent")
+    assert texts(share.task(0)) < only_parts
+    with pytest.raises(
+        BadInput, match=r"only \d+ training texts with no other types than its own are left for share 1"
+    ):
+        streams(data, shares=1, sizes=[50], site_types=[["Part"]], missing_types="absent")
+
+
+def test_max_length_limits_training_and_scoring(data):
+    (share,) = streams(data, shares=1, max_length=25)
+    assert max(map(len, texts([*share.task(0), *share.held_out(1, [])]))) == 25
+
+
+def test_a_real_site_annotates_what_it_declares_or_else_what_its_files_hold(tmp_path):
+    write_orders(tmp_path / "a/orders.jsonl", 20, types=["Part"])
+    write_orders(tmp_path / "b/orders.jsonl", 20, types=["State"])  # the same texts
+    (tmp_path / "b/Types.txt").write_text("State\nAction\n")
+    a, b = streams(tmp_path, source="text-sites", shares=2)
+    assert [{s.annotated for s in (*site.task(0), *site.held_out(1, []))} for site in (a, b)] == [
+        {frozenset(["Part"])},
+        {frozenset(["State", "Action"])},
+    ]
+    assert len(a.task(0)) == len(b.task(0)) == 16
+    assert all(own.task(0) == b.task(0) for own in streams(tmp_path / "b", source="own-texts"))
+
+
+@pytest.mark.parametrize(
+    "content", ["部件\nState", "\ufeff# ours\r\n\r\n部件 \r\nState\r\n", '"部件","State"', "部件，State;"]
+)
+def test_a_declaration_may_be_typed_in_any_ordinary_way(tmp_path, content):
+    (tmp_path / "types.txt").write_text(content)
+    assert declared_types(tmp_path) == ["部件", "State"]
+
+
+def test_skips_and_overlaps_are_warned_of(data, caplog):
+    (data / "odd.jsonl").write_text('{"text": "air pump", "label": [[0, 8, "Part"], [4, 8, "Part"]]}\n{"text"\n')
+    streams(data, shares=1)
+    assert "odd.jsonl, line 2" in caplog.text
+    assert "dropped 1 spans that overlap" in caplog.text
+
+
+def test_the_bundled_work_orders_have_the_examples_six_types():
+    reading = read_annotations([WORK_ORDERS])
+    assert list(reading.labels) == read_job(ROOT / "examples/work-orders.yaml").learner.settings["types"]
+    assert (len(reading.labels), reading.skipped, reading.overlaps) == (6, [], 0)
