@@ -30,7 +30,13 @@ class Worker:
             raise BadInput(f"the samples in {folder} are not those that the job began with")
         self._learner = build_learner(first.job, host)
         if first.version:
-            first.version.check_frozen(self._learner.frozen_sha256)
+            try:
+                first.version.check_frozen(self._learner.frozen_sha256)
+            except BadInput as error:
+                if not first.start_job:
+                    raise
+                encoder = first.start_job.learner.settings.get("encoder")
+                raise BadInput(f"the model to start from was made with learner.encoder={encoder}; {error}") from None
 
     def perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
         step = assignment.step

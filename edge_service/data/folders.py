@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
+    "train": ("train", "training", "训练集"),
+    "validation": ("val", "valid", "validation", "dev", "验证集"),
+    "test": ("test", "testing", "测试集"),
 }
 
 ClassFiles = dict[str, list[Path]]
@@ -52,7 +52,7 @@ def scan(folder: Path, *, sites: bool) -> list[Layout]:
 
 
 def has_splits(folder: Path) -> bool:
-    return any(_split_word(child) in SPLITS["train"] for child in subfolders(folder))
+    return any(split_named(child.name) == "train" for child in subfolders(folder))
 
 
 def images_below(folder: Path) -> list[Path]:
@@ -60,13 +60,14 @@ def images_below(folder: Path) -> list[Path]:
     return [path for path in files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def _split_word(folder: Path) -> str:
-    return re.sub("[ _-]?(set|data|images)$", "", folded(folder.name))
+def split_named(name: str) -> str | None:
+    word = re.sub("[ _-]?(set|data|images)$", "", folded(name))
+    return next((split for split, words in SPLITS.items() if word in words), None)
 
 
 def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
     children = subfolders(folder)
-    splits = {split: [child for child in children if _split_word(child) in names] for split, names in SPLITS.items()}
+    splits = {split: [child for child in children if split_named(child.name) == split] for split in SPLITS}
     if splits["train"]:
         if others := [child.name for child in children if not any(child in found for found in splits.values())]:
             log.warning("%s holds train/, so these are not read: %s", folder, some(others))

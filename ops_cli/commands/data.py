@@ -24,6 +24,7 @@ def check(
     from edge_service.data.annotations.declared import declared_types
     from edge_service.data.annotations.reading import read_annotations
     from edge_service.data.folders import images_below
+    from edge_service.data.texts.assembly import assemble, part_of
 
     reading = read_annotations([path])
     if not reading.texts and path.is_dir() and images_below(path):
@@ -39,13 +40,15 @@ def check(
         raise BadInput(f"no annotated text could be read from {path}: {step}")
     if reading.overlaps:
         say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
+    assemble(path, reading, lambda warning: say(f"warning: {warning}", "yellow"))
+    files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
     declared = declared_types(path) if path.is_dir() else None
     if as_json:
-        files, skips = list(map(asdict, reading.files)), list(map(asdict, reading.skipped))
+        skips = list(map(asdict, reading.skipped))
         print_json({**counts, "labels": reading.labels, "declared_types": declared, "files": files, "skipped": skips})
         return
-    print_table([{"FILE": file.file, "FORMAT": file.format, "SAMPLES": file.samples} for file in reading.files])
+    print_table([{key.upper(): value for key, value in file.items()} for file in files])
     print_lines([""])
     print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
     print_lines([""])

@@ -1,5 +1,6 @@
 """How a job stands, as `run`, `job watch` and `job show` print it."""
 
+import json
 from collections.abc import Mapping
 
 from ops_cli.display import figures
@@ -16,6 +17,9 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
     by_label = {label: job.metrics_by_label[label].values for label in sorted(job.metrics_by_label)}
     unlearnt = [label for label, values in by_label.items() if "accuracy" in values and label not in job.classes]
     by_type = [f"{label} {values['f1']:.1%}" for label, values in by_label.items() if "f1" in values]
+    learner = json.loads(job.job_json)["learner"]
+    types = learner["types"] if learner["name"] == "entities" and job.metrics else []
+    unscored = [name for name in types if name not in by_label]
     print_fields(
         {
             "job": job.name,
@@ -24,6 +28,7 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "error": job.error,
             "scores": figures.scores(job.metrics),
             "f1 by type": some(by_type, _LABELS_SHOWN),
+            "not scored": unscored and f"{some(unscored, _LABELS_SHOWN)} (no site annotates it in held-out texts)",
             "classes": some(job.classes, _LABELS_SHOWN),
             "not learnt": unlearnt and f"{some(unlearnt, _LABELS_SHOWN)} (no edge has enough samples)",
             "model_sha256": job.model_sha256,

@@ -33,7 +33,7 @@ def plant(tmp_path_factory):
     write_orders(folder / "sites/suzhou/orders.jsonl", 60, seed=1, types=["Action", "State"])
     job = {
         "name": "orders",
-        "rounds": 6,
+        "rounds": 10,
         "scenario": {"source": "text-sites"},
         "learner": LEARNER | {"types": ["Part", "Action"]},
     }
@@ -74,12 +74,19 @@ def test_a_run_adds_a_type_that_alone_is_labelled_and_keeps_the_old_ones(plant):
     write_orders(plant / "states/only/orders.jsonl", 60, seed=2, types=["State"])
     more = sets("learner.types=[State, Part, Action]", "rounds=3")
     options = ("--data", "states", "--models", "models", "--start-from", "first/model", "--out", "second")
-    protofed("run", "job.yaml", *more, *options, cwd=plant)
+    assert "Action, Part (no site annotates it" in protofed("run", "job.yaml", *more, *options, cwd=plant).stdout
     assert [name for name, *_ in entities(plant, "second/model", "更换 the air filter leaks")] == [
         "Action",
         "Part",
         "State",
     ]
+
+
+def test_a_start_on_another_encoder_names_the_right_one(plant):
+    write_encoder(plant / "models/other", seed=1)
+    options = ("--data", "sites", "--models", "models", "--start-from", "first/model", "--out", "third")
+    result = protofed("run", "job.yaml", *sets("learner.encoder=other"), *options, cwd=plant, status=1)
+    assert "made with learner.encoder=tiny" in result.stderr
 
 
 def test_a_model_refuses_other_frozen_weights(plant, tmp_path):

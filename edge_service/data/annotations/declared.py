@@ -15,7 +15,7 @@ def declared_types(folder: Path) -> list[str] | None:
     path = next((path for path in folder.glob("*") if path.name.lower() == DECLARATION), None)
     if path is None:
         return None
-    lines = [line for line in read_text(path).splitlines() if not line.lstrip().startswith("#")]
+    lines = [re.sub(r"(^|\s)#.*|^\s*[-*] ", "", line) for line in read_text(path).splitlines()]
     names = [name for line in lines for part in re.split("[,;\t，；、]", line) if (name := part.strip().strip('"'))]
     if not names:
         raise BadInput(f"{path} names no type: list the types that this site annotates, one to a line")

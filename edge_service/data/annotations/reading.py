@@ -36,6 +36,8 @@ def read_annotations(paths: Sequence[Path]) -> Reading:
                 else:
                     reason = "not named as annotations are: if it holds some, end its name with .conll or .jsonl"
                     reading.skipped.append(Skipped(str(file), None, reason))
+        elif path.name.lower() == DECLARATION:
+            raise BadInput(f"{path} declares types and holds no texts: name its folder")
         elif path.exists():
             files.append(_main_file(path))
         else:

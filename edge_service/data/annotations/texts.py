@@ -3,6 +3,8 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 
 @dataclass(frozen=True, order=True)
@@ -57,3 +59,7 @@ class Reading:
     def labels(self) -> dict[str, int]:
         """How many entities there are of each type, in order of name."""
         return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
+
+    def by_file(self) -> dict[Path, list[AnnotatedText]]:
+        texts = iter(self.texts)
+        return {Path(file.file): list(islice(texts, file.samples)) for file in self.files}

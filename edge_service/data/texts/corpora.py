@@ -1,18 +1,15 @@
 """Loads the annotated texts that a scenario names."""
 
 import logging
-import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from edge_service.data import folders
-from edge_service.data.annotations.declared import declared_types
 from edge_service.data.annotations.reading import annotation_files, read_annotations
-from edge_service.data.annotations.texts import Reading
 from edge_service.data.samples import DataSet, TextSample
+from edge_service.data.texts.assembly import assemble
+from shared import limits
 from shared.errors import BadInput
 from shared.job.scenarios import TextScenario
-from shared.names import folded
 
 log = logging.getLogger(__name__)
 
@@ -42,43 +39,18 @@ def scan(path: Path, *, sites: bool) -> list[Path]:
 
 
 def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
-    files = annotation_files(root) if root.is_dir() else [root]
-    readings = {
-        split: read_annotations([file for file in files if _split_of(file.relative_to(root)) == split])
-        for split in folders.SPLITS
-    }
-    _warn(root, list(readings.values()))
-    found = {name for reading in readings.values() for name in reading.labels}
-    annotated = frozenset(declared_types(root) or found)
-    if undeclared := sorted(name for name in found if folded(name) not in map(folded, annotated)):
-        log.warning("%s: types.txt leaves out %s, so those labels are not used", root, ", ".join(undeclared))
-    data = DataSet(
-        **{
-            split: [
-                TextSample(text.text, text.entities, annotated)
-                for text in reading.texts
-                if len(text.text) <= (max_length or len(text.text))
-            ]
-            for split, reading in readings.items()
-        }
-    )
+    reading = read_annotations(annotation_files(root) if root.is_dir() else [root])
+    for skip in reading.skipped[:_SKIPS_SHOWN]:
+        log.warning("skipped %s", skip)
+    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
+        log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
+    if reading.overlaps:
+        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
+    whole = assemble(root, reading, log.warning)
+    longest = max_length or limits.TEXT_LENGTH
+    parts = (whole.train, whole.validation, whole.test)
+    data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
     if not data.train:
-        cause = "none is within scenario.max_length" if readings["train"].texts else "`protofed data check` says why"
+        cause = "none is within scenario.max_length" if whole.train else "`protofed data check` says why"
         raise BadInput(f"{root} gives no texts to train on: {cause}")
     return data
-
-
-def _split_of(relative: Path) -> str:
-    """By the first word of its path that names one, as in test.conll, dev/1.ann or orders_train.jsonl."""
-    words = re.findall("[a-z]+", str(relative).lower())
-    return next((split for word in words for split, names in folders.SPLITS.items() if word in names), "train")
-
-
-def _warn(root: Path, readings: Sequence[Reading]) -> None:
-    skipped = [skip for reading in readings for skip in reading.skipped]
-    for skip in skipped[:_SKIPS_SHOWN]:
-        log.warning("skipped %s", skip)
-    if len(skipped) > _SKIPS_SHOWN:
-        log.warning("%s: skipped %d more, which `protofed data check` lists", root, len(skipped) - _SKIPS_SHOWN)
-    if overlaps := sum(reading.overlaps for reading in readings):
-        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, overlaps)

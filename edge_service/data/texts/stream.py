@@ -1,5 +1,6 @@
 """Deals one share of a corpus out, with the types that its site annotates."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -12,6 +13,8 @@ from edge_service.data.samples import DataSet, TextSample
 from shared.errors import BadInput
 from shared.job.scenarios import TextScenario
 from shared.names import folded
+
+log = logging.getLogger(__name__)
 
 
 class TextStream:
@@ -28,10 +31,15 @@ class TextStream:
         train, held_out = parts[share - 1 if scenario.has_sites else 0]
         self._texts = _by_content([sample for sample in train if sample.key not in held_out_anywhere])
         self._held_out = _by_content(held_out)
+        if not self._texts:
+            raise BadInput(f"share {share} has nothing to train on: other sites hold out all of its texts for scores")
+        if shared := len(train) - len(self._texts) if scenario.has_sites and not validate else 0:
+            log.warning("share %d does not train on %d of its texts, which other sites hold out", share, shared)
         if scenario.dealt:
             shuffled = [self._texts[i] for i in generator(seed, "shares").permutation(len(self._texts))]
             self._texts = _deal(shuffled, scenario, share)
             self._held_out = self._held_out[share - 1 :: scenario.shares]
+        log.info("share %d has %d texts to train on and %d to score on", share, len(self._texts), len(self._held_out))
 
     def task(self, index: int) -> list[TextSample]:
         return self._texts

@@ -18,7 +18,7 @@ from edge_service.learners.entities.scoring import entity_tallies
 from edge_service.learners.entities.tags import Tags
 from edge_service.learners.proximal import Proximal
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
-from shared.errors import BadInput
+from shared.errors import BadInput, suggestion
 from shared.job.learners import EntitySettings
 from shared.model.prototypes import PrototypeSet
 from shared.model.scores import Tally
@@ -54,12 +54,15 @@ class EntityLearner:
         settings, network = self._settings, self._network
         weights.load_weights(network, base.tensors)
         texts = corpus.with_task(state, task, settings.corpus_size)
-        self._check_types(texts, first_round=not state.notes)
+        annotated = sorted({name for text in texts for name in text.annotated})
+        if texts:
+            self._check_types(annotated, first_round=not state.notes)
         partial = settings.method == "partial-labels"
         lessons = [lesson for text in texts for lesson in lessons_of(text, network, partial=partial)]
         if settings.self_train_from and turn.round >= settings.self_train_from:
             lessons = self._self_taught(lessons, turn)
-        losses = self._fit(lessons, turn)
+        unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
+        losses = self._fit(lessons, torch.from_numpy(unannotated), turn)
         return Trained(
             tensors=weights.export_weights(network),
             state=corpus.as_state(texts),
@@ -88,14 +91,14 @@ class EntityLearner:
                 results.append({"input": text, "entities": entities})
         return results
 
-    def _check_types(self, texts: Sequence[TextSample], *, first_round: bool) -> None:
-        annotated = sorted({name for text in texts for name in text.annotated})
+    def _check_types(self, annotated: list[str], *, first_round: bool) -> None:
         unlisted = [name for name in annotated if not self._tags.begin(name)]
-        if texts and unlisted == annotated:
+        if unlisted == annotated:
             found = f"it annotates {', '.join(annotated)}" if annotated else "its texts have none of them"
             raise BadInput(f"this site annotates none of learner.types ({', '.join(self._tags.types)}): {found}")
-        if unlisted and first_round:
-            log.warning("learner.types leaves out %s, so those labels are not used", ", ".join(unlisted))
+        for name in unlisted if first_round else ():
+            hint = suggestion(name, self._tags.types)
+            log.warning("learner.types leaves out %r, so those labels are not used; %s", name, hint)
 
     def _self_taught(self, lessons: Sequence[Lesson], turn: Turn) -> list[Lesson]:
         open_lessons = [lesson for lesson in lessons if lesson.allowed.sum() > len(lesson.path)]
@@ -105,7 +108,7 @@ class EntityLearner:
         chain = self._network.head.chain
         return [self_taught(lesson, taught[lesson], chain) if lesson in taught else lesson for lesson in lessons]
 
-    def _fit(self, lessons: Sequence[Lesson], turn: Turn) -> list[torch.Tensor]:
+    def _fit(self, lessons: Sequence[Lesson], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
         """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""
         settings, network, losses = self._settings, self._network, []
         slowing = 2 ** sum(turn.round > after for after in settings.halve_rate_after)
@@ -120,6 +123,7 @@ class EntityLearner:
             emissions = network([lesson.window for lesson in batch])
             loss = network.head.chain.loss(emissions, [x.path for x in batch], [x.allowed for x in batch])
             loss.backward()  # type: ignore[no-untyped-call]
+            network.head.hold_still(unannotated)
             torch.nn.utils.clip_grad_norm_(network.parameters(), _LONGEST_GRADIENT)
             proximal.add_gradient()
             optimiser.step()

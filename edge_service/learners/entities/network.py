@@ -30,6 +30,22 @@ class Head(nn.Module):
         states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
         return [scores[: len(rows)] for scores, rows in zip(self.emit(self.dropout(states)), features, strict=True)]
 
+    def hold_still(self, tags: Tensor) -> None:
+        """Drop the gradient of these tags' own weights, and of O's emissions, against which they are measured.
+
+        A site's partial labels push a type that it does not annotate faintly and only upwards, and Adam would make
+        full steps of that.
+        """
+        if not tags.any():
+            return
+        for name, weight in self.named_parameters():
+            if weight.grad is not None and name.startswith(("emit.", "chain.")):
+                weight.grad[tags] = 0
+                if name.startswith("emit."):
+                    weight.grad[OUTSIDE] = 0
+                else:
+                    weight.grad[..., tags] = 0
+
 
 class Network(nn.Module):
     def __init__(self, settings: EntitySettings, models: Path | None) -> None:

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from ops_cli.main import main
+from tests.harness.texts import write_orders
 
 
 @pytest.fixture
@@ -29,8 +30,17 @@ def test_json_gives_the_counts_and_what_was_skipped(check, export):
     report = json.loads(out)
     assert (status, report["samples"], report["labels"], report["overlaps"]) == (0, 1, {"[red]P": 1}, 1)
     assert [(skipped["file"], skipped["line"]) for skipped in report["skipped"]] == [(str(export), 2)]
-    assert report["files"] == [{"file": str(export), "format": "doccano", "samples": 1}]
+    assert report["files"] == [{"file": str(export), "format": "doccano", "samples": 1, "part": "train"}]
     assert "overlapping spans dropped: 1" in err
+
+
+def test_a_misspelt_declaration_is_pointed_out_and_each_files_part_is_shown(check, tmp_path):
+    write_orders(tmp_path / "paris/orders_test.jsonl", 5, types=["Part", "Action"])
+    (tmp_path / "paris/types.txt").write_text("Part\nActoin")
+    _, out, err = check(tmp_path, "--json")
+    assert "types.txt leaves out 'Action', so those labels are not used; did you mean 'Actoin'?" in err
+    assert [file["part"] for file in json.loads(out)["files"]] == ["test"]
+    assert "name its folder" in check(tmp_path / "paris/types.txt")[2]
 
 
 def test_the_report_shows_users_text_as_text(check, export):
@@ -43,7 +53,7 @@ def test_the_report_shows_users_text_as_text(check, export):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("notes.txt", "not annotations"), ("crack/1.jpg", "does not check images"), ("README", "no annotated text")],
+    [("notes.txt", "not annotations"), ("crack/1.jpg", "checks only annotations"), ("README", "no annotated text")],
 )
 def test_nothing_to_read_is_an_error_with_its_cause(check, tmp_path, name, cause):
     (tmp_path / name).parent.mkdir(exist_ok=True)

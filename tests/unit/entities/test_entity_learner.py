@@ -151,6 +151,15 @@ def test_partial_labels_equal_fedavg_only_at_a_site_that_annotates_every_type(ma
     assert (same(tuple(WORDS)), same(("Part",))) == (True, False)
 
 
+def test_a_site_leaves_the_weights_of_other_types_tags_alone(make_learner):
+    learner = make_learner(types=["Action", "Part", "State"])
+    base = learner.initialise(None)
+    trained = train(learner, base, samples(8, types=["Part"])).tensors
+    for name in (name for name in base if name.startswith(("head.emit.", "head.chain."))):
+        moved = (trained[name] != base[name]).reshape(7, -1).any(axis=1)
+        assert set(np.flatnonzero(moved)) - {0} in ({3, 4}, {3}), name
+
+
 def test_frozen_tensors_never_travel_and_have_a_fingerprint(make_learner, models, taught):
     learner, tensors = taught
     assert {name.split(".")[4] for name in tensors if name.startswith("encoder.")} == {"2"}

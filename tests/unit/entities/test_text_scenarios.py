@@ -3,6 +3,7 @@ import pytest
 from edge_service.data.annotations.declared import declared_types
 from edge_service.data.annotations.reading import read_annotations
 from edge_service.data.streams import open_stream
+from edge_service.data.texts.assembly import part_of
 from edge_service.data.texts.corpora import WORK_ORDERS
 from shared.errors import BadInput
 from shared.job.file import read_job
@@ -91,11 +92,79 @@ def test_a_real_site_annotates_what_it_declares_or_else_what_its_files_hold(tmp_
 
 
 @pytest.mark.parametrize(
-    "content", ["部件\nState", "\ufeff# ours\r\n\r\n部件 \r\nState\r\n", '"部件","State"', "部件，State;"]
+    "content",
+    [
+        "部件\nState",
+        "\ufeff# ours\r\n\r\n部件 \r\nState\r\n",
+        '"部件","State"',
+        "部件，State;",
+        "- 部件 # parts\n- State",
+    ],
 )
 def test_a_declaration_may_be_typed_in_any_ordinary_way(tmp_path, content):
     (tmp_path / "types.txt").write_text(content)
     assert declared_types(tmp_path) == ["部件", "State"]
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("pressure_test/train.jsonl", "train"),
+        ("train_brakes/test.conll", "test"),
+        ("testset.conll", "test"),
+        ("TestData/1.ann", "test"),
+        ("工单验证集.jsonl", "validation"),
+        ("dev.char.bmes", "validation"),
+        ("latest/devices.jsonl", "train"),
+    ],
+)
+def test_the_last_word_that_names_a_part_decides(tmp_path, name, part):
+    assert part_of(tmp_path / name, tmp_path) == part
+
+
+def test_a_name_that_holds_most_texts_out_is_pointed_out(tmp_path, caplog):
+    write_orders(tmp_path / "orders.jsonl", 10)
+    write_orders(tmp_path / "test rig.jsonl", 30, seed=1)
+    streams(tmp_path, shares=1)
+    assert f"these are test data: {tmp_path / 'test rig.jsonl'}" in caplog.text
+
+
+def test_files_that_were_annotated_for_other_types_are_pointed_out_until_they_say_so(tmp_path, caplog):
+    write_orders(tmp_path / "orders.jsonl", 40, types=["Part"])
+    write_orders(tmp_path / "later/orders.jsonl", 40, seed=1, types=["State"])
+    streams(tmp_path, shares=1)
+    assert f"{tmp_path / 'orders.jsonl'} has no State in 40 texts" in caplog.text
+
+    caplog.clear()
+    (tmp_path / "later/types.txt").write_text("State")
+    (site,) = streams(tmp_path, shares=1)
+    assert caplog.text == ""
+    assert all(sample.annotated == types([sample]) for sample in site.task(0))
+
+
+def test_two_passes_over_the_same_texts_add_up(tmp_path):
+    write_orders(tmp_path / "one/orders.jsonl", 20)
+    write_orders(tmp_path / "two/orders.jsonl", 20, types=["Part", "Action"])
+    write_orders(tmp_path / "two/states/orders.jsonl", 20, types=["State"])
+    (tmp_path / "two/states/types.txt").write_text("State")
+    one, two = (streams(tmp_path / name, shares=1)[0] for name in ("one", "two"))
+    assert one.task(0) == two.task(0)
+
+
+def test_the_later_labels_of_a_text_win_and_both_files_are_named(tmp_path, caplog):
+    first = write_orders(tmp_path / "orders.jsonl", 10, types=["Part"])
+    second = write_orders(tmp_path / "orders_v2.jsonl", 10, types=["Part", "Action"])
+    (site,) = streams(tmp_path, shares=1)
+    assert all(types([sample]) == {"Part", "Action"} for sample in site.task(0))
+    assert f"labelled differently in {first} and in {second}: 10" in caplog.text
+
+
+def test_a_site_whose_texts_are_all_held_out_elsewhere_says_so(tmp_path):
+    write_orders(tmp_path / "a/train.jsonl", 20, seed=1)
+    write_orders(tmp_path / "a/test.jsonl", 20)
+    write_orders(tmp_path / "b/orders.jsonl", 20)
+    with pytest.raises(BadInput, match="share 2 has nothing to train on"):
+        streams(tmp_path, source="text-sites", shares=2)
 
 
 def test_skips_and_overlaps_are_warned_of(data, caplog):

@@ -1,0 +1,106 @@
+"""Makes one corpus of a folder's annotation files: each file's part, its types, and the texts that recur."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from edge_service.data import folders
+from edge_service.data.annotations.declared import DECLARATION, declared_types
+from edge_service.data.annotations.texts import AnnotatedText, Entity, Reading
+from edge_service.data.samples import DataSet, TextSample
+from shared.errors import suggestion
+from shared.names import folded, some
+
+# A file is suspect if it has none of a type of which, going by the other files, it should have this many.
+_MISSED_ENTITIES = 15
+
+Files = Mapping[Path, Sequence[AnnotatedText]]
+Warn = Callable[[str], None]
+
+
+def assemble(root: Path, reading: Reading, warn: Warn) -> DataSet[TextSample]:
+    """`reading` is of `root`, a file or a folder."""
+    files = reading.by_file()
+    types = _annotated_types(root, files, warn)
+    parts = {file: part_of(file, root) for file in files}
+    samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}
+    for part, held_out in samples.items():
+        if len(held_out) > len(samples["train"]) > 0:
+            names = some([str(file) for file in files if parts[file] == part])
+            warn(f"more texts are held out than trained on: going by their names, these are {part} data: {names}")
+    return DataSet(**samples)
+
+
+def part_of(file: Path, root: Path) -> str:
+    """By the last word of its path that names one, as in test.conll, dev/1.ann or orders_train.jsonl."""
+    words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
+    return next(filter(None, map(folders.split_named, reversed(words))), "train")
+
+
+def _annotated_types(root: Path, files: Files, warn: Warn) -> dict[Path, frozenset[str]]:
+    """The nearest declaration above a file holds for it. The other files annotate the types that occur in them."""
+    declared = cache(declared_types)
+    scopes: dict[Path | None, dict[Path, Sequence[AnnotatedText]]] = {}
+    for file, texts in files.items():
+        above = (folder for folder in file.parents if folder.is_relative_to(root) and declared(folder))
+        scopes.setdefault(next(above, None), {})[file] = texts
+    types: dict[Path, frozenset[str]] = {}
+    for folder, members in scopes.items():
+        found = _counts(text for texts in members.values() for text in texts)
+        annotated = frozenset((folder and declared(folder)) or found)
+        for name in sorted(found):
+            if folder and folded(name) not in map(folded, annotated):
+                hint = suggestion(name, annotated)
+                warn(f"{folder / DECLARATION} leaves out {name!r}, so those labels are not used; {hint}")
+        _warn_of_gaps(members, found, warn)
+        types |= dict.fromkeys(members, annotated)
+    return types
+
+
+def _counts(texts: Iterable[AnnotatedText]) -> Counter[str]:
+    return Counter(entity.type for text in texts for entity in text.entities)
+
+
+def _warn_of_gaps(files: Files, found: Counter[str], warn: Warn) -> None:
+    total = sum(map(len, files.values()))
+    for file, texts in files.items():
+        own, others = _counts(texts), total - len(texts)
+        if gaps := [n for n in sorted(found) if not own[n] and found[n] * len(texts) >= _MISSED_ENTITIES * others]:
+            warn(
+                f"{file} has no {some(gaps)} in {len(texts)} texts, and will teach that they hold none: "
+                f"if nobody looked for that, give it a folder with its own {DECLARATION}"
+            )
+
+
+def _merged(order: Sequence[Path], files: Files, types: Mapping[Path, frozenset[str]], warn: Warn) -> list[TextSample]:
+    """Each text once. Its last copy holds for the types that it annotates, and earlier ones fill in the others."""
+    samples: dict[str, tuple[TextSample, Path]] = {}
+    disputes = Counter[tuple[Path, Path]]()
+    for file in order:
+        for text in files[file]:
+            sample = TextSample(text.text, text.entities, types[file])
+            if text.key in samples:
+                earlier, earlier_file = samples[text.key]
+                common = set(map(folded, earlier.annotated)) & set(map(folded, sample.annotated))
+                if _of_types(earlier, common) != _of_types(sample, common):
+                    disputes[earlier_file, file] += 1
+                sample = _filled_in(sample, earlier)
+            samples[text.key] = sample, file
+    for (first, second), count in disputes.items():
+        where = f"twice in {first}" if first == second else f"in {first} and in {second}"
+        warn(f"texts that are labelled differently {where}: {count}; the later labels are used")
+    return [sample for sample, _ in samples.values()]
+
+
+def _of_types(sample: TextSample, names: Iterable[str]) -> list[Entity]:
+    wanted = set(map(folded, names))
+    return [entity for entity in sample.entities if folded(entity.type) in wanted]
+
+
+def _filled_in(later: TextSample, earlier: TextSample) -> TextSample:
+    others = {name for name in earlier.annotated if folded(name) not in map(folded, later.annotated)}
+    kept = _of_types(later, later.annotated)
+    added = [e for e in _of_types(earlier, others) if all(e.end <= k.start or k.end <= e.start for k in kept)]
+    return TextSample(later.text, tuple(sorted([*kept, *added])), later.annotated | others)
