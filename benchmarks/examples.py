@@ -43,6 +43,7 @@ CASES = {
     "maintie-absent": Case("maintie-absent", "maintie"),
     "maintie-without-state": Case("maintie", "maintie", WITHOUT_STATE),
     "maintie-add-state": Case("maintie", "maintie", start_from="maintie-without-state"),
+    "maintie-add-only-state": Case("maintie", "maintie", ("scenario.site_types=[[State]]",), "maintie-without-state"),
     "zh-faults": Case("zh-faults", "zh-faults"),
     "zh-faults-fedavg": Case("zh-faults", "zh-faults", (FEDAVG,)),
     "zh-faults-fedamend": Case("zh-faults", "zh-faults", (FEDAMEND,)),

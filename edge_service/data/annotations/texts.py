@@ -15,6 +15,9 @@ class Entity:
     end: int
     type: str
 
+    def overlaps(self, other: "Entity") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 @dataclass(frozen=True)
 class AnnotatedText:

@@ -102,5 +102,5 @@ def _of_types(sample: TextSample, names: Iterable[str]) -> list[Entity]:
 def _filled_in(later: TextSample, earlier: TextSample) -> TextSample:
     others = {name for name in earlier.annotated if folded(name) not in map(folded, later.annotated)}
     kept = _of_types(later, later.annotated)
-    added = [e for e in _of_types(earlier, others) if all(e.end <= k.start or k.end <= e.start for k in kept)]
+    added = [e for e in _of_types(earlier, others) if not any(map(e.overlaps, kept))]
     return TextSample(later.text, tuple(sorted([*kept, *added])), later.annotated | others)

@@ -12,6 +12,7 @@ from edge_service.hardware import Host
 from edge_service.learners import weights
 from edge_service.learners.entities import corpus
 from edge_service.learners.entities.extraction import emissions_of, extract
+from edge_service.learners.entities.guesses import guess, with_guesses
 from edge_service.learners.entities.lessons import Lesson, batches, lessons_of, self_taught
 from edge_service.learners.entities.network import Head, Network, carry_over
 from edge_service.learners.entities.scoring import entity_tallies
@@ -58,14 +59,16 @@ class EntityLearner:
         if texts:
             self._check_types(annotated, first_round=not state.notes)
         partial = settings.method == "partial-labels"
-        lessons = [lesson for text in texts for lesson in lessons_of(text, network, partial=partial)]
+        guesses = guess(texts if partial else [], state.notes.get("guesses", {}), network, lambda _: turn.report(0.0))
+        labelled = (with_guesses(text, guesses, self._tags) for text in texts)
+        lessons = [lesson for text in labelled for lesson in lessons_of(text, network, partial=partial)]
         if settings.self_train_from and turn.round >= settings.self_train_from:
             lessons = self._self_taught(lessons, turn)
         unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
         losses = self._fit(lessons, torch.from_numpy(unannotated), turn)
         return Trained(
             tensors=weights.export_weights(network),
-            state=corpus.as_state(texts),
+            state=State(notes={**corpus.as_state(texts).notes, "guesses": guesses}),
             samples=len(texts),
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
         )

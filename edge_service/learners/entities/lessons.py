@@ -27,7 +27,6 @@ def lessons_of(sample: TextSample, network: Network, *, partial: bool) -> list[L
     """Without `partial`, every O is taken at its word, as FedAvg and FedAmend take it."""
     tags, tokenised = network.tags, network.encoder.tokenise(sample.text)
     path = tags.path(sample.entities, tokenised.spans)
-    path[~tags.of_types(sample.annotated)[path]] = 0
     allowed = tags.allowed(path, sample.annotated if partial else tags.types)
     lessons = []
     for window in tokenised.windows:

@@ -14,6 +14,9 @@ from edge_service.learners.entities.tags import OUTSIDE, Tags
 from shared.job.learners import EntitySettings
 from shared.model.tensors import Array
 
+# Partial labels rule a type out only at the sites that annotate it, so the model must start out expecting no entity.
+_OUTSIDE_HEAD_START = 4.0
+
 
 class Head(nn.Module):
     """All that is not pretrained."""
@@ -23,6 +26,7 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
         self.lstm = nn.LSTM(inputs, settings.lstm_width, bidirectional=True)
         self.emit = nn.Linear(2 * settings.lstm_width, tags.count)
+        nn.init.constant_(self.emit.bias[OUTSIDE], _OUTSIDE_HEAD_START)
         self.chain = Chain(tags)
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from edge_service.data.annotations.texts import Entity
 from edge_service.data.samples import TextSample
 from edge_service.learners.entities import corpus
+from edge_service.learners.entities.guesses import with_guesses
 from edge_service.learners.entities.lessons import lessons_of
 from edge_service.learners.seam import Model, Start, State, Turn
 from edge_service.learners.weights import trainable
@@ -158,6 +159,22 @@ def test_a_site_leaves_the_weights_of_other_types_tags_alone(make_learner):
     for name in (name for name in base if name.startswith(("head.emit.", "head.chain."))):
         moved = (trained[name] != base[name]).reshape(7, -1).any(axis=1)
         assert set(np.flatnonzero(moved)) - {0} in ({3, 4}, {3}), name
+
+
+def test_other_types_are_guessed_at_once_and_only_by_a_trained_model(taught):
+    learner, tensors = taught
+    (full,), (partial,) = samples(1, seed=4), samples(1, seed=4, types=["State"])
+    first = train(learner, tensors, [partial]).state
+    assert with_guesses(partial, first.notes["guesses"], learner._tags).entities == full.entities
+    untrained = learner.initialise(None)
+    assert train(learner, untrained, [partial], first).state == first
+    assert train(learner, untrained, [partial]).state.notes["guesses"] == {partial.key: []}
+
+
+def test_a_sites_own_labels_outrank_guesses_and_undeclared_labels_are_dropped(taught):
+    text = TextSample("a b c d", (Entity(0, 1, "State"), Entity(6, 7, "Part")), frozenset(["state"]))
+    guesses = {text.key: [(0, 1, "Part"), (2, 3, "State"), (4, 5, "Action")]}
+    assert with_guesses(text, guesses, taught[0]._tags).entities == (Entity(0, 1, "State"), Entity(4, 5, "Action"))
 
 
 def test_frozen_tensors_never_travel_and_have_a_fingerprint(make_learner, models, taught):
