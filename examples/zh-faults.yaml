@@ -1,7 +1,7 @@
 # Chinese car fault reports, at three sites that label different types: the paper's High non-IID split.
 name: zh-faults
 seed: 0
-rounds: 20
+rounds: 15
 
 scenario:
   source: texts

@@ -57,7 +57,6 @@ class EntitySettings(Settings):
     trained_layers: Annotated[int | Literal["all"], BeforeValidator(_layer_count)] = 3
     method: Annotated[Literal["partial-labels", "fedavg", "fedamend"], AnyCase] = "partial-labels"
     proximal: Annotated[float, Field(ge=0)] | None = None
-    self_train_from: PositiveInt | None = None
     lstm_width: int = Field(128, ge=1, le=2048)
     dropout: float = Field(0.1, ge=0, lt=1)
     epochs: PositiveInt = 1

@@ -14,7 +14,7 @@ from edge_service.learners.entities.posterior import Posterior
 from edge_service.learners.entities.tags import Allowed, Path, Tags
 from edge_service.learners.weights import to_array
 
-FAR_DOWN = -1e4
+_FAR_DOWN = -1e4
 
 
 class _Forbid(nn.Module):
@@ -51,7 +51,7 @@ class Chain(nn.Module):
             pad_sequence(list(map(torch.from_numpy, arrays)), batch_first=True).to(scores.device)
             for arrays in (paths, allowed)
         )
-        both = torch.cat([scores.masked_fill(~open_tags, FAR_DOWN), scores])
+        both = torch.cat([scores.masked_fill(~open_tags, _FAR_DOWN), scores])
         narrowed, whole = self.crf(both, path.repeat(2, 1), mask.repeat(2, 1), reduction="none").chunk(2)
         loss: Tensor = (narrowed - whole).mean()
         return loss

@@ -25,8 +25,7 @@ class Extraction:
     """Each with the model's probability that exactly this span has this type."""
 
 
-@torch.no_grad()
-def emissions_of(windows: Sequence[Window], network: Network, report: Report, *, remember: bool) -> list[torch.Tensor]:
+def _emissions(windows: Sequence[Window], network: Network, report: Report, *, remember: bool) -> list[torch.Tensor]:
     network.eval()
     emissions: dict[int, torch.Tensor] = {}
     for batch in _by_length([len(window.tokens) for window in windows]):
@@ -38,7 +37,7 @@ def emissions_of(windows: Sequence[Window], network: Network, report: Report, *,
 @torch.no_grad()
 def extract(texts: Sequence[str], network: Network, report: Report, *, remember: bool) -> list[Extraction]:
     tokenised = [network.encoder.tokenise(text) for text in texts]
-    parts = iter(emissions_of([w for text in tokenised for w in text.windows], network, report, remember=remember))
+    parts = iter(_emissions([w for text in tokenised for w in text.windows], network, report, remember=remember))
     results = [Extraction([], np.zeros(0, np.int64), {}) for _ in texts]
     worded = [
         (index, _joined(text.windows, [next(parts) for _ in text.windows]))

@@ -9,9 +9,10 @@ from dataclasses import astuple, replace
 from edge_service.data.annotations.texts import Entity
 from edge_service.data.samples import TextSample
 from edge_service.learners.entities.extraction import Report, extract
-from edge_service.learners.entities.lessons import CONFIDENT
 from edge_service.learners.entities.network import Network
 from edge_service.learners.entities.tags import Tags
+
+_CONFIDENT = 0.9
 
 Guesses = dict[str, list[tuple[int, int, str]]]
 """For each text's key, the entities of which the model was sure."""
@@ -23,7 +24,7 @@ def guess(texts: Sequence[TextSample], earlier: Guesses, network: Network, repor
     new = [text for text in partial if text.key not in earlier]
     extractions = extract([text.text for text in new], network, report, remember=True)
     known = earlier | {
-        text.key: [astuple(entity) for entity, confidence in found.entities.items() if confidence >= CONFIDENT]
+        text.key: [astuple(entity) for entity, confidence in found.entities.items() if confidence >= _CONFIDENT]
         for text, found in zip(new, extractions, strict=True)
     }
     return {text.key: known[text.key] for text in partial}

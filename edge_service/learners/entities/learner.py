@@ -11,9 +11,9 @@ from edge_service.data.samples import TextSample
 from edge_service.hardware import Host
 from edge_service.learners import weights
 from edge_service.learners.entities import corpus
-from edge_service.learners.entities.extraction import emissions_of, extract
+from edge_service.learners.entities.extraction import extract
 from edge_service.learners.entities.guesses import guess, with_guesses
-from edge_service.learners.entities.lessons import Lesson, batches, lessons_of, self_taught
+from edge_service.learners.entities.lessons import Lesson, batches, lessons_of
 from edge_service.learners.entities.network import Head, Network, carry_over
 from edge_service.learners.entities.scoring import entity_tallies
 from edge_service.learners.entities.tags import Tags
@@ -62,8 +62,6 @@ class EntityLearner:
         guesses = guess(texts if partial else [], state.notes.get("guesses", {}), network, lambda _: turn.report(0.0))
         labelled = (with_guesses(text, guesses, self._tags) for text in texts)
         lessons = [lesson for text in labelled for lesson in lessons_of(text, network, partial=partial)]
-        if settings.self_train_from and turn.round >= settings.self_train_from:
-            lessons = self._self_taught(lessons, turn)
         unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
         losses = self._fit(lessons, torch.from_numpy(unannotated), turn)
         return Trained(
@@ -102,14 +100,6 @@ class EntityLearner:
         for name in unlisted if first_round else ():
             hint = suggestion(name, self._tags.types)
             log.warning("learner.types leaves out %r, so those labels are not used; %s", name, hint)
-
-    def _self_taught(self, lessons: Sequence[Lesson], turn: Turn) -> list[Lesson]:
-        open_lessons = [lesson for lesson in lessons if lesson.allowed.sum() > len(lesson.path)]
-        windows = [lesson.window for lesson in open_lessons]
-        emissions = emissions_of(windows, self._network, lambda _: turn.report(0.0), remember=True)
-        taught = dict(zip(open_lessons, emissions, strict=True))
-        chain = self._network.head.chain
-        return [self_taught(lesson, taught[lesson], chain) if lesson in taught else lesson for lesson in lessons]
 
     def _fit(self, lessons: Sequence[Lesson], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
         """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from edge_service.data.samples import TextSample
 from edge_service.encoders.text.tokens import Window
-from edge_service.learners.entities.crf import FAR_DOWN, Chain
 from edge_service.learners.entities.network import Network
 from edge_service.learners.entities.tags import Allowed, Path
-
-CONFIDENT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +32,6 @@ def lessons_of(sample: TextSample, network: Network, *, partial: bool) -> list[L
             window = replace(window, firsts=window.firsts[beginnings[0] :], start=window.start + int(beginnings[0]))
             lessons.append(Lesson(window, path[window.start : window.stop], allowed[window.start : window.stop]))
     return lessons
-
-
-def self_taught(lesson: Lesson, emissions: torch.Tensor, chain: Chain) -> Lesson:
-    """Where the labels leave a choice and the federation's model is confident, its answer becomes the label."""
-    narrowed = emissions.masked_fill(~torch.from_numpy(lesson.allowed).to(emissions.device), FAR_DOWN)
-    (best,) = chain.decode([narrowed])
-    chosen = best[:, None] == np.arange(lesson.allowed.shape[1])
-    sure = (chain.posterior(narrowed).of_tags()[chosen] >= CONFIDENT)[:, None]
-    return Lesson(lesson.window, best, np.where(sure, chosen, lesson.allowed))
 
 
 def batches(lessons: Sequence[Lesson], size: int, random: np.random.Generator) -> list[list[Lesson]]:

@@ -1,4 +1,4 @@
-"""The probabilities that a CRF gives to tags and to whole entities, by the forward-backward algorithm."""
+"""The probabilities that a CRF gives to whole entities, by the forward-backward algorithm."""
 
 import numpy as np
 
@@ -17,11 +17,6 @@ class Posterior:
             self._up_to[i] = _log_sum(self._up_to[i - 1, :, None] + transitions, axis=0) + emissions[i]
             self._on_from[-i - 1] = _log_sum(transitions + emissions[-i] + self._on_from[-i], axis=1)
         self._total = _log_sum(self._up_to[-1] + end)
-
-    def of_tags(self) -> Array:
-        """float[position, tag]."""
-        probabilities: Array = np.exp(self._up_to + self._on_from - self._total)
-        return probabilities
 
     def of_entity(self, first: int, stop: int, begin: int) -> float:
         """That an entity begins at `first` with the tag `begin`, and ends just before `stop`."""

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_service.learners.entities.crf import Chain
-from edge_service.learners.entities.lessons import Lesson, self_taught
 from edge_service.learners.entities.tags import Tags
 
 NAMES = ["O", "B-A", "I-A", "B-B", "I-B"]
@@ -86,7 +85,7 @@ def test_no_scores_or_weights_decode_to_an_illegal_sequence(seed, scale):
 
 
 @given(seeds, st.integers(1, 4))
-def test_confidences_are_the_probabilities_of_exactly_that_entity_and_that_tag(seed, length):
+def test_confidences_are_the_probabilities_of_exactly_that_entity(seed, length):
     chain, (emissions,) = random_case(seed, [length])
     paths, posterior = probabilities(chain, emissions), chain.posterior(emissions)
     for first, stop in itertools.combinations(range(length + 1), 2):
@@ -94,13 +93,3 @@ def test_confidences_are_the_probabilities_of_exactly_that_entity_and_that_tag(s
             p for path, p in paths.items() if path[first] == 3 and (first, stop) in TAGS.runs(np.array(path))
         )
         assert posterior.of_entity(first, stop, 3) == pytest.approx(expected, abs=1e-6)
-    assert posterior.of_tags()[-1, 1] == pytest.approx(sum(p for path, p in paths.items() if path[-1] == 1), abs=1e-6)
-
-
-def test_self_training_fills_in_what_is_confident_and_never_overrules_a_label():
-    chain, _ = random_case(0, [], scale=0)
-    path = np.array([1, 0, 0, 0])
-    emissions = torch.zeros(4, 5)
-    emissions[0, 3] = emissions[1, 3] = emissions[2, 0] = 20  # the last position is left in doubt
-    taught = self_taught(Lesson(None, path, TAGS.allowed(path, ["A"])), emissions, chain)
-    assert [np.flatnonzero(row).tolist() for row in taught.allowed] == [[1], [3], [0], [0, 3, 4]]

@@ -185,12 +185,9 @@ def test_frozen_tensors_never_travel_and_have_a_fingerprint(make_learner, models
 
 
 def test_a_new_instance_repeats_a_round_exactly(make_learner):
-    used = make_learner(self_train_from=1)
+    used = make_learner()
     first = train(used, used.initialise(None), samples(20, types=["Part"]))
-    a, b = (
-        train(learner, first.tensors, samples(9, 1, ["Part"]), first.state)
-        for learner in (used, make_learner(self_train_from=1))
-    )
+    a, b = (train(learner, first.tensors, samples(9, 1, ["Part"]), first.state) for learner in (used, make_learner()))
     assert a.samples > 20
     assert all((a.tensors[name] == b.tensors[name]).all() for name in a.tensors)
 

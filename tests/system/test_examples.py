@@ -23,3 +23,14 @@ def test_steel_defects_are_named_as_they_were_scored(tmp_path, public_data):
     results = protofed_json("predict", "--model", tmp_path / "model", *images)
     hits = [result["label"] == image.parent.name for result, image in zip(results, images, strict=True)]
     assert abs(sum(hits) / len(hits) - summary["metrics"]["accuracy"]) < 0.01
+
+
+def test_partial_labels_beat_fedavg_on_maintie(tmp_path, public_data, hub):
+    def f1(method):
+        options = sets("rounds=12", "scenario.score_on=validation", "scoring.every=12", f"learner.method={method}")
+        summary = protofed_json(
+            "run", "maintie", "--data", public_data / "maintie", *options, "--out", tmp_path / method
+        )
+        return summary["metrics"]["f1"]
+
+    assert f1("partial-labels") >= max(0.8, f1("fedavg") + 0.1)
