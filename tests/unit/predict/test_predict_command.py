@@ -34,10 +34,13 @@ def model(tmp_path, monkeypatch):
 
 
 def predict(arguments):
-    return CliRunner().invoke(app, f"predict --model model {arguments}", catch_exceptions=False).stdout
+    result = CliRunner().invoke(app, f"predict --model model {arguments}", catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def test_texts_and_files_go_to_the_model_together(model):
+    Path("here").mkdir()
     printed = predict("'pump leaks' orders.csv --column text --json --models here --device cpu")
     assert [result["input"] for result in json.loads(printed)] == ["pump leaks", "水泵漏水"]
     assert model.calls == [(["pump leaks", "水泵漏水"], "cpu", Path("here"))]
