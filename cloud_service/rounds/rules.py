@@ -11,7 +11,7 @@ Online = Callable[[int | None], bool]
 
 BUILDER_PATIENCE_SECONDS = 60.0
 _NAMES_SHOWN = 10
-_AWAITED = {Phase.TRAINING: "updates", Phase.SEALING: "prototypes", Phase.SCORING: "scores"}
+_AWAITED = {Phase.TRAINING: "updates", Phase.SEALING: "reports on the new version", Phase.SCORING: "scores"}
 
 
 def bindings(shares: Sequence[Share], standby: Sequence[int]) -> dict[int, int]:
