@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +12,7 @@ import yaml
 from edge_service.agent.loop import Agent
 from edge_service.hardware import Host
 from edge_service.store import EdgeStore
-from tests.harness.command import protofed, protofed_json, sets
+from tests.harness.command import protofed, protofed_json, sets, start
 from tests.harness.texts import write_encoder, write_orders
 
 LEARNER = {
@@ -106,6 +107,24 @@ def test_an_edge_whose_frozen_weights_differ_is_refused_by_name(cloud, plant, tm
         pool.submit(odd.poll)
         first.poll()
     assert "the job failed: suzhou: its frozen weights" in cloud.command("job", "watch", "job", status=1).stderr
+
+
+def test_plants_that_run_their_own_edges_learn_each_others_types(cloud, plant, tmp_path):
+    edges = []
+    try:
+        for site in (plant / "sites").iterdir():
+            home = tmp_path / site.name
+            shutil.copytree(site, home / "data/orders")
+            folders = ("--state", home / "state", "--data", home / "data", "--models", plant / "models")
+            edges.append(start("edge", "serve", *folders, log=home / "log", PROTOFED_INVITE=cloud.invite(site.name)))
+        cloud.command("job", "submit", plant / "job.yaml", *sets("scenario.source=own-texts", "scenario.shares=2"))
+        assert cloud.json("job", "watch", "orders")["metrics"]["f1"] > 0.9
+    finally:
+        for edge in edges:
+            edge.terminate()
+            edge.wait()
+    cloud.command("model", "export", "orders", "--out", tmp_path / "model")
+    assert [name for name, *_ in entities(plant, tmp_path / "model", "更换 the air filter leaks")] == ["Action", "Part"]
 
 
 def test_an_imported_model_exports_unchanged_and_jobs_can_start_from_it(cloud, plant, tmp_path):
