@@ -13,6 +13,12 @@ UPDATE_BYTES = 8 * 1024**3
 TENSOR_HEADER_BYTES = 4 * 1024**2
 IMAGE_PIXELS = 80_000_000
 REASON_LENGTH = 1_000
+RECORDING_COLUMNS = 500
+WINDOW_ROWS = 100_000
+# Of the statistics learner's features, whose scatter matrix grows with the square.
+FEATURE_WIDTH = 4_096
+# One image or recording that is sent to an edge to be classified.
+INPUT_BYTES = 64 * 1024**2
 TEXT_FILE_BYTES = 64 * 1024**2
 # Characters in one text.
 TEXT_LENGTH = 100_000

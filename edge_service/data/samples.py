@@ -11,7 +11,7 @@ from edge_service.data.annotations.texts import AnnotatedText, Entity
 from shared.model.tensors import Array
 
 Source = Path | Array
-"""An image file, or its pixels."""
+"""An image file, its pixels, or a window of a recording as float64[column, row]."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class DataSet(Generic[AnySample]):
     train: Sequence[AnySample]
     validation: Sequence[AnySample] = ()
     test: Sequence[AnySample] = ()
+    thresholds: Sequence[AnySample] = ()
+    """Set aside from the training part, to learn how far from its class a sample may lie."""
 
 
 def by_class(samples: Iterable[AnySample]) -> dict[str, list[AnySample]]:

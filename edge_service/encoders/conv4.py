@@ -7,7 +7,7 @@ from torch.nn import functional
 from edge_service.data.images.pixels import load_pixels
 from edge_service.data.samples import Source
 from edge_service.hardware import Host
-from shared.job.learners import Conv4Settings
+from shared.job.encoders import Conv4Settings
 from shared.model.tensors import Array
 
 

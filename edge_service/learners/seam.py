@@ -1,5 +1,6 @@
 """The learner seam. Register a class of this shape under the entry point group `protofed.learners`."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
@@ -14,6 +15,9 @@ from shared.job.spec import JobSpec
 from shared.model.prototypes import PrototypeSet
 from shared.model.scores import Tally
 from shared.model.tensors import Array
+
+SEEDED = threading.RLock()
+"""torch has one random generator for all threads. Hold this from seeding it to the last draw."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ def require_same(now: settings.Settings, earlier: settings.Settings, *keys: str)
 
 
 def build_learner(job: JobSpec, host: Host) -> Learner:
-    torch.manual_seed(0)  # whatever a learner makes at random and never sends must be alike everywhere
-    learner: Learner = plugins.build("learner", job.learner, host)
+    with SEEDED:
+        torch.manual_seed(0)  # whatever a learner makes at random and never sends must be alike everywhere
+        learner: Learner = plugins.build("learner", job.learner, host)
     return learner

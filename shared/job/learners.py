@@ -1,23 +1,13 @@
-"""The settings of the built-in learners and encoders. docs/job-file.md explains each."""
+"""The settings of the built-in learners. docs/job-file.md explains each."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from shared.job.encoders import Conv4Settings as Conv4Settings  # plug-ins import it from here
+from shared.job.encoders import EncoderChoice as EncoderChoice
 from shared.job.settings import AnyCase, Component, Settings, TypeNames, rule
 from shared.names import check_model_name
-
-
-class Conv4Settings(Settings):
-    image_size: int = Field(32, ge=16, le=1024)
-    channels: Literal[1, 3] = 3
-    width: int = Field(64, ge=1, le=1024)
-    gem_power: float = Field(3.0, ge=1, le=16)
-
-
-class EncoderChoice(Component):
-    default = "conv4"
-    built_in: ClassVar = {"conv4": Conv4Settings}
 
 
 class PrototypeSettings(Settings):
@@ -40,7 +30,25 @@ class PrototypeSettings(Settings):
                 f"memory_per_class ({self.memory_per_class}) is below min_samples ({self.min_samples}), "
                 "so no class would ever get a prototype"
             )
+        if self.encoder.name == "window-statistics":
+            raise ValueError("window-statistics has nothing to train: use conv1d, or the statistics learner")
         return self
+
+
+class StatisticsSettings(Settings):
+    encoder: EncoderChoice = EncoderChoice.model_validate("pretrained")
+    min_samples: PositiveInt = 5
+    memory_per_class: int = Field(50, ge=2)
+    shrinkage: Annotated[float, Field(gt=0, le=1)] | None = None
+
+    @property
+    def shrinks_to_diagonal(self) -> bool:
+        """Sensors' features each have a unit of their own, and an embedding's values share one."""
+        return self.encoder.windows is not None
+
+    @property
+    def shrinkage_strength(self) -> float:
+        return self.shrinkage or (0.001 if self.shrinks_to_diagonal else 0.3)
 
 
 def _layer_count(given: object) -> object:
@@ -83,4 +91,4 @@ class EntitySettings(Settings):
 
 class LearnerChoice(Component):
     default = "prototypes"
-    built_in: ClassVar = {"prototypes": PrototypeSettings, "entities": EntitySettings}
+    built_in: ClassVar = {"prototypes": PrototypeSettings, "statistics": StatisticsSettings, "entities": EntitySettings}

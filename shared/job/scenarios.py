@@ -1,4 +1,4 @@
-"""How a data set is dealt out to the edges as tasks. docs/job-file.md explains each setting."""
+"""Where the edges' tasks come from. docs/job-file.md explains each setting."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self, get_args
@@ -9,7 +9,7 @@ from shared import limits
 from shared.errors import suggestion
 from shared.job.settings import AnyCase, Settings, TypeNames
 
-ImageSource = Literal["digits", "cifar10", "folder", "sites", "own-folder"]
+ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites", "own-folder"]
 TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
 
 
@@ -38,14 +38,17 @@ class _Scenario(Settings):
 
 
 class ImageScenario(_Scenario):
+    """Samples in classes: images, or windows of recordings."""
+
     holds_texts = False
 
     source: Annotated[ImageSource, AnyCase] = "folder"
-    stream: Annotated[Literal["recurring", "strict"], AnyCase] = "recurring"
+    stream: Annotated[Literal["recurring", "strict", "scattered"], AnyCase] = "recurring"
     classes_per_task: PositiveInt = 3
     samples_per_class: PositiveInt = 30
     pool: Annotated[Literal["disjoint", "common"], AnyCase] = "disjoint"
     held_out_per_class: PositiveInt | None = None
+    threshold_fraction: float = Field(0.0, ge=0, lt=1)
 
 
 class TextScenario(_Scenario):
@@ -69,13 +72,28 @@ class TextScenario(_Scenario):
         return self
 
 
+class InboxScenario(Settings):
+    """Nothing is dealt: each edge's tasks are what arrives in its own folder, and the job has no last round."""
+
+    source: Annotated[Literal["inbox"], AnyCase]
+    interval_seconds: float = Field(60.0, ge=0, le=366 * 86400)
+    poll_seconds: float = Field(2.0, ge=0.05, le=3600)
+    settle_seconds: float = Field(2.0, ge=0, le=86400)
+    held_out_from: PositiveInt = 20
+    held_out_fraction: float = Field(0.2, ge=0, lt=1)
+    held_out_per_class: PositiveInt = 50
+    samples_per_class: PositiveInt = 1000
+
+
 def _by_source(given: object) -> object:
-    if isinstance(given, _Scenario):
+    if isinstance(given, _Scenario | InboxScenario):
         return given
     source = str(given.get("source", "folder")).strip().lower() if isinstance(given, Mapping) else "folder"
-    if source not in (sources := (*get_args(ImageSource), *get_args(TextSource))):
+    if source not in (sources := (*get_args(ImageSource), *get_args(TextSource), "inbox")):
         raise ValueError(f"unknown source {source!r}; {suggestion(source, sources)}")
+    if source == "inbox":
+        return InboxScenario.model_validate(given)
     return (TextScenario if source in get_args(TextSource) else ImageScenario).model_validate(given)
 
 
-Scenario = Annotated[ImageScenario | TextScenario, BeforeValidator(_by_source)]
+Scenario = Annotated[ImageScenario | TextScenario | InboxScenario, BeforeValidator(_by_source)]

@@ -7,21 +7,22 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared import limits
 from shared.errors import BadInput, suggestion
+from shared.job.encoders import EncoderChoice, WindowSettings
 from shared.job.learners import EntitySettings, LearnerChoice
-from shared.job.scenarios import ImageSource, Scenario, TextScenario, TextSource
+from shared.job.operation import ClassRules, Promotion, Unknown
+from shared.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
 from shared.job.settings import Component, Name, Settings
 from shared.names import folded
 
 
 class AggregatorChoice(Component):
     default = "margin"
-    built_in: ClassVar = {"margin": Settings, "mean": Settings, "samples": Settings}
+    built_in: ClassVar = {"margin": Settings, "mean": Settings, "samples": Settings, "totals": Settings}
 
 
 def _usual_aggregator(job: dict[str, Any]) -> AggregatorChoice:
-    """Each learner's own paper's."""
-    entities = "learner" in job and job["learner"].name == "entities"
-    return AggregatorChoice.model_validate("samples" if entities else "margin")
+    learner = job["learner"].name if "learner" in job else ""
+    return AggregatorChoice.model_validate({"entities": "samples", "statistics": "totals"}.get(learner, "margin"))
 
 
 class Scoring(Settings):
@@ -39,10 +40,33 @@ class JobSpec(Settings):
     learner: LearnerChoice = LearnerChoice.model_validate({})
     aggregator: AggregatorChoice = Field(default_factory=_usual_aggregator)
     scoring: Scoring = Scoring()
+    classes: ClassRules = ClassRules()
+    unknown: Unknown = Unknown()
+    promotion: Promotion = Promotion()
+
+    @model_validator(mode="after")
+    def _parts_fit_the_learner(self) -> Self:
+        learner, aggregator = self.learner.name, self.aggregator.name
+        built_in = learner in LearnerChoice.built_in and aggregator in AggregatorChoice.built_in
+        if built_in and (learner == "statistics") != (aggregator == "totals"):
+            raise ValueError(f"the {learner} learner and the {aggregator} aggregator do not fit: leave out aggregator")
+        if learner == "entities" and self.classes != ClassRules():
+            raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
+        return self
 
     @model_validator(mode="after")
     def _learner_fits_the_scenario(self) -> Self:
         learner, scenario = self.learner.name, self.scenario
+        if isinstance(scenario, InboxScenario):
+            if self.scoring != Scoring():
+                raise ValueError("a standing job scores every round: leave out scoring")
+            if scenario.samples_per_class < self.min_samples:
+                raise ValueError("scenario.samples_per_class is below learner.min_samples, so no task would be taught")
+            return self
+        if scenario.source == "tennessee-eastman" and not self.windows:
+            raise ValueError("tennessee-eastman holds recordings: use the encoder window-statistics or conv1d")
+        if scenario.source in ("digits", "cifar10") and self.windows:
+            raise ValueError(f"{scenario.source} holds images: use the encoder conv4 or pretrained")
         if learner in LearnerChoice.built_in and (learner == "entities") != scenario.holds_texts:
             sources = ", ".join(get_args(ImageSource if scenario.holds_texts else TextSource))
             raise ValueError(f"the {learner} learner cannot read scenario.source {scenario.source}, only {sources}")
@@ -59,6 +83,33 @@ class JobSpec(Settings):
     def data_set(self) -> str:
         """The name of the data set's folder below each edge's data folder."""
         return self.data or self.name
+
+    @property
+    def standing(self) -> bool:
+        """It has no last round: new data starts `rounds` more."""
+        return isinstance(self.scenario, InboxScenario)
+
+    @property
+    def reads_texts(self) -> bool:
+        scenario = self.scenario
+        return self.learner.name == "entities" if isinstance(scenario, InboxScenario) else scenario.holds_texts
+
+    @property
+    def encoder(self) -> EncoderChoice | None:
+        """None for a learner that does not use the encoder seam."""
+        given = self.learner.settings.get("encoder")
+        return EncoderChoice.model_validate(given) if isinstance(given, dict) else None
+
+    @property
+    def windows(self) -> WindowSettings | None:
+        """How recordings are cut, if the job reads such."""
+        return self.encoder.windows if self.encoder else None
+
+    @property
+    def min_samples(self) -> int:
+        """Fewer new samples of a class than this stay at the edge."""
+        given = self.learner.settings.get("min_samples")
+        return given if isinstance(given, int) else 1
 
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
