@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -17,18 +16,16 @@ from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Gate
 from cloud_service.rpc.federation import FederationHandlers
 from cloud_service.rpc.ops import OpsHandlers
-from cloud_service.security.authority import Authority
 from cloud_service.store.store import Store
 from shared import disk
-from shared.errors import ProtofedError
 from shared.wire.channel import SERVER_OPTIONS
-from shared.wire.credentials import Address, Profile
+from shared.wire.credentials import Address
+from shared.wire.listening import open_port
 from shared.wire.v1 import federation_pb2_grpc, ops_pb2_grpc
 
 log = logging.getLogger(__name__)
 
 _SERVICES = ("protofed.v1.FederationService", "protofed.v1.OpsService")
-_EVERY_INTERFACE = ("0.0.0.0", "::")
 _GRACE_SECONDS = 2
 
 
@@ -39,17 +36,6 @@ class CloudOptions:
     advertise: Address | None = None
     extra_hosts: Sequence[str] = ()
     admin_profile: Path | None = None
-
-    @property
-    def public_host(self) -> str:
-        if self.advertise:
-            return self.advertise.host
-        return socket.gethostname() if self.listen.host in _EVERY_INTERFACE else self.listen.host
-
-    @property
-    def certified_hosts(self) -> set[str]:
-        hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), self.listen.host, self.public_host}
-        return {*hosts, *self.extra_hosts}.difference(_EVERY_INTERFACE)
 
 
 def serve(options: CloudOptions) -> None:
@@ -70,11 +56,8 @@ def serve(options: CloudOptions) -> None:
 async def running(options: CloudOptions) -> AsyncIterator[None]:
     with disk.own_folder(options.state), closing(Store(options.state)) as store:
         cloud = Cloud(store)
-        authority = Authority.open(options.state)
         server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
-        port = _bind(server, options.listen, grpc.ssl_server_credentials([authority.issue(options.certified_hosts)]))
-        address = options.advertise or Address(options.public_host, port)
-        public = Profile(str(address), authority.certificate_pem, token="")
+        bound, public = open_port(server, options.state, options.listen, options.advertise, options.extra_hosts)
 
         federation_pb2_grpc.add_FederationServiceServicer_to_server(FederationHandlers(cloud), server)
         ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public), server)
@@ -85,9 +68,7 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
         try:
             profile_path = options.admin_profile or options.state / "admin.profile"
             cloud.roster.write_admin_profile(profile_path, public)
-            log.info(
-                "listening on %s as %s; admin profile: %s", Address(options.listen.host, port), address, profile_path
-            )
+            log.info("listening on %s as %s; admin profile: %s", bound, public.address, profile_path)
             yield
         finally:
             cloud.signals.stop()
@@ -101,16 +82,3 @@ async def _add_standard_services(server: grpc.aio.Server) -> None:
         await checker.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.enable_server_reflection((*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
-
-
-def _bind(server: grpc.aio.Server, address: Address, credentials: grpc.ServerCredentials) -> int:
-    try:
-        # gRPC does not say why it cannot bind, and a plain socket does.
-        family, _, _, _, target = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(target)
-        return server.add_secure_port(str(address), credentials)
-    except (OSError, RuntimeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not available"
-        raise ProtofedError(f"cannot listen on {address}: {cause}; choose another with --listen") from None

@@ -2,6 +2,7 @@
 
 import grpc
 
+from shared import limits
 from shared.wire.credentials import Profile
 
 POLL_SECONDS = 20.0
@@ -26,6 +27,8 @@ SERVER_OPTIONS = [
     # By default a second server may bind the same port, and silently takes half of the connections.
     ("grpc.so_reuseport", 0),
 ]
+# Room beside the input for its name, so that one just past the limit is refused in our words.
+SITE_OPTIONS = [*SERVER_OPTIONS, ("grpc.max_receive_message_length", limits.INPUT_BYTES + 1024**2)]
 _CLIENT_OPTIONS = [
     *_KEEPALIVE,
     ("grpc.initial_reconnect_backoff_ms", 250),
@@ -38,9 +41,16 @@ _CLIENT_OPTIONS = [
 
 
 def open_channel(profile: Profile) -> grpc.Channel:
-    """A TLS channel that trusts only the cloud's own CA, and sends the profile's token with every call."""
+    """A TLS channel that trusts only the service's own CA, and sends the profile's token with every call."""
     credentials = grpc.composite_channel_credentials(
         grpc.ssl_channel_credentials(profile.ca_certificate.encode()),
         grpc.access_token_call_credentials(profile.token),
     )
     return grpc.secure_channel(f"dns:///{profile.address}", credentials, _CLIENT_OPTIONS)
+
+
+def open_local_channel(target: str) -> grpc.Channel:
+    """A channel to a Unix socket, which its file's permissions guard."""
+    # Channels to one target share a connection by default, and /proc/self/fd/N means another folder each time.
+    options = [*_CLIENT_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(target, options)

@@ -1,7 +1,7 @@
 """Errors cross the wire as gRPC status codes, and are the same errors again on the other side."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 
 import grpc
 
@@ -24,13 +24,16 @@ _CODES = {error: code for code, error in _ERRORS.items()}
 _NO_ANSWER = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
 
 # gRPC gives the cause of a failed connection only as text.
-_CAUSES = {
-    "connection refused": "nothing is listening there; is `protofed cloud serve` running?",
-    "hostname verification": "its certificate does not cover that name; start the cloud with --advertise or --host",
-    "certificate_verify_failed": "its certificate is not from the CA in this profile or invite; "
+NO_LISTENER = "connection refused"
+WRONG_NAME = "hostname verification"
+WRONG_CA = "certificate_verify_failed"
+TOO_SLOW = "deadline exceeded"
+_ANY_CAUSES = {"resolv": "that host name is unknown", TOO_SLOW: "it does not answer"}
+_CLOUD_CAUSES = {
+    NO_LISTENER: "nothing is listening there; is `protofed cloud serve` running?",
+    WRONG_NAME: "its certificate does not cover that name; start the cloud with --advertise or --host",
+    WRONG_CA: "its certificate is not from the CA in this profile or invite; "
     "if the cloud's state was replaced, get a new one",
-    "resolv": "that host name is unknown",
-    "deadline exceeded": "it does not answer",
 }
 
 
@@ -38,14 +41,24 @@ def status_code(error: errors.ProtofedError) -> grpc.StatusCode:
     return _CODES.get(type(error), _Code.UNKNOWN)
 
 
+def cause_in(details: str, causes: Mapping[str, str]) -> str:
+    """Why no answer came, in our words. `causes` has those that depend on who was called."""
+    known = (*causes.items(), *_ANY_CAUSES.items())
+    return next((cause for sign, cause in known if sign in details.lower()), details)
+
+
+def calling(address: str) -> AbstractContextManager[None]:
+    """For calls to the cloud at `address`."""
+    return translating(lambda details: f"cannot reach the cloud at {address}: {cause_in(details, _CLOUD_CAUSES)}")
+
+
 @contextmanager
-def calling(address: str) -> Iterator[None]:
-    """Turns a failed call to the cloud at `address` into the error that it stands for."""
+def translating(no_answer: Callable[[str], str]) -> Iterator[None]:
+    """Turns a failed call into the error that it stands for. `no_answer` makes a message of gRPC's details."""
     try:
         yield
     except grpc.RpcError as failure:
         code, details = failure.code(), failure.details() or ""
         if code in _NO_ANSWER:
-            cause = next((cause for sign, cause in _CAUSES.items() if sign in details.lower()), details)
-            raise errors.Unreachable(f"cannot reach the cloud at {address}: {cause}") from None
+            raise errors.Unreachable(no_answer(details)) from None
         raise _ERRORS.get(code, errors.ProtofedError)(details) from None

@@ -1,4 +1,4 @@
-"""The cloud's own certificate authority, so that TLS needs no setting up."""
+"""A service's own certificate authority, so that TLS needs no setting up."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -56,7 +56,7 @@ class Authority:
         """A new server key, and one certificate for all these host names and IP addresses."""
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
-            _draft(_common_name("protofed cloud"), self.certificate.subject, key, _SERVER_LIFE)
+            _draft(_common_name("protofed"), self.certificate.subject, key, _SERVER_LIFE)
             .add_extension(x509.SubjectAlternativeName([_subject(host) for host in sorted(set(hosts))]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
