@@ -12,6 +12,10 @@ from shared.errors import BadInput
 from shared.model.exported import ExportedModel
 
 
+def load_model(exported: ExportedModel) -> Model:
+    return Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {})
+
+
 def predict(
     exported: ExportedModel, inputs: Sequence[str], device: str = "auto", models: Path | None = None
 ) -> list[dict[str, Any]]:
@@ -22,4 +26,5 @@ def predict(
         version.check_frozen(learner.frozen_sha256)
     except BadInput as error:
         raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-    return learner.predict(Model(version.number, load_file(exported.tensors_path), version.classifier or {}), inputs)
+    results = learner.predict(load_model(exported), inputs)
+    return [{**result, "version": version.number, "job": exported.job.name} for result in results]

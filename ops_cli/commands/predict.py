@@ -1,23 +1,47 @@
 """`protofed predict`."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edge_service.serving.choosing import Kind, choose
 from ops_cli.display.terminal import print_json, print_table, say
 from ops_cli.options import AsJson, Device, ModelsFolder
 from ops_cli.texts.outputs import Format, check_destination, choose_format, write_results
 from shared.errors import BadInput
 
+if TYPE_CHECKING:
+    from edge_service.client import SiteClient
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """An exported model, or one that an edge serves."""
+
+    title: str
+    reads: Kind
+    own_files: Sequence[Path]
+    results_for: Callable[[list[str]], list[Result]]
+
 
 def predict(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Images or folders of them; or texts, and text, CSV or Excel files."),
+        typer.Argument(
+            metavar="INPUT...", help="Images, recordings or folders of them; or texts, and text, CSV or Excel files."
+        ),
     ],
-    model: Annotated[Path, typer.Option(metavar="DIR", help="A folder from `run` or `model export`.")],
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from `run` or `model export`.")] = None,
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="Ask the edge that runs in this folder.")] = None,
+    site: Annotated[Path | None, typer.Option(metavar="PROFILE", help="Ask the edge of this site.profile.")] = None,
+    job: Annotated[str, typer.Option(metavar="NAME", help="The job to ask, if the edge serves several.")] = "",
     column: Annotated[str | None, typer.Option(metavar="NAME", help="The table's column that holds the texts.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
     literal: Annotated[bool, typer.Option("--literal", help="Take every INPUT as a text, never a file.")] = False,
@@ -27,50 +51,136 @@ def predict(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Name the class of each image, or find the entities in each text."""
+    """Name the class of each image or recording, or find the entities in each text."""
+    if [model, state, site].count(None) != 2:
+        raise BadInput("give exactly one of --model DIR, --state DIR (an edge here) and --site PROFILE (one elsewhere)")
+    options = {"--column": column, "--sheet": sheet, "--literal": literal, "--format": format_, "--out": out}
+    for_texts = [option for option, value in options.items() if value]
+    with (
+        _exported(model, job, device, models)
+        if model
+        else _served(state, site, job, {Kind.TEXTS} if for_texts else _likely_kinds(inputs[0]))
+    ) as predictor:
+        if predictor.reads is not Kind.TEXTS:
+            if for_texts:
+                raise BadInput(
+                    f"{for_texts[0]} is for texts, and {predictor.title} classifies {predictor.reads}: leave it out"
+                )
+            files = [file for name in inputs for file in _expand(name, predictor.reads)]
+            _show_classes(predictor.results_for(files), as_json)
+            return
+
+        from ops_cli.texts.inputs import files_among, read_inputs
+
+        format_ = choose_format(format_, as_json, out)
+        tables = read_inputs(inputs, column, sheet, literal)
+        if out:
+            check_destination(out, [*map(Path, files_among(inputs, literal)), *predictor.own_files])
+        write_results(format_, tables, predictor.results_for([text for table in tables for text in table.texts]), out)
+
+
+@contextmanager
+def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[_Predictor]:
+    from edge_service.serving.records import kind_of
     from shared.model.exported import ExportedModel
 
-    exported = ExportedModel.read(model)
+    exported = ExportedModel.read(folder)
+    if job and job != exported.job.name:
+        raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
 
-    def results_for(samples: list[str]) -> list[dict[str, Any]]:
+    def results_for(samples: list[str]) -> list[Result]:
         from edge_service import prediction  # slow, so every mistake is reported before it
 
         return prediction.predict(exported, samples, device, models)
 
-    if not exported.job.scenario.holds_texts:
-        for_texts = {"--column": column, "--sheet": sheet, "--literal": literal, "--format": format_, "--out": out}
-        if given := [option for option, value in for_texts.items() if value]:
-            raise BadInput(f"{given[0]} is for texts, and the model in {model} classifies images: leave it out")
-        _show_classes(results_for([file for name in inputs for file in _expand(name)]), as_json)
-        return
-
-    from ops_cli.texts.inputs import files_among, read_inputs
-
-    format_ = choose_format(format_, as_json, out)
-    tables = read_inputs(inputs, column, sheet, literal)
-    if out:
-        check_destination(out, [*map(Path, files_among(inputs, literal)), *model.glob("model.*")])
-    write_results(format_, tables, results_for([text for table in tables for text in table.texts]), out)
+    yield _Predictor(f"the model in {folder}", kind_of(exported.job), list(folder.glob("model.*")), results_for)
 
 
-def _show_classes(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+@contextmanager
+def _served(state: Path | None, site: Path | None, job: str, likely: set[Kind]) -> Iterator[_Predictor]:
+    from edge_service.client import SiteClient
+
+    with SiteClient.remote(site) if site else SiteClient.local(state or "") as edge:
+        served = choose(edge.models(), job, list(Kind), likely)
+
+        def results_for(samples: list[str]) -> list[Result]:
+            if served.reads is Kind.TEXTS:
+                return [asdict(extraction) for extraction in edge.extract(samples, served.job)]
+            return [_classify(edge, name, served.job, served.version) for name in samples]
+
+        yield _Predictor(f"the job {served.job}", served.reads, [site] if site else [], results_for)
+
+
+def _classify(edge: "SiteClient", name: str, job: str, version: int) -> Result:
+    try:
+        result = asdict(edge.classify(name, job))
+    except BadInput as error:  # a file that cannot even be sent stops nothing either
+        unread = {"label": None, "confidence": 0.0, "unknown": True, "error": str(error)}
+        return {"input": name, **unread, "version": version, "job": job}
+    return {key: value for key, value in result.items() if value or key not in ("windows", "error")}
+
+
+def _show_classes(results: Sequence[Result], as_json: bool) -> None:
+    # A plug-in's learner may leave these out.
+    results = [{**r, "novelty": r.get("novelty"), "runners_up": r.get("runners_up", [])} for r in results]
     if as_json:
         print_json(results)
     elif answers := [result for result in results if "error" not in result]:
-        print_table(
-            [{"INPUT": a["input"], "LABEL": a["label"], "CONFIDENCE": f"{a['confidence']:.1%}"} for a in answers]
-        )
+        print_table([_row(answer) for answer in answers])
     if errors := [result["error"] for result in results if "error" in result]:
         for error in errors:
             say(f"error: {error}", style="red")
         raise typer.Exit(2)
 
 
-def _expand(name: str) -> list[str]:
-    from edge_service.data.folders import images_below
+def _row(answer: Mapping[str, Any]) -> dict[str, object]:
+    return {
+        "INPUT": answer["input"],
+        "LABEL": answer["label"],
+        "CONFIDENCE": f"{answer['confidence']:.1%}",
+        "UNKNOWN": "yes" if answer.get("unknown") else "no",
+        "RUNNER-UP": next((f"{other['label']} {other['confidence']:.1%}" for other in answer["runners_up"]), "-"),
+        "VERSION": answer["version"],
+    }
 
-    if not Path(name).is_dir():
+
+def _is_folder(name: str) -> bool:
+    """Unlike Path.is_dir, this answers for a text that is too long to be a path."""
+    return os.path.isdir(name)  # noqa: PTH112
+
+
+def _suffixes(kind: Kind) -> Collection[str]:
+    from edge_service.data.folders import IMAGE_SUFFIXES
+
+    if kind is Kind.IMAGES:
+        return IMAGE_SUFFIXES
+
+    from edge_service.data.recordings.reading import RECORDING_SUFFIXES  # slower, with its readers
+
+    return RECORDING_SUFFIXES
+
+
+def _files(name: str, kind: Kind) -> list[str]:
+    """Those of this kind among what an argument names."""
+    from edge_service.data.folders import files_below
+
+    paths = files_below(Path(name)) if _is_folder(name) else [Path(name)]
+    suffixes = _suffixes(kind)
+    return [str(path) for path in paths if path.suffix.lower() in suffixes]
+
+
+def _likely_kinds(name: str) -> set[Kind]:
+    """What an argument looks like, for an edge that serves several kinds. A table could be a recording or texts."""
+    if _files(name, Kind.IMAGES):
+        return {Kind.IMAGES}
+    if _is_folder(name):
+        return {Kind.RECORDINGS} if _files(name, Kind.RECORDINGS) else {Kind.IMAGES, Kind.RECORDINGS}
+    return {Kind.RECORDINGS, Kind.TEXTS} if _files(name, Kind.RECORDINGS) else {Kind.TEXTS}
+
+
+def _expand(name: str, kind: Kind) -> list[str]:
+    if not _is_folder(name):
         return [name]
-    if images := images_below(Path(name)):
-        return [str(image) for image in images]
-    raise BadInput(f"the folder {name} holds no images")
+    if files := _files(name, kind):
+        return files
+    raise BadInput(f"the folder {name} holds no {kind}")

@@ -16,13 +16,13 @@ ORDERS = "id,text\n1,水泵漏水\n"
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     """Stands in for an exported model and for the edge's code, and records what they are asked."""
-    model = SimpleNamespace(job=SimpleNamespace(scenario=SimpleNamespace(holds_texts=True)), calls=[])
+    model = SimpleNamespace(job=SimpleNamespace(reads_texts=True, windows=None), calls=[])
 
     def predict(exported, inputs, device, models):
         model.calls.append((inputs, device, models))
-        if exported.job.scenario.holds_texts:
+        if exported.job.reads_texts:
             return [{"input": text, "entities": []} for text in inputs]
-        return [{"input": name, "label": "crack", "confidence": 0.5} for name in inputs]
+        return [{"input": name, "label": "crack", "confidence": 0.5, "unknown": False, "version": 2} for name in inputs]
 
     monkeypatch.setattr(ExportedModel, "read", lambda folder: model)
     monkeypatch.setattr(edge_service, "prediction", SimpleNamespace(predict=predict), raising=False)
@@ -72,7 +72,13 @@ def test_a_mistake_is_found_before_the_model_runs(model, arguments, cause):
 
 @pytest.mark.parametrize("option", ["--column a", "--sheet a", "--literal", "--format csv", "--out a.csv"])
 def test_an_image_model_refuses_the_options_for_texts(model, option):
-    model.job.scenario.holds_texts = False
-    assert predict("a.png").split() == ["INPUT", "LABEL", "CONFIDENCE", "a.png", "crack", "50.0%"]
+    model.job.reads_texts = False
+    assert predict("a.png").split()[6:] == ["a.png", "crack", "50.0%", "no", "-", "2"]
     with pytest.raises(BadInput, match=f"{option.split()[0]} is for texts"):
         predict(f"a.png {option}")
+
+
+def test_a_folder_gives_a_model_for_recordings_only_its_recordings(model):
+    model.job.reads_texts, model.job.windows = False, True
+    Path("photo.png").touch()
+    assert [result["input"] for result in json.loads(predict(". --json"))] == ["orders.csv"]

@@ -1,0 +1,1 @@
+"""Answers a plant's own applications with the promoted models."""

@@ -1,0 +1,175 @@
+"""One job's served version, on disk and in memory, and the learner that answers with it."""
+
+import logging
+import shutil
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from edge_service.hardware import Host
+from edge_service.learners.seam import SEEDED, Learner, Model, build_learner
+from edge_service.prediction import load_model
+from edge_service.serving.records import RECORD, Record
+from shared import disk
+from shared.errors import BadInput, WrongState, cause_of
+from shared.job.spec import JobSpec
+from shared.model.exported import ExportedModel
+from shared.model.version import Version
+from shared.wire.transfer import read_chunks
+
+log = logging.getLogger(__name__)
+
+_INCOMING = "incoming-"
+
+
+class ServedJob:
+    def __init__(self, folder: Path, host: Host) -> None:
+        self._folder = folder
+        self._host = host
+        self._turn = threading.Lock()  # for the learner, which is not thread-safe
+        self._learner: Learner | None = None
+        self._asked = False
+        self._swap = threading.Lock()  # for all below. No prediction holds it, so a swap waits for none
+        self._loaded: tuple[Version, Model] | None = None
+        self._sound: bool | None = None  # whether the files match their hash; None until they have been read
+        self._warmed = False
+        self.record: Record | None = None
+        if (folder / RECORD).exists():
+            try:
+                self.record = Record.read(folder)
+            except BadInput as error:
+                log.warning("%s; the edge will fetch that model again", error)
+        self._sweep(_INCOMING)
+
+    def holds(self) -> str:
+        with self._swap:
+            if self.record and self._sound is None:
+                self._verified(self.record)
+            return self.record.model_sha256 if self.record and self._sound else ""
+
+    def stock(self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+        # Named for the content, so that a download which was cut off is resumed, and only by the same one.
+        incoming = disk.make_folder(self._folder / f"{_INCOMING}{version.tensors.sha256[:16]}")
+        self._sweep(incoming.name)
+        tensors = incoming / "tensors.safetensors"
+        fetch(tensors)
+        types = job.learner.settings.get("types") if job.reads_texts else None
+        record = Record(
+            folder=f"version-{version.number}-{uuid.uuid4().hex[:8]}",
+            version=version.number,
+            model_sha256=version.model_sha256,
+            classes=tuple(sorted(map(str, types if isinstance(types, list) else version.classifier or ()))),
+            ended=ended,
+            spec=job,
+        )
+        folder = disk.make_folder(self._folder / record.folder)
+        try:
+            ExportedModel(folder, job, version, {}).write(read_chunks(tensors))
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        finally:
+            shutil.rmtree(incoming, ignore_errors=True)
+        with self._swap:
+            self._adopt(record)
+            self._loaded, self._sound, self._warmed = None, True, False
+        self._sweep()
+
+    def revise(self, job: JobSpec, *, ended: bool) -> None:
+        with self._swap:
+            if self.record and (self.record.spec, self.record.ended) != (job, ended):
+                self._adopt(self.record.model_copy(update={"spec": job, "ended": ended}))
+
+    def drop(self) -> None:
+        with self._swap:
+            (self._folder / RECORD).unlink(missing_ok=True)  # first, so that no crash leaves it without its model
+            self.record = self._loaded = self._learner = None
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def warm(self) -> None:
+        """Tried once for each version. Requests try again, as someone may have put the missing encoder in place."""
+        if self.record and not self.record.ended and not self._warmed:
+            self._warmed = True
+            try:
+                self._model_for(self._built())
+            except WrongState as error:
+                log.warning("%s", error)
+
+    def predict(self, inputs: Sequence[str]) -> tuple[int, list[dict[str, Any]]]:
+        """The number of the version that answered, and its results."""
+        self._asked = True
+        learner = self._built()
+        with self._turn:
+            model = self._model_for(learner)
+            return model.number, learner.predict(model, inputs)
+
+    def _adopt(self, record: Record) -> None:
+        record.write(self._folder)
+        self.record = record
+        if record.ended and not self._asked:  # or every job that an edge has ever run would stay in memory
+            self._loaded = self._learner = None
+
+    def _built(self) -> Learner:
+        if (learner := self._learner) is not None:
+            return learner
+        with SEEDED:  # building takes this anyway, and with no lock of our own held nothing can deadlock on it
+            if (learner := self._learner) is None:
+                record = self._current()
+                try:
+                    learner = self._learner = build_learner(record.spec, self._host)
+                except Exception as error:  # a plug-in or a pretrained model can fail in any way
+                    raise _unusable(record, error) from None
+            return learner
+
+    def _model_for(self, learner: Learner) -> Model:
+        with self._swap:
+            record = self._current()
+            version, model = self._loaded = self._loaded or self._load(record)
+        try:
+            version.check_frozen(learner.frozen_sha256)
+        except BadInput as error:
+            self._learner = None  # the next request looks for the encoder anew
+            raise _unusable(record, error) from None
+        return model
+
+    def _load(self, record: Record) -> tuple[Version, Model]:
+        if not (exported := self._verified(record)):
+            raise WrongState(
+                f"the edge's copy of version {record.version} of {record.job} is damaged: "
+                "it fetches a new one when it reaches the cloud"
+            )
+        try:
+            return exported.version, load_model(exported)
+        except Exception as error:  # safetensors has errors of its own
+            raise _unusable(record, error) from None
+
+    def _verified(self, record: Record) -> ExportedModel | None:
+        try:
+            exported = ExportedModel.read(self._folder / record.folder)
+            if exported.version.model_sha256 != record.model_sha256:
+                raise BadInput(f"{exported.folder} holds another model")
+        except (BadInput, OSError) as error:
+            if self._sound is not False:
+                log.warning("%s: version %d must be fetched again (%s)", record.job, record.version, error)
+            self._sound = False
+            return None
+        self._sound = True
+        return exported
+
+    def _current(self) -> Record:
+        if (record := self.record) is None:
+            raise WrongState("the model is not ready: the edge has just stopped serving that job")
+        return record
+
+    def _sweep(self, *spared_prefixes: str) -> None:
+        """Delete the folders that the record does not name."""
+        served = self.record.folder if self.record else None
+        for folder in list(self._folder.glob("*/")):
+            if folder.name != served and not folder.name.startswith(spared_prefixes):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unusable(record: Record, error: Exception) -> WrongState:
+    return WrongState(f"the edge cannot use version {record.version} of {record.job}: {cause_of(error)}")
