@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge_service.data.annotations.records import check_length, lines
+from edge_service.data.tables.sheets import WORKBOOK_SUFFIXES
 from edge_service.data.text_files import read_text
 from ops_cli.texts.csv_files import read_csv
 from ops_cli.texts.tables import Row, Table
@@ -13,8 +14,7 @@ from ops_cli.texts.workbooks import read_workbook
 from shared.errors import BadInput
 
 _CSV = (".csv", ".tsv")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_SUFFIXES = (".txt", *_CSV, *_WORKBOOKS)
+_SUFFIXES = (".txt", *_CSV, *WORKBOOK_SUFFIXES)
 _IF_A_TEXT = "if it is a text, add --literal"
 
 
@@ -27,7 +27,10 @@ def read_inputs(
 ) -> list[Table]:
     """One table for each input, in order."""
     files = files_among(inputs, literal)
-    for option, value, suffixes in (("--column", column, _CSV + _WORKBOOKS), ("--sheet", sheet, _WORKBOOKS)):
+    for option, value, suffixes in (
+        ("--column", column, _CSV + WORKBOOK_SUFFIXES),
+        ("--sheet", sheet, WORKBOOK_SUFFIXES),
+    ):
         if value and not any(name.lower().endswith(suffixes) for name in files):
             raise BadInput(f"{option} is for {' '.join(suffixes)} files, and no input is one: leave it out")
     return [

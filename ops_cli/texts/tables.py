@@ -1,30 +1,13 @@
 """Finds the headings of a table, and the column that holds its texts."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
+from edge_service.data.tables.rows import Row as Row
+from edge_service.data.tables.rows import check_size, first_rows, listed
 from ops_cli.display.terminal import say
-from shared import limits
 from shared.errors import BadInput
-from shared.names import folded
-
-_HEADINGS_WITHIN = 50  # rows that are not empty
-
-
-@dataclass(frozen=True)
-class Row:
-    number: int  # as an editor or a spreadsheet shows it
-    cells: list[str]
-
-    @property
-    def width(self) -> int:
-        """Up to its last cell that is not blank."""
-        return max((place for place, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
-
-    def places(self, name: str | None) -> list[int]:
-        return matches(name, self.cells) if name else []
 
 
 @dataclass(frozen=True)
@@ -39,27 +22,6 @@ class Table:
     @property
     def texts(self) -> list[str]:
         return [row.cells[self.column] for row in self.rows]
-
-
-def matches(name: str, choices: Sequence[str]) -> list[int]:
-    """Where `name` stands among `choices`. Case and outer spaces count only to tell two of them apart."""
-    close = [place for place, choice in enumerate(choices) if folded(choice) == folded(name)]
-    return [place for place in close if choices[place] == name] or close
-
-
-def listed(names: Iterable[str]) -> str:
-    return ", ".join(repr(name.strip()[:80]) for name in names if name.strip())
-
-
-def check_size(source: str, rows: int, columns: int) -> None:
-    if rows * columns > limits.TABLE_CELLS:
-        raise BadInput(
-            f"{source} is past the limit of {limits.TABLE_CELLS:,} cells: split it, or delete stray cells around it"
-        )
-
-
-def first_rows(rows: Iterable[Row]) -> list[Row]:
-    return list(islice((row for row in rows if row.width), _HEADINGS_WITHIN))
 
 
 def heading_row(first: Sequence[Row], column: str | None) -> Row:

@@ -1,0 +1,1 @@
+"""Sensor recordings: tables of numbers over time, cut into windows."""

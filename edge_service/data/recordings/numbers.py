@@ -1,0 +1,153 @@
+"""Reads a column of cells as numbers, whichever way its plant writes them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_service.data.tables.rows import StoredNumber
+from shared.errors import BadInput
+
+Floats = NDArray[np.float64]
+
+_NUMBER = re.compile(r"([+-]?) ?((?:\d[\d.,' ]*?|[.,]\d+?)(?:e[+-]?\d+)?) ?((?:[%°‰]|[^\W\d_]).{0,11})?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(\d{2}\1|\d{3}\1)*\d{3}")
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_ERROR = re.compile(r"#.*|err:\d+|-?1[.,]#\w+")  # of spreadsheets, and of C programs on Windows
+_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
+_SIGNS = str.maketrans("\u2212\u2019", "-'")
+_OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
+
+
+class BadCell(BadInput):
+    def __init__(self, index: int, cause: str) -> None:
+        super().__init__(cause)
+        self.index = index
+
+
+def is_number(cell: str) -> bool:
+    text = _plain(cell)
+    return text in _SWITCH or _split(text) is not None
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Those that the cells prove: 1,5 proves the comma, and 1,234 proves nothing."""
+    return {mark for cell in cells if (mark := _proven_mark(cell))}
+
+
+def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) -> Floats:
+    """NaN where a cell is empty or holds a marker such as Bad. Raises BadCell."""
+    mark = _column_mark(cells, marks_in_file, separator)
+    other = "." if mark == "," else ","
+    values = np.empty(len(cells))
+    units: set[str] = set()
+    for index, cell in enumerate(cells):
+        try:
+            values[index] = float(cell if other not in cell and mark == "." else _swap(cell, other))
+        except ValueError:
+            values[index] = _unusual(index, cell, mark, units)
+    values[~(np.abs(values) < _OVERLOAD)] = np.nan
+    return values
+
+
+def _swap(cell: str, other: str) -> str:
+    if other in cell and not isinstance(cell, StoredNumber):
+        raise ValueError
+    return cell.replace(",", ".")
+
+
+def _unusual(index: int, cell: str, mark: str, units: set[str]) -> float:
+    text = _plain(cell)
+    if not re.search(r"\d", text) or _ERROR.fullmatch(text):
+        return _SWITCH.get(text, math.nan)
+    if not (parts := _split(text)) or (value := _value(parts[1], _mark(parts[1]) or mark)) is None:
+        raise BadCell(index, "is not a number: correct it, or empty the cell")
+    sign, _, unit = parts
+    if unit:
+        units.add(unit)
+    if len(units) > 1:
+        raise BadCell(index, "has another unit than the cells above it: give the whole column in one unit")
+    return -value if sign == "-" else value
+
+
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip().lstrip("'").lower()
+
+
+def _split(text: str) -> tuple[str, str, str] | None:
+    """The sign, the digits and the unit."""
+    if text[:1] + text[-1:] == "()":
+        text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
+    match = _NUMBER.fullmatch(text)
+    if not match or re.search(r"\d\d|:", match[3] or "") or all(_value(match[2], mark) is None for mark in ".,"):
+        return None
+    return match[1], match[2], match[3] or ""
+
+
+def _value(digits: str, mark: str) -> float | None:
+    whole, found, rest = digits.partition(mark)
+    if _GROUPED.fullmatch(whole):
+        whole = re.sub(r"\D", "", whole)
+    elif re.search("[.,]", whole):
+        return None
+    try:
+        return float(f"{whole}.{rest}" if found else whole)
+    except ValueError:
+        return None
+
+
+def _mark(digits: str) -> str:
+    """The decimal mark, if only one of the two makes a number of these digits."""
+    possible = [mark for mark in ".," if _value(digits, mark) is not None]
+    return possible[0] if len(possible) == 1 else ""
+
+
+def _digits(cell: str) -> str:
+    """Of a number that was written with a point or a comma."""
+    if isinstance(cell, StoredNumber) or not ("." in cell or "," in cell):
+        return ""
+    if _EITHER.fullmatch(cell):
+        return cell
+    parts = _split(_plain(cell))
+    return parts[1] if parts else ""
+
+
+def _proven_mark(cell: str) -> str:
+    digits = _digits(cell)
+    return _mark(digits) if digits and not _EITHER.fullmatch(digits) else ""
+
+
+def _column_mark(cells: Sequence[str], marks_in_file: set[str], separator: str) -> str:
+    """What 1,234 and 1.234 mean here: by the column's other cells, or the file's, or its separator."""
+
+    def unclear(mark: str) -> int | None:
+        return next((i for i, c in enumerate(cells) if mark in c and _EITHER.fullmatch(_digits(c))), None)
+
+    if own := next(filter(None, map(_proven_mark, cells)), ""):
+        other = "." if own == "," else ","
+        # Among decimals that show no thousands mark, it may as well be a slip of the hand.
+        if (index := unclear(other)) is None or any(other in c and _proven_mark(c) == own for c in cells):
+            return own
+    elif len(marks_in_file) == 1:
+        return next(iter(marks_in_file))
+    else:
+        comma, point = unclear(","), unclear(".")
+        # Semicolons are there to leave the comma free for decimals, unless whole numbers stand among them.
+        whole_too = any(cell.strip().lstrip("+-").isdecimal() for cell in cells)
+        if comma is None and (point is None or separator != ";" or not whole_too):
+            return "."
+        if point is None and separator == ";" and not whole_too:
+            return ","
+        index = point if comma is None else comma
+    assert index is not None
+    digits = _digits(cells[index])
+    raise BadCell(
+        index,
+        f"may mean {re.sub('[.,]', '', digits)} or a number near {digits[:-4]}: "
+        "export without thousands separators, or with another number of decimals than three",
+    )

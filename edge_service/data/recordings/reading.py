@@ -1,0 +1,112 @@
+"""Reads a CSV file or a workbook as a recording. docs/recordings.md states the rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_service.data.recordings import headings
+from edge_service.data.recordings.gaps import LONGEST_FILLED, fill_short_gaps
+from edge_service.data.recordings.numbers import BadCell, Floats, decimal_marks, read_numbers
+from edge_service.data.recordings.times import Timeline, find_timeline
+from edge_service.data.tables import separated, sheets
+from edge_service.data.tables.rows import Row
+from shared.errors import BadInput
+
+RECORDING_SUFFIXES = {".csv", ".tsv", ".txt", *sheets.WORKBOOK_SUFFIXES}
+_SEPARATORS = separated.SEPARATORS + "| "
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    columns: tuple[str, ...]
+    values: Floats
+    """As [column, row], oldest first. Long gaps are NaN, and so is a row that is put in wherever time breaks off."""
+    rows: NDArray[np.int64]
+    """Each row's number as an editor shows it, or 0 for one that was put in."""
+    filled: int
+    """Cells in short gaps."""
+    notes: tuple[str, ...] = ()
+    """What the user may not expect about how the file was read."""
+
+
+def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
+    """These columns in this order or, given None, all that hold numbers and are not its time."""
+    separator, rows, notes = _rows(path, columns)
+    head = headings.find_headings(path, rows, columns)
+    places = headings.find_columns(path, head, columns) if columns else []
+    if not (body := headings.readings(rows, head)):
+        raise BadInput(f"{path} has no rows of numbers under its headings in row {head.number}")
+    _check_widths(path, head, body, separator)
+    timeline = find_timeline(head, body, places)
+    if not columns:
+        places = headings.numeric_columns(path, head, body, timeline.place if timeline else None)
+    names = tuple(columns or (head.cells[place].strip() for place in places))
+    marks = decimal_marks(cell for row in body[:: len(body) // 50 + 1] for cell in row.cells)
+    values = np.array([_column(path, body, p, name, marks, separator) for p, name in zip(places, names, strict=True)])
+
+    numbers = np.array([row.number for row in body])
+    breaks = np.diff(numbers) > LONGEST_FILLED + 1
+    if timeline:
+        _check_order(path, head, body, timeline)
+        breaks |= timeline.breaks
+        if timeline.newest_first:
+            values, numbers, breaks = values[:, ::-1], numbers[::-1], breaks[::-1]
+            notes.append("the newest row comes first, so it is read from the bottom up")
+    cuts = np.flatnonzero(breaks) + 1
+    filled = sum(fill_short_gaps(part) for part in np.split(values, cuts, axis=1) if np.isnan(part).any())
+    return Recording(names, np.insert(values, cuts, np.nan, axis=1), np.insert(numbers, cuts, 0), filled, tuple(notes))
+
+
+def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], list[str]]:
+    """The separator, the rows and notes. Of a workbook's visible sheets, the first that has the columns is read."""
+    if path.suffix.lower() not in sheets.WORKBOOK_SUFFIXES:
+        return *separated.read_rows(path, lambda rows: headings.fit(rows, columns), _SEPARATORS, trim=True), []
+    best: tuple[tuple[int, bool], str, list[Row]] | None = None
+    with sheets.open_workbook(path) as book:
+        names = sheets.visible_sheets(book)
+        for name in names:
+            rows = sheets.sheet_rows(path, book, name)
+            if fit := headings.fit(rows, columns):
+                score = fit[0], fit[1] > 1
+                best = (score, name, rows) if best is None or score > best[0] else best
+                if columns and score == (len(columns), True):
+                    break
+    if best is None:
+        raise BadInput(f"{path} is empty")
+    return "", best[2], [f"of its {len(names)} sheets, only {best[1]!r} is read"] if len(names) > 1 else []
+
+
+def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) -> None:
+    """A cell too many, or one too few between spaces, would move readings under another column's name."""
+    for row in body:
+        if separator == " " and row.width != head.width:
+            fix = "separate the columns with tabs, commas or semicolons"
+        elif row.width > len(head.cells):
+            fix = "give every column a heading, and put cells that hold the separator in double quotes"
+        else:
+            continue
+        raise BadInput(f"{path}, row {row.number} has {row.width} cells under {head.width} headings: {fix}")
+
+
+def _check_order(path: Path, head: Row, body: Sequence[Row], timeline: Timeline) -> None:
+    if timeline.disorder is not None:
+        raise BadInput(
+            f"{path} is not in order of time, first at row {body[timeline.disorder].number}: "
+            f"sort it by the column {head.cells[timeline.place].strip()[:80]!r}"
+        )
+
+
+def _column(path: Path, body: Sequence[Row], place: int, name: str, marks: set[str], separator: str) -> Floats:
+    cells = [row.cell(place) for row in body]
+    try:
+        values = read_numbers(cells, marks, separator)
+    except BadCell as error:
+        where = f"{path}, row {body[error.index].number}, column {name!r}"
+        raise BadInput(f"{where}: {cells[error.index].strip()[:40]!r} {error}") from None
+    if np.isnan(values).all():
+        found = next((f"only words such as {cell.strip()[:40]!r}" for cell in cells if cell.strip()), "nothing")
+        raise BadInput(f"{path}: the column {name!r} holds {found}: export its readings as numbers")
+    return values
