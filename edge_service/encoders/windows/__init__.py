@@ -1,0 +1,1 @@
+"""Encoders of one window of a recording."""
