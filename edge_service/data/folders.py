@@ -1,14 +1,15 @@
-"""Finds the images in a folder of class folders, by name alone."""
+"""Finds the images or recordings in a folder of class folders, by name alone."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shared import limits
 from shared.errors import BadInput
+from shared.job.scenarios import ImageScenario
 from shared.names import check_class_name, folded, natural_order, some
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,21 @@ ClassFiles = dict[str, list[Path]]
 
 
 @dataclass(frozen=True)
+class Kind:
+    """What the class folders hold."""
+
+    noun: str
+    suffixes: Collection[str]
+    example: str
+
+    def holds(self, path: Path) -> bool:
+        return path.suffix.lower() in self.suffixes
+
+
+IMAGES = Kind("image", IMAGE_SUFFIXES, "crack/001.jpg")
+
+
+@dataclass(frozen=True)
 class Layout:
     folder: Path
     train: ClassFiles
@@ -32,22 +48,29 @@ class Layout:
     test: ClassFiles
 
 
-def scan(folder: Path, *, sites: bool) -> list[Layout]:
+def scan(folder: Path, *, sites: bool, kind: Kind = IMAGES) -> list[Layout]:
     """The folder's layout or, with `sites`, that of each folder in it, in order of name."""
     if not folder.is_dir():
         raise BadInput(f"the data folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}")
     if sites and has_splits(folder):
         raise BadInput(f"{folder} holds train/, not a folder for each site: try --set scenario.source=folder")
     spellings: dict[str, str] = {}
-    layouts = [_layout(root, spellings) for root in (subfolders(folder) if sites else [folder])]
+    layouts = [layout_of(root, spellings, kind) for root in (subfolders(folder) if sites else [folder])]
     classes = sorted({name for layout in layouts for name in layout.train})
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else "no folders"
-        raise BadInput(f"{folder} holds {found}: give the folder that has a folder of images for each class")
+        raise BadInput(f"{folder} holds {found}: give the folder that has a folder of {kind.noun}s for each class")
     if len(classes) > limits.CLASSES:
         raise BadInput(f"{folder} holds {len(classes)} classes, past the limit of {limits.CLASSES}")
     if untrained := sorted(set(spellings.values()).difference(classes)):
-        log.warning("%s has no training images of %s, so they are not scored", folder, some(untrained))
+        log.warning("%s has no training %ss of %s, so they are not scored", folder, kind.noun, some(untrained))
+    return layouts
+
+
+def scan_shares(folder: Path, scenario: ImageScenario, kind: Kind) -> list[Layout]:
+    layouts = scan(folder, sites=scenario.has_sites, kind=kind)
+    if scenario.has_sites and len(layouts) != scenario.shares:
+        raise BadInput(f"{folder} holds {len(layouts)} sites, but scenario.shares is {scenario.shares}")
     return layouts
 
 
@@ -57,7 +80,7 @@ def has_splits(folder: Path) -> bool:
 
 def images_below(folder: Path) -> list[Path]:
     """In order of name, subfolders included."""
-    return [path for path in files_below(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    return [path for path in files_below(folder) if IMAGES.holds(path)]
 
 
 def split_named(name: str) -> str | None:
@@ -65,7 +88,8 @@ def split_named(name: str) -> str | None:
     return next((split for split, words in SPLITS.items() if word in words), None)
 
 
-def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
+def layout_of(folder: Path, spellings: dict[str, str], kind: Kind) -> Layout:
+    """`spellings` gathers the class names, so that several folders can share them."""
     children = subfolders(folder)
     splits = {split: [child for child in children if split_named(child.name) == split] for split in SPLITS}
     if splits["train"]:
@@ -75,36 +99,41 @@ def _layout(folder: Path, spellings: dict[str, str]) -> Layout:
         raise BadInput(f"{folder} holds {lone[0].name}/ but no train/: put the training classes' folders in train/")
     else:
         splits = {"train": [folder], "validation": [], "test": []}
-    layout = Layout(folder, **{split: _classes(parents, spellings) for split, parents in splits.items()})
+    layout = Layout(folder, **{split: _classes(parents, spellings, kind) for split, parents in splits.items()})
     if not layout.train:
-        raise BadInput(f"{folder} holds no class folders with images: expected paths such as crack/001.jpg")
+        raise BadInput(f"{folder} holds no class folders with {kind.noun}s: expected paths such as {kind.example}")
     return layout
 
 
-def _classes(parents: Sequence[Path], spellings: dict[str, str]) -> ClassFiles:
+def _classes(parents: Sequence[Path], spellings: dict[str, str], kind: Kind) -> ClassFiles:
     """Folders whose names differ only in case or outer spaces are one class, spelt as it was first seen."""
     classes: ClassFiles = {}
     for parent in parents:
-        skipped = [path for path in _entries(parent) if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
+        skipped = [path for path in _entries(parent) if kind.holds(path) and path.is_file()]
         nested = []
         for folder in subfolders(parent):
             files = files_below(folder)
-            skipped += [path for path in files if path.suffix.lower() not in IMAGE_SUFFIXES]
-            if images := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
+            skipped += [path for path in files if not kind.holds(path)]
+            if found := [path for path in files if kind.holds(path)]:
                 spelling = check_class_name(unicodedata.normalize("NFC", folder.name).strip())
-                classes.setdefault(spellings.setdefault(folded(spelling), spelling), []).extend(images)
-                nested.append(all(image.parent != folder for image in images))
+                classes.setdefault(spellings.setdefault(folded(spelling), spelling), []).extend(found)
+                nested.append(all(path.parent != folder for path in found))
         if skipped:
             names = [str(path.relative_to(parent)) for path in skipped]
-            log.warning("%s: skipped what is not an image in a class folder: %s", parent, some(names))
+            log.warning("%s: skipped all but the %ss in class folders: %s", parent, kind.noun, some(names))
         if len(nested) > 1 and all(nested):
             log.warning("%s: taking %s as classes; if they are sites, set scenario.source=sites", parent, some(classes))
     return classes
 
 
+def is_litter(name: str) -> bool:
+    """What operating systems, file servers and an open Excel leave among a user's files."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
 def _entries(folder: Path) -> list[Path]:
     try:
-        paths = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _LITTER]
+        paths = [path for path in folder.iterdir() if not is_litter(path.name)]
     except OSError as error:
         raise BadInput(f"cannot read the folder {folder}: {error.strerror}") from None
     return sorted(paths, key=lambda path: natural_order(path.name))

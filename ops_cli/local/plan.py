@@ -1,6 +1,5 @@
 """Works out a local run, and finds what would stop it before any process starts."""
 
-import logging
 import math
 import os
 from collections.abc import Sequence
@@ -8,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.data import folders
+from edge_service.data.recordings import sources as recordings
+from edge_service.data.samples import by_class
 from edge_service.data.texts import corpora
+from ops_cli.checks.quiet import quietly
 from shared.errors import BadInput
 from shared.job import plugins
 from shared.job.file import read_job
-from shared.job.learners import PrototypeSettings
-from shared.job.scenarios import ImageScenario
+from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from shared.job.spec import JobSpec
 from shared.model.exported import ExportedModel
 from shared.names import is_name
@@ -31,6 +32,7 @@ class Plan:
 def plan_run(
     job_file: Path, overrides: Sequence[str], data: Path | None, edges: int | None, start_from: Path | None
 ) -> Plan:
+    _scenario(read_job(job_file, overrides))  # before scenario.shares is set, which a standing job lacks
     start = ExportedModel.read(start_from) if start_from else None
     if start:  # named by its hash, so that a run is resumed only from the same model
         overrides = [*overrides, f"start_from=model-{start.version.model_sha256[:12]}"]
@@ -50,12 +52,21 @@ def plan_run(
             raise BadInput(f"{data} holds {len(names)} sites, so there cannot be {edges} edges")
         job = with_shares(len(names))
     if not names or not all(is_name(name) and name not in ("admin", "cloud") for name in names):
-        names = [f"edge-{number}" for number in range(1, job.scenario.shares + 1)]
+        names = [f"edge-{number}" for number in range(1, _scenario(job).shares + 1)]
     return Plan(job, data and data.resolve(), names, start)
 
 
+def _scenario(job: JobSpec) -> ImageScenario | TextScenario:
+    if isinstance(job.scenario, InboxScenario):
+        raise BadInput(
+            f"{job.name!r} is a standing job, which waits for files at running edges and never ends: "
+            "start a cloud and its edges, then use `protofed job submit`, as docs/tutorial.md shows"
+        )
+    return job.scenario
+
+
 def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
-    scenario = job.scenario
+    scenario = _scenario(job)
     one_folder, sites = ("texts", "text-sites") if scenario.holds_texts else ("folder", "sites")
     if not (scenario.dealt or scenario.has_sites):
         raise BadInput(f"{scenario.source} is for edges on their own machines: add --set scenario.source={sites}")
@@ -77,31 +88,37 @@ def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
 
 
 def _sites(job: JobSpec, data: Path) -> list[str]:
-    """Checks the folder as far as names tell, and returns its real sites, if the job has such."""
-    scenario = job.scenario
-    if isinstance(scenario, ImageScenario):
-        logging.disable(logging.WARNING)  # the edges will give the same warnings, and the run passes those on
-        try:
-            layouts = folders.scan(data, sites=scenario.has_sites)
-        finally:
-            logging.disable(logging.NOTSET)
-        if job.learner.name == "prototypes":
-            _check_class_sizes(layouts, scenario, PrototypeSettings.check(job.learner.settings).min_samples)
-        roots = [layout.folder for layout in layouts]
-    else:
+    """Checks the folder, of images as far as names tell, and returns its real sites, if the job has such."""
+    scenario = _scenario(job)
+    if isinstance(scenario, TextScenario):
         roots = corpora.scan(data, sites=scenario.has_sites)
-    return [root.name for root in roots] if scenario.has_sites else []
+        return [root.name for root in roots] if scenario.has_sites else []
+    with quietly():  # the edges will give the same warnings, and the run passes those on
+        if job.windows:
+            sites = folders.subfolders(data) if scenario.has_sites and data.is_dir() else []
+            fitted = scenario.model_copy(update={"shares": len(sites) or scenario.shares})
+            parts = [by_class(part.train) for part in recordings.load(fitted, job.windows, data)]
+            largest = max((len(windows) for classes in parts for windows in classes.values()), default=0)
+        else:
+            layouts = folders.scan(data, sites=scenario.has_sites)
+            sites = [layout.folder for layout in layouts] if scenario.has_sites else []
+            largest = max(_largest_class(layout, scenario) for layout in layouts)
+    if job.learner.name in ("prototypes", "statistics"):
+        _check_class_size(largest, job, scenario)
+    return [site.name for site in sites]
 
 
-def _check_class_sizes(layouts: Sequence[folders.Layout], scenario: ImageScenario, min_samples: int) -> None:
-    edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" else 1
-    most = 0
-    for layout in layouts:
-        kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
-        most = max(most, math.ceil(round(kept * max(map(len, layout.train.values()))) / edges))
-    if most < min_samples:
+def _largest_class(layout: folders.Layout, scenario: ImageScenario) -> int:
+    kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
+    return round(kept * (1 - scenario.threshold_fraction) * max(map(len, layout.train.values())))
+
+
+def _check_class_size(largest: int, job: JobSpec, scenario: ImageScenario) -> None:
+    edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" and scenario.stream != "scattered" else 1
+    if (most := math.ceil(largest / edges)) < job.min_samples:
+        noun, more = ("windows", "recordings") if job.windows else ("images", "images")
         remedy = "use fewer --edges, add --set scenario.pool=common, or " if edges > 1 else ""
         raise BadInput(
-            f"no edge would train on more than {most} images of a class, and a prototype takes {min_samples} "
-            f"(learner.min_samples): {remedy}add images"
+            f"no edge would train on more than {most} {noun} of a class, and a prototype takes {job.min_samples} "
+            f"(learner.min_samples): {remedy}add {more}"
         )

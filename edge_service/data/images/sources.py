@@ -23,9 +23,7 @@ def load(scenario: ImageScenario, folder: Path) -> list[DataSet[Sample]]:
         return [_digits()]
     if scenario.source == "cifar10" and not (folder.is_dir() and folders.has_splits(folder)):
         return [_cifar10(folder)]
-    layouts = folders.scan(folder, sites=scenario.has_sites)
-    if scenario.has_sites and len(layouts) != scenario.shares:
-        raise BadInput(f"{folder} holds {len(layouts)} sites, but scenario.shares is {scenario.shares}")
+    layouts = folders.scan_shares(folder, scenario, folders.IMAGES)
     return [DataSet(_read(layout.train), _read(layout.validation), _read(layout.test)) for layout in layouts]
 
 

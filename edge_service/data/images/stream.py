@@ -1,10 +1,11 @@
-"""Deals one share of a data set out as tasks."""
+"""Deals one share of a data set of images or windows out as tasks."""
 
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_service.data import splits
 from edge_service.data.randomness import generator
@@ -25,17 +26,19 @@ class ClassStream:
         own_site = not scenario.dealt
         self._all_classes = sorted({sample.label for data in data_sets for sample in data.train})
         data = splits.without_copies(data_sets)[share - 1 if scenario.has_sites else 0]
-        train, held_out = splits.split(
-            data, validate=scenario.score_on == "validation", fraction=scenario.held_out_fraction
-        )
+        if not job.windows:  # windows overlap, so their recordings were divided before they were cut
+            data = splits.divide(data, scenario)
         mine = slice(None) if own_site else slice(share - 1, None, scenario.shares)
-        self._pools = by_class(train)
-        if scenario.pool == "disjoint":
+        self._pools, self._thresholds = by_class(data.train), by_class(data.thresholds)
+        if scenario.pool == "disjoint" and scenario.stream != "scattered":
             self._pools = {name: self._shuffled(name, pool)[mine] for name, pool in self._pools.items()}
-        self._held_out = {name: pool[: scenario.held_out_per_class][mine] for name, pool in by_class(held_out).items()}
+            self._thresholds = {name: pool[mine] for name, pool in self._thresholds.items()}
+        self._held_out = {name: pool[: scenario.held_out_per_class][mine] for name, pool in by_class(data.test).items()}
         if unscored := sorted(self._pools.keys() - self._held_out.keys()):
-            log.warning("no image of %s is held out, so the scores leave them out", some(unscored))
+            noun = "window" if job.windows else "image"
+            log.warning("no %s of %s is held out, so the scores leave them out", noun, some(unscored))
         self._dealing_shares = [share] if own_site else range(1, scenario.shares + 1)
+        self._owned = self._scatter(data_sets) if scenario.stream == "scattered" else {}
 
     def task(self, index: int) -> list[Sample]:
         random = generator(self._job.seed, "samples", self._share, index)
@@ -44,24 +47,50 @@ class ClassStream:
 
     def held_out(self, tasks_done: int, known: Collection[str]) -> list[Sample]:
         """This share's held-out samples of the classes that have been dealt to any share, or are `known` otherwise."""
+        dealt = self._dealt(self._dealing_shares, tasks_done, known)
+        return [sample for name, samples in self._held_out.items() if name in dealt for sample in samples]
+
+    def thresholds(self, tasks_done: int) -> list[Sample]:
+        dealt = self._dealt([self._share], tasks_done, ())
+        return [sample for name, samples in self._thresholds.items() if name in dealt for sample in samples]
+
+    def _dealt(self, shares: Iterable[int], tasks_done: int, known: Collection[str]) -> set[str]:
         dealt = set(known)
         for index in range(tasks_done):
             if dealt >= self._pools.keys():
                 break
-            dealt.update(name for share in self._dealing_shares for name in self._classes(share, index))
-        return [sample for name, samples in self._held_out.items() if name in dealt for sample in samples]
+            dealt.update(name for share in shares for name in self._classes(share, index))
+        return dealt
 
     def _classes(self, share: int, index: int) -> list[str]:
         names, count = list(self._pools), self._scenario.classes_per_task
         if self._scenario.stream == "recurring":
             chosen = generator(self._job.seed, "classes", share, index).permutation(len(names))[:count]
+        elif self._scenario.stream == "scattered":
+            names = self._owned[share]
+            chosen = self._stage(np.arange(len(names)), max(map(len, self._owned.values())), index)
         else:
             # All shares pass through the same stages, so a class that has left comes back at no edge.
             names = self._all_classes
-            order = generator(self._job.seed, "stages").permutation(len(names))
-            stages = np.array_split(order, max(math.ceil(len(names) / count), 1))
-            chosen = stages[min(index, index * len(stages) // self._job.rounds)]
+            chosen = self._stage(generator(self._job.seed, "stages").permutation(len(names)), len(names), index)
         return sorted(names[i] for i in chosen if names[i] in self._pools)
+
+    def _stage(self, order: NDArray[np.int64], classes: int, index: int) -> NDArray[np.int64]:
+        """The rounds are spread over as many stages as it takes to deal that many classes."""
+        stages = np.array_split(order, max(math.ceil(classes / self._scenario.classes_per_task), 1))
+        return stages[min(index, index * len(stages) // self._job.rounds)]
+
+    def _scatter(self, data_sets: Sequence[DataSet[Sample]]) -> dict[int, list[str]]:
+        """Gives each class to one share: of those that have it, the one with the fewest so far."""
+        if self._scenario.has_sites:
+            holders = {share: {sample.label for sample in data.train} for share, data in enumerate(data_sets, 1)}
+        else:
+            holders = {share: set(self._all_classes) for share in self._dealing_shares}
+        order = generator(self._job.seed, "stages").permutation(len(self._all_classes))
+        owned: dict[int, list[str]] = {share: [] for share in holders}
+        for name in (self._all_classes[i] for i in order):
+            min((owned[share] for share, names in holders.items() if name in names), key=len).append(name)
+        return owned
 
     def _shuffled(self, name: str, pool: Sequence[Sample]) -> list[Sample]:
         return [pool[i] for i in generator(self._job.seed, "shares", name).permutation(len(pool))]

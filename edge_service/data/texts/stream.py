@@ -47,6 +47,9 @@ class TextStream:
     def held_out(self, tasks_done: int, known: Collection[str]) -> list[TextSample]:
         return self._held_out
 
+    def thresholds(self, tasks_done: int) -> list[TextSample]:
+        return []
+
 
 def _by_content(samples: Sequence[TextSample]) -> list[TextSample]:
     return sorted(samples, key=lambda sample: sample.key)

@@ -109,3 +109,32 @@ def test_sites_with_different_classes_pass_through_the_same_strict_stages():
 def test_classes_that_cannot_be_scored_are_named(caplog):
     streams([DataSet(samples(range(30)), test=samples([30])[:4])], shares=1)
     assert "no image of e, f is held out" in caplog.text
+
+
+@pytest.mark.parametrize("rounds", [2, 5])
+def test_a_scattered_stream_deals_each_class_whole_to_one_share_and_never_again(rounds):
+    shares = streams(LAYOUTS[3:], rounds=rounds, stream="scattered", classes_per_task=1)
+    by_share = [[labels(share.task(index)) for index in range(rounds)] for share in shares]
+    stages = [classes for tasks in by_share for classes, _ in itertools.groupby(tasks)]
+    assert sorted(label for classes in stages for label in classes) == list(CLASSES)
+    assert {len(share.task(0)) for share in shares} == {30}
+    assert labels(shares[0].held_out(1, [])) == set().union(*(tasks[0] for tasks in by_share))
+
+
+def test_a_scattered_class_goes_to_one_of_the_sites_that_have_it():
+    sites = [
+        DataSet([sample for sample in samples(numbers) if sample.label in classes])
+        for classes, numbers in (("abcd", range(10)), ("cdef", range(10, 20)))
+    ]
+    shares = streams(sites, source="sites", shares=2, stream="scattered")
+    assert sorted(label for share in shares for label in {key[0] for key in dealt(share)}) == list(CLASSES)
+
+
+@pytest.mark.parametrize("stream", ["strict", "scattered"])
+def test_threshold_samples_are_of_the_shares_own_classes_and_are_neither_trained_nor_scored_on(stream):
+    shares = streams(LAYOUTS[3:], stream=stream, classes_per_task=1, threshold_fraction=0.2)
+    aside = [sample.key for share in shares for sample in share.thresholds(12)]
+    assert len(aside) == len(set(aside)) == 36
+    assert set(aside) == {sample.key for sample in LAYOUTS[3].train} - set().union(*map(dealt, shares))
+    assert [labels(share.thresholds(1)) for share in shares] == [labels(share.task(0)) for share in shares]
+    assert shares[0].thresholds(0) == streams(LAYOUTS[3:])[0].thresholds(12) == []

@@ -1,0 +1,64 @@
+"""Loads the recordings that a scenario names, as windows."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_service.data import folders, splits
+from edge_service.data.recordings import tennessee_eastman
+from edge_service.data.recordings.parts import into_windows
+from edge_service.data.recordings.reading import RECORDING_SUFFIXES, read_recording
+from edge_service.data.recordings.windows import cut_windows
+from edge_service.data.samples import DataSet, Sample
+from shared.errors import BadInput
+from shared.job.encoders import WindowSettings
+from shared.job.scenarios import ImageScenario
+
+log = logging.getLogger(__name__)
+
+RECORDINGS = folders.Kind("recording", RECORDING_SUFFIXES, "leak/001.csv")
+
+
+@dataclass(frozen=True)
+class _File(Sample):
+    """A whole recording, which a warning can name."""
+
+    name: str = ""
+
+    @property
+    def where(self) -> str:
+        return self.name
+
+
+def load(scenario: ImageScenario, settings: WindowSettings, folder: Path) -> list[DataSet[Sample]]:
+    """One data set or, for the source `sites`, one for each share. Each is in its final parts."""
+    if scenario.source == "tennessee-eastman":
+        recordings = [tennessee_eastman.load(folder, settings)]
+    else:
+        recordings = [_read(layout, settings) for layout in folders.scan_shares(folder, scenario, RECORDINGS)]
+    return [into_windows(data, scenario, settings) for data in splits.without_copies(recordings)]
+
+
+def _read(layout: folders.Layout, settings: WindowSettings) -> DataSet[Sample]:
+    skipped: list[BadInput] = []
+
+    def read(classes: folders.ClassFiles) -> list[Sample]:
+        recordings: list[Sample] = []
+        for label, path in ((label, path) for label, paths in classes.items() for path in paths):
+            try:
+                recording = read_recording(path, settings.columns)
+                cut_windows(path, recording, settings)
+            except BadInput as error:
+                skipped.append(error)
+            else:
+                recordings.append(
+                    _File(Sample.of(recording.values, label).key, label, recording.values, name=str(path))
+                )
+        return recordings
+
+    if not (train := read(layout.train)):
+        raise BadInput(f"none of the training recordings in {layout.folder} can be used: {skipped[0]}")
+    data = DataSet(train, read(layout.validation), read(layout.test))
+    for error in skipped:
+        log.warning("%s; skipped", error)
+    return data

@@ -1,0 +1,81 @@
+"""Reads the Braatz group's runs of the Tennessee Eastman process."""
+
+import lzma
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from edge_service.data.recordings.numbers import Floats
+from edge_service.data.samples import DataSet, Sample
+from edge_service.data.tables.rows import matches
+from shared.errors import BadInput, suggestion
+from shared.job.encoders import WindowSettings
+from shared.names import some
+
+COLUMNS = (*(f"xmeas_{number}" for number in range(1, 42)), *(f"xmv_{number}" for number in range(1, 12)))
+CLASSES = ("normal", *(f"fault-{number:02}" for number in range(1, 22)))
+_ARCHIVE = "tep.tar.xz"
+_FILES = [f"d{number:02}{part}.dat" for part in ("", "_te") for number in range(len(CLASSES))]
+_BEFORE_THE_FAULT = 160  # rows of a test run
+_FILE_BYTES = 2 * 1024**2  # the largest has 0.8 MB
+_EXPECTED = f"give {_ARCHIVE}, a folder that holds it, or a folder of d00.dat to d21_te.dat"
+
+
+def load(path: Path, settings: WindowSettings) -> DataSet[Sample]:
+    """Each sample is a whole run."""
+    places = _places(settings.columns)
+    contents = _contents(path)
+    if missing := [name for name in _FILES if name not in contents]:
+        raise BadInput(f"{path} lacks the Tennessee Eastman runs {some(missing)}: {_EXPECTED}")
+    runs = [_run(path, name, contents[name])[places] for name in _FILES]
+    train, test = runs[: len(CLASSES)], [run[:, _BEFORE_THE_FAULT:] for run in runs[len(CLASSES) :]]
+    if (shortest := min(run.shape[1] for run in (*train, *test))) < settings.window:
+        raise BadInput(f"the shortest run in {path} has {shortest} rows: lower learner.encoder.window")
+    return DataSet(list(map(Sample.of, train, CLASSES)), test=list(map(Sample.of, test, CLASSES)))
+
+
+def _places(columns: Sequence[str]) -> list[int]:
+    for name in columns:
+        if not matches(name, COLUMNS):
+            raise BadInput(f"tennessee-eastman has no column {name!r}; {suggestion(name, COLUMNS)}")
+    return [matches(name, COLUMNS)[0] for name in columns]
+
+
+def _contents(path: Path) -> dict[str, bytes]:
+    try:
+        if path.is_file():
+            return _unpacked(path)
+        if (path / _ARCHIVE).is_file():
+            return _unpacked(path / _ARCHIVE)
+        files = [folder / name for folder in (path / "tep", path) for name in _FILES]
+        return {file.name: file.read_bytes() for file in files if file.is_file() and file.stat().st_size < _FILE_BYTES}
+    except (tarfile.TarError, lzma.LZMAError, EOFError):
+        raise BadInput(f"cannot unpack {path}, which is damaged or no tar archive: {_EXPECTED}") from None
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _unpacked(path: Path) -> dict[str, bytes]:
+    """In memory: the data folder may be read-only, and no name in the archive becomes a path."""
+    contents = {}
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = PurePosixPath(member.name).name
+            wanted = name in _FILES and member.isfile() and member.size < _FILE_BYTES
+            if wanted and (file := archive.extractfile(member)):
+                contents[name] = file.read()
+    return contents
+
+
+def _run(path: Path, name: str, content: bytes) -> Floats:
+    try:
+        table = np.array([line.split() for line in content.splitlines() if line.strip()], np.float64)
+    except ValueError:
+        table = np.empty(0)
+    # d00.dat alone has a channel on each line.
+    values = table if name == "d00.dat" and len(table) == len(COLUMNS) else table.T
+    if values.ndim != 2 or len(values) != len(COLUMNS) or not np.isfinite(values).all():
+        raise BadInput(f"{name} in {path} is not a table of {len(COLUMNS)} channels: use the published file")
+    return values

@@ -1,0 +1,1 @@
+"""What `protofed data check` finds in each kind of data."""
