@@ -1,55 +1,42 @@
 """`protofed data`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ops_cli.display.terminal import print_fields, print_json, print_lines, print_table, say
+from ops_cli.examples import locate_job
 from ops_cli.options import AsJson
 from shared.errors import BadInput
-
-_SKIPS_SHOWN = 50
+from shared.job.file import read_job
 
 app = typer.Typer(name="data", help="Look at data before a job uses it.")
 
 
 @app.command()
 def check(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file of annotations, or a folder of them.")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="Class folders, a folder of annotations, or one file.")],
+    job_file: Annotated[
+        Path | None, typer.Option("--job", metavar="JOB.yaml", help="Read it as this job would: its columns, say.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what is read from CoNLL, doccano, Label Studio and brat files, and what is skipped."""
-    from edge_service.data.annotations.declared import declared_types
+    """Say what is read from images, recordings or annotations, and what is skipped."""
     from edge_service.data.annotations.reading import read_annotations
-    from edge_service.data.folders import images_below
-    from edge_service.data.texts.assembly import assemble, part_of
+    from edge_service.data.folders import IMAGES
+    from edge_service.data.recordings.sources import RECORDINGS
+    from ops_cli.checks.annotations import report_annotations
+    from ops_cli.checks.classes import report_classes
+    from ops_cli.checks.kinds import kind_of
 
-    reading = read_annotations([path])
-    if not reading.texts and path.is_dir() and images_below(path):
-        raise BadInput(f"{path} holds images and no annotated texts: this command checks only annotations")
-    if not reading.texts and len(reading.skipped) == 1:
-        raise BadInput(str(reading.skipped[0]))
-    for skipped in reading.skipped[:_SKIPS_SHOWN]:
-        say(f"skipped {skipped}", style="yellow")
-    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
-        say(f"and {more} more{', which --json lists' if reading.texts else ''}", style="yellow")
-    if not reading.texts:
-        step = "correct what was skipped" if reading.skipped else "expected CoNLL, doccano, Label Studio or brat files"
-        raise BadInput(f"no annotated text could be read from {path}: {step}")
-    if reading.overlaps:
-        say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
-    assemble(path, reading, lambda warning: say(f"warning: {warning}", "yellow"))
-    files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
-    counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
-    declared = declared_types(path) if path.is_dir() else None
-    if as_json:
-        skips = list(map(asdict, reading.skipped))
-        print_json({**counts, "labels": reading.labels, "declared_types": declared, "files": files, "skipped": skips})
+    job = read_job(locate_job(job_file)) if job_file else None
+    if not path.exists():
+        raise BadInput(f"{path} does not exist")
+    if job and not job.reads_texts:
+        report_classes(path, RECORDINGS if job.windows else IMAGES, job, as_json)
         return
-    print_table([{key.upper(): value for key, value in file.items()} for file in files])
-    print_lines([""])
-    print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
-    print_lines([""])
-    print_fields({**counts, "skipped": len(reading.skipped), "declared types": ", ".join(declared or [])})
+    reading = read_annotations([path])
+    if not job and not reading.texts and (kind := kind_of(path)):
+        report_classes(path, kind, None, as_json)
+    else:
+        report_annotations(path, reading, as_json)

@@ -53,7 +53,7 @@ def test_the_report_shows_users_text_as_text(check, export):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("notes.txt", "not annotations"), ("crack/1.jpg", "checks only annotations"), ("README", "no annotated text")],
+    [("notes.txt", "not annotations"), ("crack/1.jpg", "no image could be read"), ("README", "no annotated text")],
 )
 def test_nothing_to_read_is_an_error_with_its_cause(check, tmp_path, name, cause):
     (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -1,0 +1,48 @@
+"""Reads one image or recording as an edge would, and keeps what a report needs of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edge_service.data.images.pixels import load_pixels
+from edge_service.data.recordings.reading import read_recording
+from edge_service.data.recordings.windows import cut_windows
+from edge_service.data.samples import Sample
+from shared.errors import BadInput
+from shared.job.encoders import WindowSettings
+
+USUAL_WINDOWS = WindowSettings(columns=("any",))
+
+
+@dataclass(frozen=True)
+class Content:
+    key: str
+    """The same for a copy."""
+    samples: int = 1
+    columns: Sequence[str] = ()
+    counts: dict[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def image_content(path: Path) -> Content:
+    load_pixels(path, 1, 1)
+    return Content(Sample.of(path, "").key)
+
+
+def recording_content(path: Path, settings: WindowSettings | None) -> Content:
+    """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
+    recording = read_recording(path, settings.columns if settings else None)
+    notes = [f"{path}: {note}" for note in recording.notes]
+    try:
+        windows = len(cut_windows(path, recording, settings or USUAL_WINDOWS))
+    except BadInput as error:
+        if settings:
+            raise
+        windows = 0
+        notes.append(str(error))
+    values = recording.values[:, recording.rows > 0]
+    counts = {"rows": values.shape[1], "filled": recording.filled, "missing": int(np.isnan(values).sum())}
+    by_name = np.argsort([name.casefold() for name in recording.columns])
+    return Content(Sample.of(recording.values[by_name], "").key, windows, recording.columns, counts, notes)

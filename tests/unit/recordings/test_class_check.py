@@ -1,0 +1,102 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ops_cli.main import main
+from tests.harness.pictures import write_classes
+from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
+
+
+@pytest.fixture
+def check(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def check(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["protofed", "data", "check", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return json.loads(out) if "--json" in arguments else out, err
+
+    return check
+
+
+def reasons(report):
+    return {skipped["file"]: skipped["reason"] for skipped in report["skipped"]}
+
+
+def test_images_are_counted_and_every_oddity_is_named(check, tmp_path):
+    data = write_classes(tmp_path / "data", ["rows", "dots"], count=6)
+    write_classes(data / "Rows /2026-03", ["columns"], count=1)
+    Image.new("CMYK", (90, 7)).save(data / "rows/WIDE.JPG")
+    shutil.copy(data / "rows/0.png", data / "rows/copy.png")
+    shutil.copy(data / "dots/1.png", data / "rows/wrong.png")
+    (data / "[red]few").mkdir()
+    Image.new("L", (5, 5)).save(data / "[red]few/1.bmp")
+    (data / "dots/cut.png").write_bytes((data / "dots/0.png").read_bytes()[:90])
+    for name in ("Thumbs.db", "dots/.DS_Store", "dots/notes.txt", "loose.png"):
+        (data / name).write_text("x")
+
+    report, err = check("data", "--json")
+    assert (report["kind"], report["labels"]) == ("images", {"Rows": 9, "[red]few": 1, "dots": 5})
+    assert report["duplicates"] == [["data/rows/0.png", "data/rows/copy.png"]]
+    assert report["conflicts"] == [["data/rows/wrong.png", "data/dots/1.png"]]
+    assert (report["merged"], report["too_small"]) == ({"Rows": ["Rows ", "rows"]}, ["[red]few"])
+    assert list(reasons(report)) == ["data/dots/cut.png", "data/dots/notes.txt", "data/loose.png"]
+    assert "data/dots/cut.png: image file is truncated" in err
+    assert "[red]few  1" in check("data")[0]
+
+
+def test_a_copy_of_a_test_image_does_not_count_for_training(check, tmp_path):
+    write_classes(tmp_path / "data/train", ["rows"], count=6)
+    write_classes(tmp_path / "data/test", ["rows"], count=2)
+    report, _ = check("data", "--json")
+    assert report["parts"] == {"train": {"rows": 4}, "validation": {}, "test": {"rows": 2}}
+    assert check("data")[0].splitlines()[1].split() == ["rows", "6", "4", "2"]
+
+
+@pytest.fixture
+def recordings(tmp_path):
+    data = write_recordings(tmp_path / "data", ["steady", "leak"], count=1)
+    values = signal("leak", np.random.default_rng(1), 60)
+    values[0, 5] = np.nan
+    write_recording(data / "leak/two.txt", values[:2], COLUMNS[:2])
+    write_recording(data / "leak/short.csv", signal("leak", np.random.default_rng(2), 9))
+    (data / "leak/~$open.xlsx").write_text("x")
+    (data / "leak/broken.xlsx").write_text("x")
+
+
+def test_recordings_show_their_columns_rows_and_filled_cells(check, recordings):
+    report, err = check("data", "--json")
+    assert (report["kind"], report["columns"], report["rows"], report["filled"]) == ("recordings", [*COLUMNS], 309, 1)
+    assert (report["labels"], report["lacking_columns"]) == (
+        {"leak": 7, "steady": 5},
+        {"vibration": ["data/leak/two.txt"]},
+    )
+    assert list(reasons(report)) == ["data/leak/broken.xlsx"]
+    assert "short.csv has 9 rows" in err
+    assert "temperature, pressure, vibration" in check("data")[0]
+
+
+def test_a_job_brings_its_columns_window_and_minimum(check, recordings, tmp_path):
+    learner = {"min_samples": 7, "encoder": {"name": "conv1d", "columns": COLUMNS, "window": 20, "stride": 20}}
+    (tmp_path / "job.yaml").write_text(json.dumps({"name": "j", "rounds": 1, "scenario": {}, "learner": learner}))
+    report, _ = check("data", "--job", "job.yaml", "--json")
+    assert (report["labels"], report["too_small"]) == ({"leak": 6, "steady": 6}, ["leak", "steady"])
+    assert reasons(report)["data/leak/two.txt"].startswith("it has no column 'vibration'")
+    assert "a window takes 20" in reasons(report)["data/leak/short.csv"]
+
+
+def test_a_single_file_is_checked_by_itself(check, recordings, tmp_path):
+    write_classes(tmp_path, ["rows"], count=1)
+    assert [check(name, "--json")[0]["kind"] for name in ("data/leak/two.txt", "rows/0.png")] == [
+        "recordings",
+        "images",
+    ]
+    assert "not a workbook" in check("data/leak/broken.xlsx", status=2)[1]
+    assert "no class folders with recordings" in check("data/leak", status=2)[1]
