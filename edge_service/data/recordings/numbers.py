@@ -15,8 +15,14 @@ Floats = NDArray[np.float64]
 
 _NUMBER = re.compile(r"([+-]?) ?((?:\d[\d.,' ]*?|[.,]\d+?)(?:e[+-]?\d+)?) ?((?:[%°‰]|[^\W\d_]).{0,11})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(\d{2}\1|\d{3}\1)*\d{3}")
+_THOUSANDS = {
+    ".": re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
+    ",": re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
+}
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_ERROR = re.compile(r"#.*|err:\d+|-?1[.,]#\w+")  # of spreadsheets, and of C programs on Windows
+_ERROR = re.compile(
+    r"#.*|(err|error|bad)\b.*|-?1[.,]#\w+"
+)  # of spreadsheets, of historians, and of C programs on Windows
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
 _SIGNS = str.maketrans("\u2212\u2019", "-'")
 _OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
@@ -41,36 +47,42 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) -> Floats:
     """NaN where a cell is empty or holds a marker such as Bad. Raises BadCell."""
     mark = _column_mark(cells, marks_in_file, separator)
-    other = "." if mark == "," else ","
+    other, usual = "." if mark == "," else ",", _THOUSANDS[mark]
     values = np.empty(len(cells))
-    units: set[str] = set()
+    units: dict[int, str] = {}
     for index, cell in enumerate(cells):
-        try:
-            values[index] = float(cell if other not in cell and mark == "." else _swap(cell, other))
+        try:  # nearly every cell takes one of these two short ways
+            if other not in cell or isinstance(cell, StoredNumber):
+                values[index] = float(cell.replace(",", "."))
+                continue
+            if usual.fullmatch(cell):
+                values[index] = float(cell.replace(other, "").replace(",", "."))
+                continue
         except ValueError:
-            values[index] = _unusual(index, cell, mark, units)
+            pass
+        values[index], units[index] = _unusual(index, cell, mark)
     values[~(np.abs(values) < _OVERLOAD)] = np.nan
+    if any(units.values()):
+        _check_units(values, units)
     return values
 
 
-def _swap(cell: str, other: str) -> str:
-    if other in cell and not isinstance(cell, StoredNumber):
-        raise ValueError
-    return cell.replace(",", ".")
-
-
-def _unusual(index: int, cell: str, mark: str, units: set[str]) -> float:
+def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:
+    """The value and its unit."""
     text = _plain(cell)
     if not re.search(r"\d", text) or _ERROR.fullmatch(text):
-        return _SWITCH.get(text, math.nan)
+        return _SWITCH.get(text, math.nan), ""
     if not (parts := _split(text)) or (value := _value(parts[1], _mark(parts[1]) or mark)) is None:
         raise BadCell(index, "is not a number: correct it, or empty the cell")
-    sign, _, unit = parts
-    if unit:
-        units.add(unit)
-    if len(units) > 1:
-        raise BadCell(index, "has another unit than the cells above it: give the whole column in one unit")
-    return -value if sign == "-" else value
+    return -value if parts[0] == "-" else value, parts[2]
+
+
+def _check_units(values: Floats, units: dict[int, str]) -> None:
+    """1.2k among plain numbers, or mbar among bar, would be wrong by a factor. Zero needs no unit."""
+    readings = np.flatnonzero(np.abs(values) > 0).tolist()
+    for index in readings:
+        if units.get(index, "") != units.get(readings[0], ""):
+            raise BadCell(index, "has another unit than the cells above it: give the whole column in one unit")
 
 
 def _plain(cell: str) -> str:
@@ -126,7 +138,8 @@ def _column_mark(cells: Sequence[str], marks_in_file: set[str], separator: str) 
     """What 1,234 and 1.234 mean here: by the column's other cells, or the file's, or its separator."""
 
     def unclear(mark: str) -> int | None:
-        return next((i for i, c in enumerate(cells) if mark in c and _EITHER.fullmatch(_digits(c))), None)
+        alone = (i for i, cell in enumerate(cells) if mark in cell and ("." in cell) != ("," in cell))
+        return next((index for index in alone if _EITHER.fullmatch(_digits(cells[index]))), None)
 
     if own := next(filter(None, map(_proven_mark, cells)), ""):
         other = "." if own == "," else ","

@@ -35,18 +35,22 @@ class Timeline:
 
 
 def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Timeline | None:
-    """From the first column of dates, of times of day, or both; failing those, from numbers headed Time."""
+    """From a column of dates, of times of day, or both; failing those, from numbers headed Time."""
     sample = body[:: len(body) // 20 + 1]
     free = [place for place in range(len(head.cells)) if place not in taken]
 
-    def first_with(pattern: re.Pattern[str]) -> int | None:
-        found = (p for p in free if 2 * sum(bool(pattern.search(row.cell(p).lower())) for row in sample) > len(sample))
-        return next(found, None)
+    def holding(pattern: re.Pattern[str]) -> list[int]:
+        return [p for p in free if 2 * sum(bool(pattern.search(row.cell(p).lower())) for row in sample) > len(sample)]
+
+    def variety(place: int) -> int:
+        return len({row.cell(place) for row in sample})
 
     def cells(place: int) -> list[str]:
         return [row.cell(place).lower() for row in body]
 
-    date, clock = first_with(_DATE), first_with(_CLOCK)
+    # The start of a batch is a time too, but it changes less often.
+    clock, dated = max(holding(_CLOCK), key=variety, default=None), holding(_DATE)
+    date = clock if clock in dated else max(dated, key=variety, default=None)
     clocks = np.zeros(len(body)) if clock is None else np.array(list(map(_seconds, cells(clock))))
     if date is not None:
         dates = [match.groups() if (match := _DATE.search(cell)) else None for cell in cells(date)]
@@ -58,7 +62,9 @@ def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Tim
         if not np.isnan(times).all():
             return _timeline(date, _steps(times), pauses=True)
     if clock is not None:
-        return _timeline(clock, (_steps(clocks) + _DAY / 2) % _DAY - _DAY / 2, pauses=True)
+        line = _timeline(clock, (_steps(clocks) + _DAY / 2) % _DAY - _DAY / 2, pauses=True)
+        if line.disorder is None or clock == 0:  # otherwise it is a duration
+            return line
     for place in free:
         if _HEADING.fullmatch(folded(head.cells[place])):
             try:  # 20240301085959 is followed by 20240301090000, so the size of a step says nothing

@@ -89,13 +89,22 @@ def test_rows_are_put_in_order_of_time_however_it_is_written(write, times, direc
     assert (window.first_row, window.last_row, window.values.tolist()) == (2, 5, VALUES)
 
 
+def test_a_batchs_start_and_a_duration_are_not_taken_for_the_time(write):
+    rows = [f"2026-03-01 07:00,2026-03-01 08:0{n},{a},{b}\n" for n, (a, b) in enumerate(ROWS)]
+    assert windows(write("batch,time,a,b\n" + "".join(rows[::-1])))[0].values.tolist() == VALUES
+    cycles = table("a,b,cycle\n", "{n},1,0:0{}\n", [[n] for n in (1, 0, 5, 2, 7, 3, 9, 4, 8)])
+    assert spans(write(cycles), window=9) == [(2, 10)]
+
+
 def test_windows_start_every_stride_and_name_their_rows(write):
     path = write(table("Title\n\na,b\n", "{n},1\n", [()] * 11))
     assert spans(path) == [(4, 7), (6, 9), (8, 11), (10, 13)]
     assert [window.values[0, 0] for window in windows(path, stride=3)] == [0, 3, 6]
 
 
-@pytest.mark.parametrize("marker", ["", "NaN", "#N/A", "#DIV/0!", "Bad", "I/O Timeout", "---", "inf", "9.9E37"])
+@pytest.mark.parametrize(
+    "marker", ["", "NaN", "#N/A", "#DIV/0!", "Bad", "Bad (0x80)", "I/O Timeout", "---", "inf", "9.9E37"]
+)
 def test_short_gaps_are_filled(write, marker):
     recording = read_recording(write(f"a,b\n{marker},7\n2,2\n{marker},3\n{marker},4\n8,5\n"), ["a", "b"])
     assert (recording.values[0].tolist(), recording.filled) == ([2, 2, 4, 6, 8], 3)
@@ -136,6 +145,7 @@ def test_a_number_is_read_as_the_rest_of_the_file_shows(write, content, values):
         ("a;b\n20,5;1\n20.512;1\n", "row 3, column 'a': '20.512' may mean"),
         ("a,b\n1,1\n1.2.3,1\n", "row 3, column 'a': '1.2.3' is not a number"),
         ("a,b\n1 bar,1\n900 mbar,1\n", "row 3.*another unit"),
+        ("a,b\n900,1\n1.2k,1\n", "row 3.*another unit"),
         ("a,b\n20,5,1\n", "row 2 has 3 cells under 2 headings"),
         ("a,b\nopen,2\nshut,3\n", "'a' holds only words such as 'open'"),
         ("a,b (bar)\n1,2\n", r"no column 'b': did you mean 'b \(bar\)'"),
