@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -82,9 +83,24 @@ def try_lock(path: Path) -> IO[bytes] | None:
     return file
 
 
+def is_locked(path: Path) -> bool:
+    """Whether a process holds the lock that `try_lock` takes."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def own_folder(folder: Path) -> IO[bytes]:
     """Create a state folder if need be, and lock it as `try_lock` does."""
-    lock = try_lock(make_folder(folder) / "lock")
+    path = make_folder(folder) / "lock"
+    if (lock := try_lock(path)) is None:
+        time.sleep(0.1)  # `is_locked` holds it for an instant
+        lock = try_lock(path)
     if lock is None:
         raise ProtofedError(f"another protofed process is using {folder}: stop it, or choose another folder")
     return lock

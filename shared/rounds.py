@@ -15,6 +15,7 @@ class Phase(StrEnum):
     TRAINING = "training"
     SEALING = "sealing"
     SCORING = "scoring"
+    IDLE = "idle"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,22 @@ class Assignment:
     version: Version | None
     start_job: JobSpec | None = None
     """The earlier job that `version` is from, when initialising a job that starts from one."""
+    promoted: Version | None = None
+    """To be scored on the same samples as `version`, under gated promotion."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A job in which an edge holds a share."""
+
+    job_id: str
+    job: JobSpec
+    ended: bool
+    tasks_done: int
+    tasks_spent: int
+    """Tasks that have had all their rounds. Both counts are 0 unless the job is a standing one."""
+    promoted_version: int
+    promoted_sha256: str
 
 
 @dataclass(frozen=True)

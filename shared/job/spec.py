@@ -114,6 +114,16 @@ class JobSpec(Settings):
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
+    def json_for_edges(self) -> str:
+        """Leaves out the later keys that the job does not use, so that an edge of the first release can still do it."""
+        job = self.model_dump(mode="json")
+        for key in ("classes", "unknown", "promotion"):
+            if getattr(self, key) == JobSpec.model_fields[key].default:
+                del job[key]
+        if not job["scenario"].get("threshold_fraction"):
+            job["scenario"].pop("threshold_fraction", None)
+        return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+
     @classmethod
     def from_json(cls, text: str) -> Self:
         if len(text) > limits.JOB_BYTES:

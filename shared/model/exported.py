@@ -9,13 +9,15 @@ import numpy as np
 from shared import disk
 from shared.errors import BadInput, Damaged
 from shared.job.spec import JobSpec
+from shared.model.card import model_card
 from shared.model.prototypes import Prototype
 from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no radii
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
+_CARD = "model.md"
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,13 @@ class ExportedModel:
                 raise Damaged(f"version {self.version.number} does not match its hash: export it again")
             disk.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
             disk.publish(draft, self.tensors_path)
+            disk.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
         finally:
             draft.unlink(missing_ok=True)
 
     def _refuse_foreign_files(self) -> None:
         """Other tools use the same file names, and their models must not be overwritten."""
-        if self.tensors_path.exists() or (self.folder / _DESCRIPTION).exists():
+        if any((self.folder / name).exists() for name in (_TENSORS, _DESCRIPTION, _CARD)):
             try:
                 disk.read_document(self.folder / _DESCRIPTION, FORMAT, "model")
             except BadInput:
@@ -60,7 +63,7 @@ class ExportedModel:
             "metrics": dict(self.metrics),
             "job": self.job.model_dump(mode="json"),
             "classifier": {
-                name: {"samples": prototype.samples, "vector": prototype.vector.tolist()}
+                name: {"samples": prototype.samples, "radius": prototype.radius, "vector": prototype.vector.tolist()}
                 for name, prototype in (self.version.classifier or {}).items()
             },
         }
@@ -75,7 +78,7 @@ class ExportedModel:
         damaged = BadInput(f"the model in {folder} is damaged: its files do not match its hash; export it again")
         try:
             classifier = {
-                name: Prototype(np.array(entry["vector"], np.float32), entry["samples"])
+                name: Prototype(np.array(entry["vector"], np.float32), entry["samples"], entry.get("radius", 0.0))
                 for name, entry in fields["classifier"].items()
             }
             version = Version(fields["version"], FileDigest.of(folder / _TENSORS), classifier, fields["frozen_sha256"])

@@ -1,6 +1,7 @@
 """Prototype sets: for each class, the mean of its samples' embeddings."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,42 @@ from shared import limits
 from shared.errors import BadInput
 from shared.names import check_class_name
 
+_FARTHEST = 1e9
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How far from their class samples lie that the model has not learnt from: the moments of the log distance."""
+
+    samples: int
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, distances: NDArray[np.float64]) -> "Spread":
+        logs = np.log(np.clip(distances, 1 / _FARTHEST, _FARTHEST))
+        return cls(len(logs), float(logs.mean()), float(logs.var()))
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
+        samples = sum(part.samples for part in parts)
+        mean = sum(part.samples * part.mean for part in parts) / samples
+        return cls(samples, mean, sum(p.samples * (p.variance + (p.mean - mean) ** 2) for p in parts) / samples)
+
+    @property
+    def plausible(self) -> bool:
+        longest = math.log(_FARTHEST) + 1
+        return self.samples > 0 and abs(self.mean) <= longest and 0 <= self.variance <= longest**2
+
 
 @dataclass(frozen=True, eq=False)
 class Prototype:
     vector: NDArray[np.float32]
     samples: int
+    radius: float = 0.0
+    """In a classifier: an input that lies farther away is not of this class. 0 if no edge could measure it."""
+    spread: Spread | None = None
+    """In an edge's report on a pending version."""
 
 
 PrototypeSet = Mapping[str, Prototype]
@@ -40,15 +72,22 @@ def check_prototypes(prototypes: PrototypeSet) -> PrototypeSet:
             raise BadInput(f"the prototype of {name!r} has width {prototype.vector.size}, not {common_width}")
         if not np.isfinite(prototype.vector).all():
             raise BadInput(f"the prototype of {name!r} holds NaN or infinity")
+        if not 0 <= prototype.radius < math.inf or (prototype.spread and not prototype.spread.plausible):
+            raise BadInput(f"the prototype of {name!r} has an impossible radius or spread")
     return prototypes
 
 
-def merge(sets: Sequence[PrototypeSet]) -> PrototypeSet:
-    """Each class's mean over the samples behind all the sets."""
-    merged = {}
-    for name in sorted({name for prototypes in sets for name in prototypes}):
-        parts = [prototypes[name] for prototypes in sets if name in prototypes]
-        counts = [part.samples for part in parts]
-        mean = np.average(np.array([part.vector for part in parts], np.float64), axis=0, weights=counts)
-        merged[name] = Prototype(mean.astype(np.float32), sum(counts))
-    return merged
+def merge(sets: Sequence[PrototypeSet], rename: Callable[[str], str | None] = str) -> PrototypeSet:
+    """Each class's mean over the samples behind all the sets. A class that `rename` gives no name is left out."""
+    groups: dict[str, list[Prototype]] = {}
+    for prototypes in sets:
+        for name, prototype in sorted(prototypes.items()):
+            if renamed := rename(name):
+                groups.setdefault(renamed, []).append(prototype)
+    return {name: _joined(parts) for name, parts in sorted(groups.items())}
+
+
+def _joined(parts: Sequence[Prototype]) -> Prototype:
+    counts, spreads = [part.samples for part in parts], [part.spread for part in parts if part.spread]
+    mean = np.average(np.array([part.vector for part in parts], np.float64), axis=0, weights=counts)
+    return Prototype(mean.astype(np.float32), sum(counts), spread=Spread.pooled(spreads) if spreads else None)

@@ -1,7 +1,7 @@
 """Scores as counts. Edges count, and the cloud pools the counts without knowing what they stand for."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 
@@ -13,6 +13,14 @@ class Tally:
     hits: int
     total: int
     label: str = ""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One edge's counts for a version and, if it was asked for them, for the promoted one on the same samples."""
+
+    tallies: Sequence[Tally]
+    promoted: Sequence[Tally] = ()
 
 
 def pool(tallies: Iterable[Tally]) -> dict[str, float]:

@@ -72,3 +72,9 @@ def slices(manifest: Manifest) -> Iterator[Slice]:
     for name, spec in manifest.items():
         for start in range(0, spec.size, SLICE_VALUES):
             yield Slice(name, start, min(start + SLICE_VALUES, spec.size))
+
+
+def whole(tensors: Tensors, name: str) -> Array:
+    """One tensor, in memory."""
+    spec = tensors.manifest[name]
+    return tensors.read(Slice(name, 0, spec.size)).reshape(spec.shape)

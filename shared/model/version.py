@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shared.errors import BadInput
 from shared.model.prototypes import PrototypeSet
@@ -17,6 +17,8 @@ class Version:
     """None while the version is pending. Sealing sets it."""
     frozen_sha256: str = ""
     """Identifies the weights that never travel, if there are any."""
+    pooled: PrototypeSet = field(default_factory=dict)
+    """While it is pending: the class means, if the aggregator makes them rather than the edges' reports."""
 
     @property
     def model_sha256(self) -> str:
@@ -25,6 +27,7 @@ class Version:
             return ""
         classes = [
             [name, prototype.samples, prototype.vector.astype("<f4").tobytes().hex()]
+            + ([prototype.radius] if prototype.radius else [])
             for name, prototype in sorted(self.classifier.items())
         ]
         return hashlib.sha256(json.dumps([self.tensors.sha256, self.frozen_sha256, classes]).encode()).hexdigest()

@@ -1,20 +1,22 @@
 """The border between protobuf messages and values. Whatever is decoded here has been checked."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 
 import numpy as np
 
 from shared import limits
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
-from shared.model.prototypes import Prototype, PrototypeSet, check_prototypes
-from shared.model.scores import Tally
+from shared.model.prototypes import Prototype, PrototypeSet, Spread, check_prototypes
+from shared.model.scores import Scores, Tally
 from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
 from shared.names import check_class_name, check_name
-from shared.rounds import Assignment, Phase, Step, UpdateHeader
+from shared.rounds import Assignment, Holding, Phase, Step, UpdateHeader
 from shared.wire.v1 import federation_pb2, model_pb2
 
 PHASE_CODES = {phase: model_pb2.Phase.Value(f"PHASE_{phase.name}") for phase in Phase}
@@ -25,20 +27,29 @@ _MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's an
 def encode_prototypes(prototypes: PrototypeSet) -> model_pb2.PrototypeSet:
     return model_pb2.PrototypeSet(
         prototypes=[
-            model_pb2.Prototype(class_name=name, samples=prototype.samples, vector=prototype.vector.tolist())
+            model_pb2.Prototype(
+                class_name=name,
+                samples=prototype.samples,
+                vector=prototype.vector.tolist(),
+                radius=prototype.radius,
+                spread=model_pb2.Spread(**asdict(prototype.spread)) if prototype.spread else None,
+            )
             for name, prototype in sorted(prototypes.items())
         ]
     )
 
 
 def decode_prototypes(message: model_pb2.PrototypeSet) -> PrototypeSet:
-    prototypes = {
-        entry.class_name: Prototype(np.array(entry.vector, np.float32), _count(entry.samples))
-        for entry in message.prototypes
-    }
+    prototypes = {entry.class_name: _decode_prototype(entry) for entry in message.prototypes}
     if len(prototypes) != len(message.prototypes):
         raise BadInput("a prototype set names a class twice")
     return check_prototypes(prototypes)
+
+
+def _decode_prototype(message: model_pb2.Prototype) -> Prototype:
+    given = message.spread
+    spread = Spread(_count(given.samples), given.mean, given.variance) if message.HasField("spread") else None
+    return Prototype(np.array(message.vector, np.float32), _count(message.samples), message.radius, spread)
 
 
 def encode_digest(digest: FileDigest) -> model_pb2.FileDigest:
@@ -58,12 +69,14 @@ def encode_version(version: Version) -> model_pb2.Version:
         classifier=encode_prototypes(version.classifier or {}),
         model_sha256=version.model_sha256,
         frozen_sha256=version.frozen_sha256,
+        pooled=encode_prototypes(version.pooled),
     )
 
 
 def decode_version(message: model_pb2.Version) -> Version:
     classifier = decode_prototypes(message.classifier) if message.model_sha256 else None
-    return Version(message.number, decode_digest(message.tensors), classifier, _fingerprint(message.frozen_sha256))
+    frozen, pooled = _fingerprint(message.frozen_sha256), decode_prototypes(message.pooled)
+    return Version(message.number, decode_digest(message.tensors), classifier, frozen, pooled)
 
 
 def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
@@ -80,6 +93,10 @@ def decode_tallies(messages: Iterable[model_pb2.Tally]) -> list[Tally]:
     return tallies
 
 
+def decode_scores(message: federation_pb2.ReportScoresRequest) -> Scores:
+    return Scores(decode_tallies(message.tallies), decode_tallies(message.promoted_tallies))
+
+
 def encode_step(step: Step) -> federation_pb2.Step:
     return federation_pb2.Step(job_id=step.job_id, round=step.round, phase=PHASE_CODES[step.phase])
 
@@ -93,12 +110,13 @@ def decode_step(message: federation_pb2.Step) -> Step:
 def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
     return federation_pb2.Assignment(
         step=encode_step(assignment.step),
-        job_json=assignment.job.model_dump_json(),
+        job_json=assignment.job.json_for_edges(),
         share=assignment.share,
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
-        start_job_json=assignment.start_job.model_dump_json() if assignment.start_job else "",
+        start_job_json=assignment.start_job.json_for_edges() if assignment.start_job else "",
+        promoted=encode_version(assignment.promoted) if assignment.promoted else None,
     )
 
 
@@ -111,6 +129,38 @@ def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
         last_included_round=message.last_included_round,
         version=decode_version(message.version) if message.HasField("version") else None,
         start_job=JobSpec.from_json(message.start_job_json) if message.start_job_json else None,
+        promoted=decode_version(message.promoted) if message.HasField("promoted") else None,
+    )
+
+
+def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
+    message = federation_pb2.Holdings(
+        jobs=[
+            federation_pb2.Holding(
+                job_id=holding.job_id,
+                job_json=holding.job.json_for_edges(),
+                ended=holding.ended,
+                tasks_done=holding.tasks_done,
+                tasks_spent=holding.tasks_spent,
+                promoted_version=holding.promoted_version,
+                promoted_sha256=holding.promoted_sha256,
+            )
+            for holding in holdings
+        ]
+    )
+    message.revision = hashlib.sha256(message.SerializeToString()).hexdigest()
+    return message
+
+
+def decode_holding(message: federation_pb2.Holding) -> Holding:
+    return Holding(
+        job_id=check_hex(message.job_id, 32, "a job id"),
+        job=JobSpec.from_json(message.job_json),
+        ended=message.ended,
+        tasks_done=message.tasks_done,
+        tasks_spent=message.tasks_spent,
+        promoted_version=message.promoted_version,
+        promoted_sha256=message.promoted_sha256,
     )
 
 

@@ -59,6 +59,7 @@ class Assignment(_message.Message):
     LAST_INCLUDED_ROUND_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     START_JOB_JSON_FIELD_NUMBER: _builtins.int
+    PROMOTED_FIELD_NUMBER: _builtins.int
     job_json: _builtins.str
     """The job, as JSON with every default filled in."""
     share: _builtins.int
@@ -75,6 +76,10 @@ class Assignment(_message.Message):
     def version(self) -> _model_pb2.Version:
         """The version to work with. When initialising, it is the earlier job's that this one starts from, or unset."""
 
+    @_builtins.property
+    def promoted(self) -> _model_pb2.Version:
+        """When scoring under gated promotion: the promoted version, to be scored on the same samples."""
+
     def __init__(
         self,
         *,
@@ -85,14 +90,84 @@ class Assignment(_message.Message):
         last_included_round: _builtins.int = ...,
         version: _model_pb2.Version | None = ...,
         start_job_json: _builtins.str = ...,
+        promoted: _model_pb2.Version | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["promoted", b"promoted", "step", b"step", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "last_included_round", b"last_included_round", "share", b"share", "start_job_json", b"start_job_json", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "last_included_round", b"last_included_round", "promoted", b"promoted", "share", b"share", "start_job_json", b"start_job_json", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class Holding(_message.Message):
+    """A job in which the edge holds a share."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    JOB_JSON_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    TASKS_DONE_FIELD_NUMBER: _builtins.int
+    TASKS_SPENT_FIELD_NUMBER: _builtins.int
+    PROMOTED_VERSION_FIELD_NUMBER: _builtins.int
+    PROMOTED_SHA256_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    job_json: _builtins.str
+    """The job, as JSON."""
+    ended: _builtins.bool
+    tasks_done: _builtins.int
+    """Standing jobs only: how many of the edge's tasks versions include."""
+    tasks_spent: _builtins.int
+    """Of those, how many have had all their rounds, so that their samples can go."""
+    promoted_version: _builtins.int
+    """The version that the edge should serve, or 0."""
+    promoted_sha256: _builtins.str
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        job_json: _builtins.str = ...,
+        ended: _builtins.bool = ...,
+        tasks_done: _builtins.int = ...,
+        tasks_spent: _builtins.int = ...,
+        promoted_version: _builtins.int = ...,
+        promoted_sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "job_id", b"job_id", "job_json", b"job_json", "promoted_sha256", b"promoted_sha256", "promoted_version", b"promoted_version", "tasks_done", b"tasks_done", "tasks_spent", b"tasks_spent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Holding: _TypeAlias = Holding  # noqa: Y015
+
+@_typing.final
+class Holdings(_message.Message):
+    """All of an edge's jobs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.str
+    """Changes whenever they do."""
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Holding]: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[Global___Holding] | None = ...,
+        revision: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Holdings: _TypeAlias = Holdings  # noqa: Y015
 
 @_typing.final
 class UpdateHeader(_message.Message):
@@ -268,7 +343,10 @@ class NextAssignmentRequest(_message.Message):
 
     SESSION_FIELD_NUMBER: _builtins.int
     STORED_JOB_IDS_FIELD_NUMBER: _builtins.int
+    KNOWN_HOLDINGS_FIELD_NUMBER: _builtins.int
     session: _builtins.int
+    known_holdings: _builtins.str
+    """The revision of the holdings that the edge has, or empty. An edge that leaves it unset joins no standing job."""
     @_builtins.property
     def stored_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs for which the edge stores something."""
@@ -278,12 +356,15 @@ class NextAssignmentRequest(_message.Message):
         *,
         session: _builtins.int = ...,
         stored_job_ids: _abc.Iterable[_builtins.str] | None = ...,
+        known_holdings: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings", "known_holdings", b"known_holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings", "known_holdings", b"known_holdings", "session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__known_holdings: _TypeAlias = _typing.Literal["known_holdings"]  # noqa: Y015
+    _WhichOneofArgType__known_holdings: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__known_holdings) -> _WhichOneofReturnType__known_holdings | None: ...
 
 Global___NextAssignmentRequest: _TypeAlias = NextAssignmentRequest  # noqa: Y015
 
@@ -295,21 +376,27 @@ class NextAssignmentResponse(_message.Message):
 
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
     ENDED_JOB_IDS_FIELD_NUMBER: _builtins.int
+    HOLDINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
     @_builtins.property
     def ended_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of the stored jobs that have ended, and that the edge may forget."""
 
+    @_builtins.property
+    def holdings(self) -> Global___Holdings:
+        """Set if they are not the ones that the edge has. Act on them before the assignment."""
+
     def __init__(
         self,
         *,
         assignment: Global___Assignment | None = ...,
         ended_job_ids: _abc.Iterable[_builtins.str] | None = ...,
+        holdings: Global___Holdings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "holdings", b"holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "ended_job_ids", b"ended_job_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "ended_job_ids", b"ended_job_ids", "holdings", b"holdings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -605,21 +692,27 @@ class ReportScoresRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     TALLIES_FIELD_NUMBER: _builtins.int
+    PROMOTED_TALLIES_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     @_builtins.property
     def step(self) -> Global___Step: ...
     @_builtins.property
     def tallies(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Tally]: ...
+    @_builtins.property
+    def promoted_tallies(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Tally]:
+        """The same counts for the assignment's promoted version."""
+
     def __init__(
         self,
         *,
         session: _builtins.int = ...,
         step: Global___Step | None = ...,
         tallies: _abc.Iterable[_model_pb2.Tally] | None = ...,
+        promoted_tallies: _abc.Iterable[_model_pb2.Tally] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session", "step", b"step", "tallies", b"tallies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["promoted_tallies", b"promoted_tallies", "session", b"session", "step", b"step", "tallies", b"tallies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -672,7 +765,7 @@ Global___ReportFailureRequest: _TypeAlias = ReportFailureRequest  # noqa: Y015
 
 @_typing.final
 class ReportFailureResponse(_message.Message):
-    """The job has failed."""
+    """The failure is on record."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -686,3 +779,139 @@ class ReportFailureResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportFailureResponse: _TypeAlias = ReportFailureResponse  # noqa: Y015
+
+@_typing.final
+class AnnounceTaskRequest(_message.Message):
+    """New data."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    session: _builtins.int
+    job_id: _builtins.str
+    task: _builtins.int
+    """The task's place among this edge's, from 0. One that a version includes already starts nothing."""
+    def __init__(
+        self,
+        *,
+        session: _builtins.int = ...,
+        job_id: _builtins.str = ...,
+        task: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "session", b"session", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnnounceTaskRequest: _TypeAlias = AnnounceTaskRequest  # noqa: Y015
+
+@_typing.final
+class AnnounceTaskResponse(_message.Message):
+    """Rounds will start once the job's interval allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnnounceTaskResponse: _TypeAlias = AnnounceTaskResponse  # noqa: Y015
+
+@_typing.final
+class SitOutRequest(_message.Message):
+    """The step to sit out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    session: _builtins.int
+    @_builtins.property
+    def step(self) -> Global___Step: ...
+    def __init__(
+        self,
+        *,
+        session: _builtins.int = ...,
+        step: Global___Step | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SitOutRequest: _TypeAlias = SitOutRequest  # noqa: Y015
+
+@_typing.final
+class SitOutResponse(_message.Message):
+    """The step no longer waits for this edge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SitOutResponse: _TypeAlias = SitOutResponse  # noqa: Y015
+
+@_typing.final
+class DescribeVersionRequest(_message.Message):
+    """The version to describe."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    session: _builtins.int
+    job_id: _builtins.str
+    version: _builtins.int
+    def __init__(
+        self,
+        *,
+        session: _builtins.int = ...,
+        job_id: _builtins.str = ...,
+        version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "session", b"session", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeVersionRequest: _TypeAlias = DescribeVersionRequest  # noqa: Y015
+
+@_typing.final
+class DescribeVersionResponse(_message.Message):
+    """All of the version except its tensors, which FetchVersion gives."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def version(self) -> _model_pb2.Version: ...
+    def __init__(
+        self,
+        *,
+        version: _model_pb2.Version | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeVersionResponse: _TypeAlias = DescribeVersionResponse  # noqa: Y015

@@ -93,6 +93,21 @@ class FederationServiceStub:
                 request_serializer=protofed_dot_v1_dot_federation__pb2.ReportFailureRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_federation__pb2.ReportFailureResponse.FromString,
                 _registered_method=True)
+        self.AnnounceTask = channel.unary_unary(
+                '/protofed.v1.FederationService/AnnounceTask',
+                request_serializer=protofed_dot_v1_dot_federation__pb2.AnnounceTaskRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_federation__pb2.AnnounceTaskResponse.FromString,
+                _registered_method=True)
+        self.SitOut = channel.unary_unary(
+                '/protofed.v1.FederationService/SitOut',
+                request_serializer=protofed_dot_v1_dot_federation__pb2.SitOutRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_federation__pb2.SitOutResponse.FromString,
+                _registered_method=True)
+        self.DescribeVersion = channel.unary_unary(
+                '/protofed.v1.FederationService/DescribeVersion',
+                request_serializer=protofed_dot_v1_dot_federation__pb2.DescribeVersionRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_federation__pb2.DescribeVersionResponse.FromString,
+                _registered_method=True)
 
 
 class FederationServiceServicer:
@@ -171,7 +186,29 @@ class FederationServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportFailure(self, request, context):
-        """Fails the job because this edge cannot do its part, for example for want of the data set.
+        """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
+        and any other fails.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnnounceTask(self, request, context):
+        """Says that the edge has new data for a standing job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SitOut(self, request, context):
+        """Leaves the edge out of a standing job's step, because it has nothing to give.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeVersion(self, request, context):
+        """Describes a sealed version, so that the edge can serve it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -229,6 +266,21 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.ReportFailure,
                     request_deserializer=protofed_dot_v1_dot_federation__pb2.ReportFailureRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_federation__pb2.ReportFailureResponse.SerializeToString,
+            ),
+            'AnnounceTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnnounceTask,
+                    request_deserializer=protofed_dot_v1_dot_federation__pb2.AnnounceTaskRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_federation__pb2.AnnounceTaskResponse.SerializeToString,
+            ),
+            'SitOut': grpc.unary_unary_rpc_method_handler(
+                    servicer.SitOut,
+                    request_deserializer=protofed_dot_v1_dot_federation__pb2.SitOutRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_federation__pb2.SitOutResponse.SerializeToString,
+            ),
+            'DescribeVersion': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeVersion,
+                    request_deserializer=protofed_dot_v1_dot_federation__pb2.DescribeVersionRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_federation__pb2.DescribeVersionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -510,6 +562,87 @@ class FederationService:
             '/protofed.v1.FederationService/ReportFailure',
             protofed_dot_v1_dot_federation__pb2.ReportFailureRequest.SerializeToString,
             protofed_dot_v1_dot_federation__pb2.ReportFailureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnnounceTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.FederationService/AnnounceTask',
+            protofed_dot_v1_dot_federation__pb2.AnnounceTaskRequest.SerializeToString,
+            protofed_dot_v1_dot_federation__pb2.AnnounceTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SitOut(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.FederationService/SitOut',
+            protofed_dot_v1_dot_federation__pb2.SitOutRequest.SerializeToString,
+            protofed_dot_v1_dot_federation__pb2.SitOutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeVersion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.FederationService/DescribeVersion',
+            protofed_dot_v1_dot_federation__pb2.DescribeVersionRequest.SerializeToString,
+            protofed_dot_v1_dot_federation__pb2.DescribeVersionResponse.FromString,
             options,
             channel_credentials,
             insecure,

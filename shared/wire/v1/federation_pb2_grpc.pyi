@@ -61,7 +61,15 @@ class FederationServiceStub:
     ReportScores: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportScoresRequest, _federation_pb2.ReportScoresResponse]
     """Takes the edge's held-out counts for the sealed version."""
     ReportFailure: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportFailureRequest, _federation_pb2.ReportFailureResponse]
-    """Fails the job because this edge cannot do its part, for example for want of the data set."""
+    """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
+    and any other fails.
+    """
+    AnnounceTask: _grpc.UnaryUnaryMultiCallable[_federation_pb2.AnnounceTaskRequest, _federation_pb2.AnnounceTaskResponse]
+    """Says that the edge has new data for a standing job."""
+    SitOut: _grpc.UnaryUnaryMultiCallable[_federation_pb2.SitOutRequest, _federation_pb2.SitOutResponse]
+    """Leaves the edge out of a standing job's step, because it has nothing to give."""
+    DescribeVersion: _grpc.UnaryUnaryMultiCallable[_federation_pb2.DescribeVersionRequest, _federation_pb2.DescribeVersionResponse]
+    """Describes a sealed version, so that the edge can serve it."""
 
 @_typing.type_check_only
 class FederationServiceAsyncStub(FederationServiceStub):
@@ -96,7 +104,15 @@ class FederationServiceAsyncStub(FederationServiceStub):
     ReportScores: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportScoresRequest, _federation_pb2.ReportScoresResponse]  # type: ignore[assignment]
     """Takes the edge's held-out counts for the sealed version."""
     ReportFailure: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportFailureRequest, _federation_pb2.ReportFailureResponse]  # type: ignore[assignment]
-    """Fails the job because this edge cannot do its part, for example for want of the data set."""
+    """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
+    and any other fails.
+    """
+    AnnounceTask: _aio.UnaryUnaryMultiCallable[_federation_pb2.AnnounceTaskRequest, _federation_pb2.AnnounceTaskResponse]  # type: ignore[assignment]
+    """Says that the edge has new data for a standing job."""
+    SitOut: _aio.UnaryUnaryMultiCallable[_federation_pb2.SitOutRequest, _federation_pb2.SitOutResponse]  # type: ignore[assignment]
+    """Leaves the edge out of a standing job's step, because it has nothing to give."""
+    DescribeVersion: _aio.UnaryUnaryMultiCallable[_federation_pb2.DescribeVersionRequest, _federation_pb2.DescribeVersionResponse]  # type: ignore[assignment]
+    """Describes a sealed version, so that the edge can serve it."""
 
 class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
     """Edges only dial out, and every call is safe to repeat.
@@ -188,6 +204,32 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.ReportFailureRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.ReportFailureResponse, _abc.Awaitable[_federation_pb2.ReportFailureResponse]]:
-        """Fails the job because this edge cannot do its part, for example for want of the data set."""
+        """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
+        and any other fails.
+        """
+
+    @_abc_1.abstractmethod
+    def AnnounceTask(
+        self,
+        request: _federation_pb2.AnnounceTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.AnnounceTaskResponse, _abc.Awaitable[_federation_pb2.AnnounceTaskResponse]]:
+        """Says that the edge has new data for a standing job."""
+
+    @_abc_1.abstractmethod
+    def SitOut(
+        self,
+        request: _federation_pb2.SitOutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.SitOutResponse, _abc.Awaitable[_federation_pb2.SitOutResponse]]:
+        """Leaves the edge out of a standing job's step, because it has nothing to give."""
+
+    @_abc_1.abstractmethod
+    def DescribeVersion(
+        self,
+        request: _federation_pb2.DescribeVersionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.DescribeVersionResponse, _abc.Awaitable[_federation_pb2.DescribeVersionResponse]]:
+        """Describes a sealed version, so that the edge can serve it."""
 
 def add_FederationServiceServicer_to_server(servicer: FederationServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

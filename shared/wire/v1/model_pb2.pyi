@@ -34,6 +34,8 @@ class _PhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Phase.ValueType
     """Edges embed their memory under the pending version. Answered by ReportPrototypes."""
     PHASE_SCORING: _Phase.ValueType  # 4
     """Edges score the sealed version on held-out data. Answered by ReportScores."""
+    PHASE_IDLE: _Phase.ValueType  # 5
+    """A standing job waits for new data. No edge is asked for anything."""
 
 class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper):
     """What a job is collecting from its edges."""
@@ -47,6 +49,8 @@ PHASE_SEALING: Phase.ValueType  # 3
 """Edges embed their memory under the pending version. Answered by ReportPrototypes."""
 PHASE_SCORING: Phase.ValueType  # 4
 """Edges score the sealed version on held-out data. Answered by ReportScores."""
+PHASE_IDLE: Phase.ValueType  # 5
+"""A standing job waits for new data. No edge is asked for anything."""
 Global___Phase: _TypeAlias = Phase  # noqa: Y015
 
 @_typing.final
@@ -58,26 +62,64 @@ class Prototype(_message.Message):
     CLASS_NAME_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     VECTOR_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
     class_name: _builtins.str
     """Classes are names, never positions."""
     samples: _builtins.int
     """How many samples the mean was taken over."""
+    radius: _builtins.float
+    """In a classifier: an input that lies farther away is not of this class. 0 if no edge could measure it."""
     @_builtins.property
     def vector(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def spread(self) -> Global___Spread:
+        """In an edge's report on a pending version."""
+
     def __init__(
         self,
         *,
         class_name: _builtins.str = ...,
         samples: _builtins.int = ...,
         vector: _abc.Iterable[_builtins.float] | None = ...,
+        radius: _builtins.float = ...,
+        spread: Global___Spread | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spread", b"spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_name", b"class_name", "samples", b"samples", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_name", b"class_name", "radius", b"radius", "samples", b"samples", "spread", b"spread", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Prototype: _TypeAlias = Prototype  # noqa: Y015
+
+@_typing.final
+class Spread(_message.Message):
+    """How far from their class an edge's samples lie when the model has not learnt from them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    MEAN_FIELD_NUMBER: _builtins.int
+    VARIANCE_FIELD_NUMBER: _builtins.int
+    samples: _builtins.int
+    mean: _builtins.float
+    """Of the distances' logarithms."""
+    variance: _builtins.float
+    def __init__(
+        self,
+        *,
+        samples: _builtins.int = ...,
+        mean: _builtins.float = ...,
+        variance: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "samples", b"samples", "variance", b"variance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spread: _TypeAlias = Spread  # noqa: Y015
 
 @_typing.final
 class PrototypeSet(_message.Message):
@@ -137,6 +179,7 @@ class Version(_message.Message):
     CLASSIFIER_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     FROZEN_SHA256_FIELD_NUMBER: _builtins.int
+    POOLED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     """Covers the tensors and the classifier. Empty until the version is sealed."""
@@ -148,6 +191,10 @@ class Version(_message.Message):
     def classifier(self) -> Global___PrototypeSet:
         """The edges' prototypes under these tensors, merged. Empty until the version is sealed."""
 
+    @_builtins.property
+    def pooled(self) -> Global___PrototypeSet:
+        """While it is pending: the class means that the aggregator has pooled, if it does that. Sealing adds their radii."""
+
     def __init__(
         self,
         *,
@@ -156,10 +203,11 @@ class Version(_message.Message):
         classifier: Global___PrototypeSet | None = ...,
         model_sha256: _builtins.str = ...,
         frozen_sha256: _builtins.str = ...,
+        pooled: Global___PrototypeSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "tensors", b"tensors"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "pooled", b"pooled", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "frozen_sha256", b"frozen_sha256", "model_sha256", b"model_sha256", "number", b"number", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "frozen_sha256", b"frozen_sha256", "model_sha256", b"model_sha256", "number", b"number", "pooled", b"pooled", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

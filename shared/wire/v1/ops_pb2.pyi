@@ -140,12 +140,15 @@ class Share(_message.Message):
     EDGE_FIELD_NUMBER: _builtins.int
     ONLINE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     edge: _builtins.str
     """Empty while no edge is bound."""
     online: _builtins.bool
     progress: _builtins.float
     """Of the current phase, from 0 to 1."""
+    problem: _builtins.str
+    """Why the edge could not do its last step of a standing job."""
     def __init__(
         self,
         *,
@@ -153,10 +156,11 @@ class Share(_message.Message):
         edge: _builtins.str = ...,
         online: _builtins.bool = ...,
         progress: _builtins.float = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "number", b"number", "online", b"online", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "number", b"number", "online", b"online", "problem", b"problem", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -265,11 +269,16 @@ class Job(_message.Message):
     JOB_JSON_FIELD_NUMBER: _builtins.int
     SUBMITTED_AT_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
+    PROMOTED_VERSION_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    HELD_BACK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___JobState.ValueType
     round: _builtins.int
     """The round under way, or the last one."""
     rounds_planned: _builtins.int
+    """For a standing job, the last of the rounds that have been started."""
     phase: _model_pb2.Phase.ValueType
     waiting_for: _builtins.str
     """Why a running job is not moving on, such as "updates from plant-b (offline)"."""
@@ -279,6 +288,14 @@ class Job(_message.Message):
     """Of the latest sealed version."""
     job_json: _builtins.str
     """The job, as JSON with every default filled in."""
+    standing: _builtins.bool
+    """It has no last round."""
+    promoted_version: _builtins.int
+    """The version that the edges serve, or 0."""
+    pinned: _builtins.bool
+    """An operator chose that, and no new version replaces it."""
+    held_back: _builtins.str
+    """Why the gate has held the latest version back."""
     @_builtins.property
     def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Of the latest scored version."""
@@ -310,10 +327,14 @@ class Job(_message.Message):
         job_json: _builtins.str = ...,
         submitted_at: _timestamp_pb2.Timestamp | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
+        standing: _builtins.bool = ...,
+        promoted_version: _builtins.int = ...,
+        pinned: _builtins.bool = ...,
+        held_back: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "error", b"error", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -487,10 +508,16 @@ class VersionSummary(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
+    PROMOTED_FIELD_NUMBER: _builtins.int
+    HELD_BACK_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     size: _builtins.int
     classes: _builtins.int
+    promoted: _builtins.bool
+    """The edges serve it."""
+    held_back: _builtins.str
+    """Why the gate has held it back."""
     @_builtins.property
     def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
@@ -501,10 +528,12 @@ class VersionSummary(_message.Message):
         size: _builtins.int = ...,
         classes: _builtins.int = ...,
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        promoted: _builtins.bool = ...,
+        held_back: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "metrics", b"metrics", "model_sha256", b"model_sha256", "number", b"number", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "held_back", b"held_back", "metrics", b"metrics", "model_sha256", b"model_sha256", "number", b"number", "promoted", b"promoted", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -607,15 +636,19 @@ class RevokeEdgeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    WITHDRAW_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    withdraw: _builtins.bool
+    """Also take its totals out of the next version of every unended job."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        withdraw: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "withdraw", b"withdraw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -627,12 +660,25 @@ class RevokeEdgeResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    WITHDRAWN_FROM_FIELD_NUMBER: _builtins.int
+    KEPT_IN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def withdrawn_from(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The jobs from which its totals are being withdrawn."""
+
+    @_builtins.property
+    def kept_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that it has taught and that keep its influence: they have ended, or their learner averages weights."""
+
     def __init__(
         self,
+        *,
+        withdrawn_from: _abc.Iterable[_builtins.str] | None = ...,
+        kept_in: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept_in", b"kept_in", "withdrawn_from", b"withdrawn_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -804,6 +850,54 @@ class SubmitJobResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitJobResponse: _TypeAlias = SubmitJobResponse  # noqa: Y015
+
+@_typing.final
+class UpdateJobRequest(_message.Message):
+    """The job as it should be."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_JSON_FIELD_NUMBER: _builtins.int
+    job_json: _builtins.str
+    """The whole job, as JSON. Its name says which one it replaces."""
+    def __init__(
+        self,
+        *,
+        job_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateJobRequest: _TypeAlias = UpdateJobRequest  # noqa: Y015
+
+@_typing.final
+class UpdateJobResponse(_message.Message):
+    """The job afterwards."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    changed: _builtins.bool
+    """False if it was like that already."""
+    @_builtins.property
+    def job(self) -> Global___Job: ...
+    def __init__(
+        self,
+        *,
+        job: Global___Job | None = ...,
+        changed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateJobResponse: _TypeAlias = UpdateJobResponse  # noqa: Y015
 
 @_typing.final
 class ListJobsRequest(_message.Message):
@@ -1123,6 +1217,55 @@ class ListVersionsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListVersionsResponse: _TypeAlias = ListVersionsResponse  # noqa: Y015
+
+@_typing.final
+class PromoteVersionRequest(_message.Message):
+    """What to serve."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    version: _builtins.int
+    """The version to pin, or 0 to serve none. Unset lifts the pin, and leaves the choice to the job's promotion mode."""
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        version: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "job", b"job", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
+
+Global___PromoteVersionRequest: _TypeAlias = PromoteVersionRequest  # noqa: Y015
+
+@_typing.final
+class PromoteVersionResponse(_message.Message):
+    """The job afterwards."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def job(self) -> Global___Job: ...
+    def __init__(
+        self,
+        *,
+        job: Global___Job | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromoteVersionResponse: _TypeAlias = PromoteVersionResponse  # noqa: Y015
 
 @_typing.final
 class ExportVersionRequest(_message.Message):

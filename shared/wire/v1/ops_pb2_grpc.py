@@ -71,6 +71,11 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.SubmitJobRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.SubmitJobResponse.FromString,
                 _registered_method=True)
+        self.UpdateJob = channel.unary_unary(
+                '/protofed.v1.OpsService/UpdateJob',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.UpdateJobRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.UpdateJobResponse.FromString,
+                _registered_method=True)
         self.ListJobs = channel.unary_unary(
                 '/protofed.v1.OpsService/ListJobs',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.ListJobsRequest.SerializeToString,
@@ -105,6 +110,11 @@ class OpsServiceStub:
                 '/protofed.v1.OpsService/ListVersions',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.ListVersionsRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.ListVersionsResponse.FromString,
+                _registered_method=True)
+        self.PromoteVersion = channel.unary_unary(
+                '/protofed.v1.OpsService/PromoteVersion',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.PromoteVersionRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.PromoteVersionResponse.FromString,
                 _registered_method=True)
         self.ExportVersion = channel.unary_stream(
                 '/protofed.v1.OpsService/ExportVersion',
@@ -172,6 +182,13 @@ class OpsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateJob(self, request, context):
+        """Changes a standing job's class rules, promotion, false-alarm rate or pace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListJobs(self, request, context):
         """Lists the jobs, oldest first.
         """
@@ -216,6 +233,13 @@ class OpsServiceServicer:
 
     def ListVersions(self, request, context):
         """Lists a job's sealed versions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PromoteVersion(self, request, context):
+        """Chooses the version that a job's edges serve.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -273,6 +297,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.SubmitJobRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.SubmitJobResponse.SerializeToString,
             ),
+            'UpdateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateJob,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.UpdateJobRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.UpdateJobResponse.SerializeToString,
+            ),
             'ListJobs': grpc.unary_unary_rpc_method_handler(
                     servicer.ListJobs,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.ListJobsRequest.FromString,
@@ -307,6 +336,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     servicer.ListVersions,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.ListVersionsRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.ListVersionsResponse.SerializeToString,
+            ),
+            'PromoteVersion': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromoteVersion,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.PromoteVersionRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.PromoteVersionResponse.SerializeToString,
             ),
             'ExportVersion': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportVersion,
@@ -521,6 +555,33 @@ class OpsService:
             _registered_method=True)
 
     @staticmethod
+    def UpdateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/UpdateJob',
+            protofed_dot_v1_dot_ops__pb2.UpdateJobRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.UpdateJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListJobs(request,
             target,
             options=(),
@@ -699,6 +760,33 @@ class OpsService:
             '/protofed.v1.OpsService/ListVersions',
             protofed_dot_v1_dot_ops__pb2.ListVersionsRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.ListVersionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PromoteVersion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/PromoteVersion',
+            protofed_dot_v1_dot_ops__pb2.PromoteVersionRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.PromoteVersionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,8 @@ class OpsServiceStub:
     """Ends an operator's access at once."""
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.SubmitJobRequest, _ops_pb2.SubmitJobResponse]
     """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS."""
+    UpdateJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.UpdateJobRequest, _ops_pb2.UpdateJobResponse]
+    """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListJobsRequest, _ops_pb2.ListJobsResponse]
     """Lists the jobs, oldest first."""
     GetJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetJobRequest, _ops_pb2.GetJobResponse]
@@ -63,6 +65,8 @@ class OpsServiceStub:
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]
     """Lists a job's sealed versions."""
+    PromoteVersion: _grpc.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]
+    """Chooses the version that a job's edges serve."""
     ExportVersion: _grpc.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]
     """Streams a sealed version: its description, then its tensor file."""
     ImportVersion: _grpc.StreamUnaryMultiCallable[_ops_pb2.ImportVersionRequest, _ops_pb2.ImportVersionResponse]
@@ -89,6 +93,8 @@ class OpsServiceAsyncStub(OpsServiceStub):
     """Ends an operator's access at once."""
     SubmitJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.SubmitJobRequest, _ops_pb2.SubmitJobResponse]  # type: ignore[assignment]
     """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS."""
+    UpdateJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.UpdateJobRequest, _ops_pb2.UpdateJobResponse]  # type: ignore[assignment]
+    """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListJobsRequest, _ops_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Lists the jobs, oldest first."""
     GetJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetJobRequest, _ops_pb2.GetJobResponse]  # type: ignore[assignment]
@@ -103,6 +109,8 @@ class OpsServiceAsyncStub(OpsServiceStub):
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists a job's sealed versions."""
+    PromoteVersion: _aio.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]  # type: ignore[assignment]
+    """Chooses the version that a job's edges serve."""
     ExportVersion: _aio.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]  # type: ignore[assignment]
     """Streams a sealed version: its description, then its tensor file."""
     ImportVersion: _aio.StreamUnaryMultiCallable[_ops_pb2.ImportVersionRequest, _ops_pb2.ImportVersionResponse]  # type: ignore[assignment]
@@ -170,6 +178,14 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS."""
 
     @_abc_1.abstractmethod
+    def UpdateJob(
+        self,
+        request: _ops_pb2.UpdateJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.UpdateJobResponse, _abc.Awaitable[_ops_pb2.UpdateJobResponse]]:
+        """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
+
+    @_abc_1.abstractmethod
     def ListJobs(
         self,
         request: _ops_pb2.ListJobsRequest,
@@ -224,6 +240,14 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.ListVersionsResponse, _abc.Awaitable[_ops_pb2.ListVersionsResponse]]:
         """Lists a job's sealed versions."""
+
+    @_abc_1.abstractmethod
+    def PromoteVersion(
+        self,
+        request: _ops_pb2.PromoteVersionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.PromoteVersionResponse, _abc.Awaitable[_ops_pb2.PromoteVersionResponse]]:
+        """Chooses the version that a job's edges serve."""
 
     @_abc_1.abstractmethod
     def ExportVersion(
