@@ -4,6 +4,7 @@ from cloud_service.rounds.dispatch import Dispatcher
 from cloud_service.rounds.driver import Driver
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
+from cloud_service.rounds.steering import Steering
 from cloud_service.rounds.uploads import Uploads
 from cloud_service.security.roster import Roster
 from cloud_service.store.store import Store
@@ -16,5 +17,6 @@ class Cloud:
         self.presence = Presence(self.signals)
         self.roster = Roster(store, self.signals)
         self.driver = Driver(store, self.presence, self.signals)
+        self.steering = Steering(store, self.signals)
         self.dispatcher = Dispatcher(store, self.roster, self.presence, self.signals)
         self.uploads = Uploads(store, self.roster, self.dispatcher, self.signals)

@@ -1,11 +1,13 @@
 """The aggregator seam. Register a class of this shape under the entry point group `protofed.aggregators`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from shared.job import settings
+from shared.job.class_names import ClassNames
+from shared.job.spec import JobSpec
 from shared.model.prototypes import PrototypeSet
 from shared.model.tensors import Tensors
 
@@ -47,6 +49,8 @@ class Aggregate:
     """One for each update, in their order."""
     state: Tensors | None = None
     """Committed with the round, and handed back in the next."""
+    classes: PrototypeSet = field(default_factory=dict)
+    """From a `Pooling` aggregator: the version's class means."""
 
 
 class Aggregator(Protocol):
@@ -60,3 +64,13 @@ class Aggregator(Protocol):
 
         Return `Computed` tensors, and the cloud's memory stays independent of the model's size.
         """
+
+
+@runtime_checkable
+class Pooling(Protocol):
+    """An aggregator whose state holds each edge's part. It makes the classes too, and can take an edge out again."""
+
+    def pool(
+        self, state: Tensors, updates: Sequence[Update], job: JobSpec, names: ClassNames, withdrawn: Collection[str]
+    ) -> Aggregate:
+        """Called in place of `aggregate`, perhaps with no updates. The first `state` is version 0."""

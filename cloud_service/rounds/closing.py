@@ -2,28 +2,20 @@
 
 import asyncio
 import logging
-import math
 import time
-from collections.abc import Sequence
 
-from cloud_service.aggregators.seam import Aggregator, Update, Weight
-from cloud_service.rounds import rules
+from cloud_service.aggregators.seam import Weight
+from cloud_service.rounds import aggregating, promotion, rules, sealing
 from cloud_service.store.answers import Answer
-from cloud_service.store.files import JobFiles
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
 from shared.errors import ProtofedError
-from shared.job import plugins
-from shared.model.prototypes import check_prototypes, merge
 from shared.model.scores import pool
-from shared.model.tensor_file import FileDigest, TensorFile
-from shared.model.version import Version
-from shared.rounds import Phase, UpdateHeader
+from shared.names import natural_order
+from shared.rounds import Phase, Step, UpdateHeader
 
 log = logging.getLogger(__name__)
-
-Updates = Sequence[Answer[UpdateHeader]]
 
 
 async def close_step(store: Store, job: Job) -> None:
@@ -33,55 +25,56 @@ async def close_step(store: Store, job: Job) -> None:
         return
     with store.transaction():
         if step.phase is Phase.SEALING:
-            classifier = merge([answer.content for answer in store.answers.prototypes(step)])
-            store.history.seal(job.id, step.round, check_prototypes(classifier))
+            store.history.seal(job.id, step.round, sealing.classifier(store, job))
         _move_on(store, job)
-    for completed in store.history.rounds(job.id, after=step.round - 1, most=1):
-        log.info("%s: round %d of %d: %s", job.name, completed.number, job.spec.rounds, _describe(completed))
+    if step.phase is not Phase.IDLE:
+        planned = "" if job.spec.standing else f" of {job.last_round}"
+        for completed in store.history.rounds(job.id, after=step.round - 1, most=1):
+            log.info("%s: round %d%s: %s", job.name, completed.number, planned, _describe(completed))
 
 
 async def _publish_version(store: Store, job: Job) -> None:
-    updates = store.answers.updates(job.step)
-    build = _adopt if job.step.phase is Phase.INITIALISING else _aggregate
-    digest, weights = await asyncio.to_thread(build, store.files, job, updates)
+    step, updates = job.step, store.answers.updates(job.step)
+    answered = {update.edge_id for update in updates}
+    if job.spec.standing:  # its shares are numbered as the edges happened to join
+        updates.sort(key=lambda update: natural_order(update.edge))
+    base = store.history.version(job.id, step.version)
+    if not updates and not (job.revised and step.round > 1):
+        _abandon(store, job)
+        return
+    if base is None:
+        built = await asyncio.to_thread(aggregating.adopt, store.files, job, updates[0])
+    else:
+        withdrawn = store.history.withdrawals(job.id)
+        built = await asyncio.to_thread(aggregating.aggregate, store.files, job, base, updates, withdrawn)
 
-    # Meanwhile an operator may have cancelled the job, or revoked one of these edges.
-    if store.jobs.get(job.id).ended or not all(store.answers.has(job.step, u.edge_id) for u in updates):
+    # Meanwhile an operator may have cancelled or changed the job or revoked an edge, or an absent edge has answered.
+    now = store.jobs.get(job.id)
+    if (
+        now.ended
+        or now.revision != job.revision
+        or answered != {s.edge_id for s in store.jobs.shares(now) if s.answered}
+    ):
         return
     with store.transaction():
-        store.history.add_version(job.id, Version(job.step.round, digest, None, updates[0].content.frozen_sha256))
-        for update, weight in zip(updates, weights, strict=False):  # version 0 has no weights
-            store.history.add_contribution(job.id, job.step.round, _contribution(update, weight))
+        store.history.add_version(job.id, built.version)
+        for update, weight in zip(updates, built.weights, strict=False):  # version 0 has no weights
+            store.history.add_contribution(job.id, step.round, _contribution(update, weight))
             store.jobs.use_up_task(job, update.share)
-        _move_on(store, job)
+        store.history.clear_withdrawals(job.id)
+        store.standing.catch_up(job)
+        _move_on(store, now)
 
 
-def _adopt(files: JobFiles, job: Job, updates: Updates) -> tuple[FileDigest, Sequence[Weight]]:
-    built = TensorFile(files.update(job.step, updates[0].edge_id, updates[0].content.tensors))
-    return files.write(files.version(job.id, 0), built), []
-
-
-def _aggregate(files: JobFiles, job: Job, updates: Updates) -> tuple[FileDigest, Sequence[Weight]]:
-    number = job.step.round
-    aggregator: Aggregator = plugins.build("aggregator", job.spec.aggregator)
-    state = files.aggregator_state(job.id, number - 1)
-    result = aggregator.aggregate(
-        TensorFile(state) if state.exists() else None,
-        TensorFile(files.version(job.id, number - 1)),
-        [_spooled(files, job, update) for update in updates],
-    )
-    if len(result.weights) != len(updates) or not all(math.isfinite(weight.value) for weight in result.weights):
-        given = [float(weight.value) for weight in result.weights]
-        raise ProtofedError(f"the aggregator must give {len(updates)} finite weights, and gave {given}")
-    if result.state:
-        files.write(files.aggregator_state(job.id, number), result.state)
-    return files.write(files.version(job.id, number), result.version), result.weights
-
-
-def _spooled(files: JobFiles, job: Job, update: Answer[UpdateHeader]) -> Update:
-    header = update.content
-    tensors = TensorFile(files.update(job.step, update.edge_id, header.tensors))
-    return Update(update.edge, header.samples, header.old_prototypes, header.new_prototypes, tensors)
+def _abandon(store: Store, job: Job) -> None:
+    """Every edge of a standing job has sat the step out or gone away. The round's number is used again."""
+    if job.step.phase is Phase.INITIALISING:
+        causes = [f"{share.edge}: {share.problem}" for share in store.jobs.shares(job) if share.problem]
+        raise ProtofedError(f"no edge can build version 0; {'; '.join(causes[:1])}")
+    with store.transaction():
+        store.standing.catch_up(job)
+        store.standing.end_burst(job, job.step.round - 1)
+        store.jobs.move_to(Step(job.id, job.step.round - 1, Phase.IDLE))
 
 
 def _contribution(update: Answer[UpdateHeader], weight: Weight) -> Contribution:
@@ -97,12 +90,17 @@ def _contribution(update: Answer[UpdateHeader], weight: Weight) -> Contribution:
 
 
 def _move_on(store: Store, job: Job) -> None:
-    step, following = job.step, rules.following(job.step, job.spec)
-    if following is None or following.round > step.round:
-        if step.round:
+    step, following = job.step, rules.following(job.step, job.spec, job.last_round)
+    if following is None or following.phase in (Phase.TRAINING, Phase.IDLE):
+        if step.phase in (Phase.SEALING, Phase.SCORING):
             metrics = pool(store.answers.tallies(step)) if step.phase is Phase.SCORING else {}
             store.history.complete_round(job.id, step.round, time.time() - job.round_started_at, metrics)
+            promotion.judge(store, job)
         store.jobs.start_clock(job)
+    if step.phase is Phase.IDLE:
+        store.standing.begin_burst(job)
+    elif following and following.phase is Phase.IDLE:
+        store.standing.end_burst(job, step.round)
     if following:
         store.jobs.move_to(following)
     else:

@@ -1,7 +1,9 @@
 """Hands out assignments, and takes the answers that are not updates."""
 
+import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from cloud_service.rounds import rules
@@ -12,11 +14,25 @@ from cloud_service.security.roster import Roster
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
+from shared import limits
 from shared.errors import BadInput, WrongState
 from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
-from shared.rounds import Assignment, Phase, Step
+from shared.model.scores import Scores
+from shared.model.version import Version
+from shared.names import printable
+from shared.rounds import Assignment, Holding, Phase, Step
 from shared.wire.channel import POLL_SECONDS
+from shared.wire.messages import encode_holdings
+from shared.wire.v1.federation_pb2 import Holdings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class News:
+    assignment: Assignment | None
+    ended: list[str]
+    holdings: Holdings | None
 
 
 class Dispatcher:
@@ -26,18 +42,33 @@ class Dispatcher:
         self._presence = presence
         self._signals = signals
 
-    async def poll(self, edge: Member, stored_job_ids: Sequence[str]) -> tuple[Assignment | None, list[str]]:
-        """Wait for the edge's next assignment, or for one of the jobs that it stores to end."""
+    async def poll(self, edge: Member, stored_job_ids: Sequence[str], known_holdings: str | None) -> News:
+        """Wait for the edge's next assignment, for a job that it stores to end, or for its holdings to change."""
         deadline = time.monotonic() + POLL_SECONDS
         with self._presence.polling(edge.id):
             while True:
                 self._roster.in_session(edge, edge.session)
-                assignment = self._assignment(edge)
-                ended = [job.id for job in map(self._store.jobs.find, stored_job_ids) if job and job.ended]
+                holdings = None if known_holdings is None else encode_holdings(self._holdings(edge))
+                news = News(
+                    self._assignment(edge),
+                    [job.id for job in map(self._store.jobs.find, stored_job_ids) if job and job.ended],
+                    holdings if holdings and holdings.revision != known_holdings else None,
+                )
                 remaining = deadline - time.monotonic()
-                if assignment or ended or remaining <= 0 or self._signals.stopping:
-                    return assignment, ended
+                if news.assignment or news.ended or news.holdings or remaining <= 0 or self._signals.stopping:
+                    return news
                 await self._signals.edges.wait(remaining)
+
+    def _holdings(self, edge: Member) -> Iterator[Holding]:
+        """Every edge joins every standing job: one without data of its own still serves the model."""
+        for job in self._store.jobs.open_to(edge.id):
+            self._store.standing.join(job, edge.id)
+            self._signals.heard_from_edge()
+        for job in self._store.jobs.ever_held_by(edge.id):
+            share = self._store.jobs.share_of(job, edge.id) if job.spec.standing else None
+            tasks = (share.tasks_done, share.tasks_spent) if share else (0, 0)
+            promoted_sha256 = self._store.history.model_sha256(job.id, job.promoted)
+            yield Holding(job.id, job.spec, job.ended, *tasks, job.promoted, promoted_sha256)
 
     def _assignment(self, edge: Member) -> Assignment | None:
         for job in self._store.jobs.held_by(edge.id):
@@ -53,8 +84,14 @@ class Dispatcher:
                     share.last_included_round,
                     self._store.history.version(job_id, number),
                     earlier.spec if earlier else None,
+                    self._rival(job),
                 )
         return None
+
+    def _rival(self, job: Job) -> Version | None:
+        """The version against which the gate measures the one that is being scored."""
+        asked = job.step.phase is Phase.SCORING and job.spec.promotion.mode == "gated" and job.promoted
+        return self._store.history.version(job.id, job.promoted) if asked else None
 
     def _earlier(self, job: Job) -> Job | None:
         """The job that this one starts from."""
@@ -62,7 +99,7 @@ class Dispatcher:
 
     def _is_asked(self, job: Job, share: Share) -> bool:
         if job.step.phase is not Phase.INITIALISING:
-            return not share.answered
+            return share.awaited and job.step.phase is not Phase.IDLE
         waited = time.time() - job.round_started_at
         return share in rules.builders(self._store.jobs.shares(job), self._presence.online, waited)
 
@@ -71,7 +108,7 @@ class Dispatcher:
         job = self._store.jobs.find(step.job_id)
         if job and job.step == step and not job.ended:
             share = self._store.jobs.share_of(job, edge.id)
-            if share and not share.answered:
+            if share and share.awaited and step.phase is not Phase.IDLE:
                 return job
         raise WrongState(f"round {step.round} of this job does not need {edge.name}'s {step.phase} any more")
 
@@ -84,14 +121,31 @@ class Dispatcher:
             return False
         return True
 
-    def version_file(self, edge: Member, job_id: str, number: int, *, start: bool) -> Path:
-        """Of an earlier job, an edge gets only the one version that its own job starts from."""
+    def version(self, edge: Member, job_id: str, number: int, *, start: bool = False) -> tuple[Version, Path]:
+        """With its file. Of an earlier job, an edge gets only the one version that its own job starts from."""
         job = self._store.jobs.find(job_id)
         if job and self._store.jobs.share_of(job, edge.id):
             owner = (number == job.start_version and self._earlier(job)) if start else job
-            if owner and self._store.history.version(owner.id, number):
-                return self._store.files.version(owner.id, number)
+            if owner and (version := self._store.history.version(owner.id, number)):
+                return version, self._store.files.version(owner.id, number)
         raise WrongState(f"{edge.name} holds no share in a job with such a version")
+
+    def announce(self, edge: Member, job_id: str, task: int) -> None:
+        job = self._store.jobs.find(job_id)
+        if not (job and job.spec.standing and not job.ended and self._store.jobs.share_of(job, edge.id)):
+            raise WrongState(f"{edge.name} takes part in no such standing job")
+        self._store.standing.announce(job, edge.id, task)
+        self._signals.heard_from_edge()
+
+    def sit_out(self, edge: Member, step: Step, problem: str = "") -> None:
+        job = self.awaiting(edge, step)
+        if not job.spec.standing:
+            raise BadInput(f"only a standing job goes on without an edge, and {job.name!r} is none")
+        problem = printable(problem[: limits.REASON_LENGTH])
+        self._store.standing.sit_out(job, edge.id, problem)
+        if problem:
+            log.warning("%s: %s sits out round %d's %s: %s", job.name, edge.name, step.round, step.phase, problem)
+        self._signals.job_changed()  # another edge may now be asked for version 0
 
     def take_prototypes(self, edge: Member, step: Step, prototypes: PrototypeSet) -> None:
         if self._is_news(edge, step, Phase.SEALING):
@@ -99,9 +153,9 @@ class Dispatcher:
             self._store.answers.add_prototypes(step, edge.id, prototypes)
             self._signals.heard_from_edge()
 
-    def take_scores(self, edge: Member, step: Step, tallies: Iterable[Tally]) -> None:
+    def take_scores(self, edge: Member, step: Step, scores: Scores) -> None:
         if self._is_news(edge, step, Phase.SCORING):
-            self._store.answers.add_scores(step, edge.id, tallies)
+            self._store.answers.add_scores(step, edge.id, scores)
             self._signals.heard_from_edge()
 
     def _is_news(self, edge: Member, step: Step, phase: Phase) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import time
 
 from cloud_service.rounds import rules
 from cloud_service.rounds.closing import close_step
@@ -16,10 +17,12 @@ from shared.errors import AlreadyExists, BadInput, ProtofedError, WrongState, ca
 from shared.job import plugins
 from shared.job.spec import JobSpec
 from shared.names import printable
+from shared.rounds import Phase
 
 log = logging.getLogger(__name__)
 
 _STORAGE_RETRY_SECONDS = 5
+_ROLL_CALL_SECONDS = 1.0
 
 
 class Driver:
@@ -47,12 +50,14 @@ class Driver:
         plugins.build("aggregator", spec.aggregator)
         if existing := self._jobs.find_named(spec.name):
             if existing.spec != spec:
-                raise AlreadyExists(f"a different job is already named {spec.name!r}: try --set name=ANOTHER")
+                remedy = "`job update`, or " * (spec.standing and not existing.ended) + "--set name=ANOTHER"
+                raise AlreadyExists(f"a different job is already named {spec.name!r}: try {remedy}")
             return existing, False
         with self._store.transaction():
             job = self._jobs.add(spec, self._start_version(spec))
         log.info("%s: submitted", job.name)
         self._launch(job)
+        self._signals.job_changed()
         return job, True
 
     def _start_version(self, spec: JobSpec) -> int | None:
@@ -77,6 +82,8 @@ class Driver:
 
     def waiting_for(self, job: Job) -> str | None:
         shares = self._jobs.shares(job)
+        if job.spec.standing:
+            return rules.standing_waiting_for(job, shares, self._presence.expected, time.time())
         return rules.waiting_for(job.step.phase, shares, self._presence.online, len(self._standby(shares)))
 
     def _launch(self, job: Job) -> None:
@@ -110,7 +117,16 @@ class Driver:
                 self._store.files.sweep(self._jobs.get(job.id))
                 self._signals.job_changed()
                 return
-        await self._signals.drivers.wait()
+        await self._signals.drivers.wait(self._patience(job))
+
+    def _patience(self, job: Job) -> float | None:
+        """Seconds until the clock alone could move the job on. No signal tells of an edge that has fallen silent."""
+        if not job.spec.standing or job.state is not JobState.RUNNING:
+            return None
+        if job.step.phase is not Phase.IDLE:
+            return _ROLL_CALL_SECONDS
+        due = rules.burst_due_at(job, [s for s in self._jobs.shares(job) if self._presence.expected(s.edge_id)])
+        return None if due is None else max(due - time.time(), 0)
 
     def _bind(self, job: Job) -> None:
         shares = self._jobs.shares(job)

@@ -14,12 +14,17 @@ from shared.wire.channel import OFFLINE_SECONDS
 class Presence:
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
+        self._started_at = time.monotonic()
         self._last_seen: dict[int | None, float] = {}
         self._polls: Counter[int | None] = Counter()
         self._progress: dict[int | None, tuple[Step, float]] = {}
 
     def online(self, edge_id: int | None) -> bool:
         return self._polls[edge_id] > 0 or time.monotonic() - self._last_seen.get(edge_id, -math.inf) < OFFLINE_SECONDS
+
+    def expected(self, edge_id: int | None) -> bool:
+        """Online, or not yet back because the cloud itself has only just started."""
+        return self.online(edge_id) or time.monotonic() - self._started_at < OFFLINE_SECONDS
 
     def progress(self, edge_id: int | None, step: Step) -> float:
         reported_step, fraction = self._progress.get(edge_id, (step, 0.0))

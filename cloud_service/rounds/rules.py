@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from cloud_service.store.jobs import Share
+from cloud_service.store.jobs import Job, Share
+from shared.job.scenarios import InboxScenario
 from shared.job.spec import JobSpec
 from shared.names import some
 from shared.rounds import Phase, Step
@@ -40,14 +41,38 @@ def builders(shares: Sequence[Share], online: Online, seconds_waited: float) -> 
     """Who is asked for version 0: one edge, and one more each time that patience runs out."""
     if any(share.edge_id is None or share.answered for share in shares):
         return []
-    present = [share for share in shares if online(share.edge_id)]
+    present = [share for share in shares if online(share.edge_id) and not share.sits_out]
     return present[: 1 + int(max(seconds_waited, 0) // BUILDER_PATIENCE_SECONDS)]
 
 
-def following(step: Step, job: JobSpec) -> Step | None:
-    """The step after `step`, or None at the job's end."""
+def standing_waiting_for(job: Job, shares: Sequence[Share], expected: Online, now: float) -> str | None:
+    """As `waiting_for`. A plant may be shut for a week, so a standing job waits only for the edges that are there."""
+    present = [share for share in shares if expected(share.edge_id)]
+    if job.step.phase is Phase.IDLE:
+        due = burst_due_at(job, present)
+        return "new data" if due is None else "its interval to pass, to learn what is new" if due > now else None
+    if not any(share.awaited for share in present):
+        enough = job.step.phase is not Phase.INITIALISING or any(not share.awaited for share in shares)
+        return None if enough else "an edge to connect"
+    return waiting_for(job.step.phase, [s for s in shares if s.answered or (s in present and s.awaited)], expected, 0)
+
+
+def burst_due_at(job: Job, present: Sequence[Share]) -> float | None:
+    """When an idle job starts its next rounds. None while there is nothing to learn."""
+    assert isinstance(job.spec.scenario, InboxScenario)
+    if job.revised:  # an operator is waiting
+        return 0.0
+    if any(share.tasks_announced > share.tasks_done for share in present):
+        return job.burst_started_at + job.spec.scenario.interval_seconds
+    return None
+
+
+def following(step: Step, job: JobSpec, last_round: int) -> Step | None:
+    """The step after `step`, or None at the job's end. A standing job's `last_round` is that of its burst."""
     if step.phase is Phase.TRAINING:
         return Step(step.job_id, step.round, Phase.SEALING)
     if step.phase is Phase.SEALING and job.scores_round(step.round):
         return Step(step.job_id, step.round, Phase.SCORING)
-    return Step(step.job_id, step.round + 1, Phase.TRAINING) if step.round < job.rounds else None
+    if step.round < last_round or step.phase is Phase.IDLE:
+        return Step(step.job_id, step.round + 1, Phase.TRAINING)
+    return Step(step.job_id, step.round, Phase.IDLE) if job.standing else None

@@ -73,7 +73,9 @@ class Uploads:
 
         self._roster.in_session(edge, edge.session)
         self._dispatcher.awaiting(edge, step)
-        self._store.answers.add_update(step, edge.id, header)
+        with self._store.transaction():
+            self._store.answers.add_update(step, edge.id, header)
+            self._store.standing.clear_problem(job, edge.id)
         self._signals.heard_from_edge()
 
 

@@ -28,9 +28,12 @@ class FederationHandlers(FederationServiceServicer):
         return pb.OpenSessionResponse(session=edge.session, name=edge.name)
 
     async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
-        assignment, ended = await self._cloud.dispatcher.poll(self._edge(request.session), request.stored_job_ids)
+        known = request.known_holdings if request.HasField("known_holdings") else None
+        news = await self._cloud.dispatcher.poll(self._edge(request.session), request.stored_job_ids, known)
         return pb.NextAssignmentResponse(
-            assignment=messages.encode_assignment(assignment) if assignment else None, ended_job_ids=ended
+            assignment=messages.encode_assignment(news.assignment) if news.assignment else None,
+            ended_job_ids=news.ended,
+            holdings=news.holdings,
         )
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
@@ -41,7 +44,7 @@ class FederationHandlers(FederationServiceServicer):
         self, request: pb.FetchVersionRequest, context: Context
     ) -> AsyncIterator[pb.FetchVersionResponse]:
         edge = self._edge(request.session)
-        path = self._cloud.dispatcher.version_file(edge, request.job_id, request.version, start=request.start)
+        _, path = self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
         async for chunk in stream_file(path, request.offset):
             self._edge(request.session)
             yield pb.FetchVersionResponse(chunk=chunk)
@@ -68,11 +71,26 @@ class FederationHandlers(FederationServiceServicer):
 
     async def ReportScores(self, request: pb.ReportScoresRequest, context: Context) -> pb.ReportScoresResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        self._cloud.dispatcher.take_scores(edge, step, messages.decode_tallies(request.tallies))
+        self._cloud.dispatcher.take_scores(edge, step, messages.decode_scores(request))
         return pb.ReportScoresResponse()
 
     async def ReportFailure(self, request: pb.ReportFailureRequest, context: Context) -> pb.ReportFailureResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
         job = self._cloud.dispatcher.awaiting(edge, step)
-        self._cloud.driver.set_state(job, JobState.FAILED, f"{edge.name}: {request.reason}")
+        if job.spec.standing:
+            self._cloud.dispatcher.sit_out(edge, step, request.reason)
+        else:
+            self._cloud.driver.set_state(job, JobState.FAILED, f"{edge.name}: {request.reason}")
         return pb.ReportFailureResponse()
+
+    async def AnnounceTask(self, request: pb.AnnounceTaskRequest, context: Context) -> pb.AnnounceTaskResponse:
+        self._cloud.dispatcher.announce(self._edge(request.session), request.job_id, request.task)
+        return pb.AnnounceTaskResponse()
+
+    async def SitOut(self, request: pb.SitOutRequest, context: Context) -> pb.SitOutResponse:
+        self._cloud.dispatcher.sit_out(self._edge(request.session), messages.decode_step(request.step))
+        return pb.SitOutResponse()
+
+    async def DescribeVersion(self, request: pb.DescribeVersionRequest, context: Context) -> pb.DescribeVersionResponse:
+        version, _ = self._cloud.dispatcher.version(self._edge(request.session), request.job_id, request.version)
+        return pb.DescribeVersionResponse(version=messages.encode_version(version))

@@ -38,7 +38,8 @@ class OpsHandlers(OpsServiceServicer):
 
     async def RevokeEdge(self, request: pb.RevokeEdgeRequest, context: Context) -> pb.RevokeEdgeResponse:
         self._cloud.roster.revoke_edge(request.name)
-        return pb.RevokeEdgeResponse()
+        withdrawn, kept = self._cloud.steering.withdraw(request.name) if request.withdraw else ([], [])
+        return pb.RevokeEdgeResponse(withdrawn_from=[job.name for job in withdrawn], kept_in=[job.name for job in kept])
 
     async def AddOperator(self, request: pb.AddOperatorRequest, context: Context) -> pb.AddOperatorResponse:
         if request.operator.role not in _ROLES:
@@ -59,6 +60,10 @@ class OpsHandlers(OpsServiceServicer):
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
         job, created = self._cloud.driver.submit(JobSpec.from_json(request.job_json))
         return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
+
+    async def UpdateJob(self, request: pb.UpdateJobRequest, context: Context) -> pb.UpdateJobResponse:
+        job, changed = self._cloud.steering.update(JobSpec.from_json(request.job_json))
+        return pb.UpdateJobResponse(job=views.job_view(self._cloud, job), changed=changed)
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
         return pb.ListJobsResponse(jobs=[views.job_view(self._cloud, job) for job in self._store.jobs.all()])
@@ -93,8 +98,14 @@ class OpsHandlers(OpsServiceServicer):
         return pb.GetRoundResponse(round=views.round_with_prototypes(self._cloud, job, request.number))
 
     async def ListVersions(self, request: pb.ListVersionsRequest, context: Context) -> pb.ListVersionsResponse:
-        versions = self._store.history.sealed_versions(self._store.jobs.named(request.job).id)
-        return pb.ListVersionsResponse(versions=map(views.version_view, versions))
+        job = self._store.jobs.named(request.job)
+        versions = self._store.history.sealed_versions(job.id)
+        return pb.ListVersionsResponse(versions=[views.version_view(job, version) for version in versions])
+
+    async def PromoteVersion(self, request: pb.PromoteVersionRequest, context: Context) -> pb.PromoteVersionResponse:
+        version = request.version if request.HasField("version") else None
+        job = self._cloud.steering.promote(self._store.jobs.named(request.job), version)
+        return pb.PromoteVersionResponse(job=views.job_view(self._cloud, job))
 
     async def ExportVersion(
         self, request: pb.ExportVersionRequest, context: Context

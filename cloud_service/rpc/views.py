@@ -30,12 +30,17 @@ def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
 def job_view(cloud: Cloud, job: Job) -> pb.Job:
     history = cloud.store.history
     tallies = cloud.store.answers.tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
-    latest = next((history.version(job.id, sealed.number) for sealed in history.sealed_versions(job.id, last=1)), None)
+    sealed = next(iter(history.sealed_versions(job.id, last=1)), None)
+    latest = sealed and history.version(job.id, sealed.number)
     view = pb.Job(
         name=job.name,
         state=pb.JobState.Value(f"JOB_STATE_{job.state.name}"),
         round=job.step.round,
-        rounds_planned=job.spec.rounds,
+        rounds_planned=job.last_round,
+        standing=job.spec.standing,
+        promoted_version=job.promoted,
+        pinned=job.pinned,
+        held_back=sealed.held_back if sealed and sealed.number != job.promoted else "",
         phase=model_pb2.PHASE_UNSPECIFIED if job.ended else messages.PHASE_CODES[job.step.phase],
         waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
         error=job.error,
@@ -49,6 +54,7 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
                 edge=share.edge or "",
                 online=cloud.presence.online(share.edge_id),
                 progress=1.0 if share.answered else cloud.presence.progress(share.edge_id, job.step),
+                problem=share.problem,
             )
             for share in cloud.store.jobs.shares(job)
         ],
@@ -90,13 +96,15 @@ def round_with_prototypes(cloud: Cloud, job: Job, number: int) -> pb.Round:
     return view
 
 
-def version_view(version: SealedVersion) -> pb.VersionSummary:
+def version_view(job: Job, version: SealedVersion) -> pb.VersionSummary:
     return pb.VersionSummary(
         number=version.number,
         model_sha256=version.model_sha256,
         size=version.size,
         classes=version.classes,
         metrics=version.metrics,
+        promoted=version.number == job.promoted,
+        held_back=version.held_back,
     )
 
 

@@ -1,15 +1,15 @@
 """What each edge answered in each step."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
 from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
-from shared.rounds import Step, UpdateHeader
+from shared.model.scores import Scores, Tally
+from shared.rounds import Phase, Step, UpdateHeader
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2, model_pb2
 
@@ -24,6 +24,10 @@ class Answer(Generic[Content]):
     content: Content
 
 
+def _prototypes(body: bytes) -> PrototypeSet:
+    return messages.decode_prototypes(model_pb2.PrototypeSet.FromString(body))
+
+
 class Answers:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
@@ -34,18 +38,29 @@ class Answers:
     def add_prototypes(self, step: Step, edge_id: int, prototypes: PrototypeSet) -> None:
         self._add(step, edge_id, messages.encode_prototypes(prototypes))
 
-    def add_scores(self, step: Step, edge_id: int, tallies: Iterable[Tally]) -> None:
-        self._add(step, edge_id, federation_pb2.ReportScoresRequest(tallies=messages.encode_tallies(tallies)))
+    def add_scores(self, step: Step, edge_id: int, scores: Scores) -> None:
+        own, promoted = map(messages.encode_tallies, (scores.tallies, scores.promoted))
+        self._add(step, edge_id, federation_pb2.ReportScoresRequest(tallies=own, promoted_tallies=promoted))
 
     def updates(self, step: Step) -> list[Answer[UpdateHeader]]:
         return self._select(step, lambda body: messages.decode_header(federation_pb2.UpdateHeader.FromString(body)))
 
     def prototypes(self, step: Step) -> list[Answer[PrototypeSet]]:
-        return self._select(step, lambda body: messages.decode_prototypes(model_pb2.PrototypeSet.FromString(body)))
+        return self._select(step, _prototypes)
+
+    def last_prototypes(self, job_id: str, edge_id: int) -> PrototypeSet:
+        """The edge's latest report on any version."""
+        query = "SELECT body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) ORDER BY round DESC LIMIT 1"
+        row = self._sql(query, (job_id, Phase.SEALING, edge_id)).fetchone()
+        return _prototypes(row["body"]) if row else {}
+
+    def scores(self, step: Step) -> list[Answer[Scores]]:
+        return self._select(
+            step, lambda body: messages.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
+        )
 
     def tallies(self, step: Step) -> list[Tally]:
-        reports = self._select(step, federation_pb2.ReportScoresRequest.FromString)
-        return [tally for report in reports for tally in messages.decode_tallies(report.content.tallies)]
+        return [tally for answer in self.scores(step) for tally in answer.content.tallies]
 
     def has(self, step: Step, edge_id: int) -> bool:
         query = "SELECT 1 FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"

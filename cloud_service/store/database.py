@@ -102,6 +102,33 @@ MIGRATIONS = [
         PRIMARY KEY (job_id, number)
     );
     """,
+    """
+    -- A standing job's rounds come in bursts: the present or last one ends with `last_round`. Each change that calls
+    -- for a new version raises `revision`, and versions have caught up with `revision_done`.
+    ALTER TABLE jobs ADD last_round INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD burst_started_at REAL NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD revision INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD revision_done INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD promoted INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD pinned INTEGER NOT NULL DEFAULT 0;
+
+    ALTER TABLE shares ADD tasks_announced INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE shares ADD tasks_spent INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE shares ADD sits_out INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE shares ADD problem TEXT NOT NULL DEFAULT '';
+
+    -- While a version is pending, its `classifier` holds the class means that the aggregator pooled.
+    ALTER TABLE versions ADD held_back TEXT NOT NULL DEFAULT '';
+
+    -- Edges whose totals the next version leaves out.
+    CREATE TABLE withdrawals (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        edge TEXT NOT NULL,
+        PRIMARY KEY (job_id, edge)
+    );
+
+    CREATE INDEX answers_by_edge ON answers (job_id, phase, edge_id, round);
+    """,
 ]
 
 

@@ -39,6 +39,7 @@ class SealedVersion:
     size: int
     classes: int
     metrics: Mapping[str, float]
+    held_back: str
 
 
 class History:
@@ -46,9 +47,10 @@ class History:
         self._sql = connection.execute
 
     def add_version(self, job_id: str, version: Version) -> None:
+        pooled = messages.encode_prototypes(version.pooled).SerializeToString()
         self._sql(
-            "INSERT INTO versions (job_id, number, size, sha256, frozen_sha256) VALUES (?, ?, ?, ?, ?)",
-            (job_id, version.number, version.tensors.size, version.tensors.sha256, version.frozen_sha256),
+            "INSERT INTO versions (job_id, number, size, sha256, frozen_sha256, classifier) VALUES (?, ?, ?, ?, ?, ?)",
+            (job_id, version.number, version.tensors.size, version.tensors.sha256, version.frozen_sha256, pooled),
         )
 
     def seal(self, job_id: str, number: int, classifier: PrototypeSet) -> None:
@@ -69,15 +71,25 @@ class History:
         row = self._sql("SELECT * FROM versions WHERE job_id = ? AND number = ?", (job_id, number)).fetchone()
         if row is None:
             return None
-        classifier = None
-        if row["model_sha256"]:
-            classifier = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"]))
-        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier, row["frozen_sha256"])
+        prototypes = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"] or b""))
+        classifier, pooled = (prototypes, {}) if row["model_sha256"] else (None, prototypes)
+        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier, row["frozen_sha256"], pooled)
+
+    def model_sha256(self, job_id: str, number: int) -> str:
+        """Empty unless there is such a sealed version."""
+        row = self._sql(
+            "SELECT model_sha256 FROM versions WHERE job_id = ? AND number = ?", (job_id, number)
+        ).fetchone()
+        return str(row["model_sha256"] or "") if row else ""
+
+    def hold_back(self, job_id: str, number: int, reason: str) -> None:
+        self._sql("UPDATE versions SET held_back = ? WHERE job_id = ? AND number = ?", (reason, job_id, number))
 
     def sealed_versions(self, job_id: str, *, last: int = -1) -> list[SealedVersion]:
         """Oldest first: all of them, or the `last` few."""
         rows = self._sql(
-            "SELECT number, model_sha256, size, classes, metrics FROM versions LEFT JOIN rounds USING (job_id, number)"
+            "SELECT number, model_sha256, size, classes, metrics, held_back"
+            " FROM versions LEFT JOIN rounds USING (job_id, number)"
             " WHERE job_id = ? AND model_sha256 IS NOT NULL ORDER BY number DESC LIMIT ?",
             (job_id, last),
         ).fetchall()
@@ -89,6 +101,20 @@ class History:
             " (:job_id, :round, :share, :edge, :samples, :weight, :local_credibility, :global_credibility, :metrics)",
             {**asdict(contribution), "job_id": job_id, "round": number, "metrics": json.dumps(contribution.metrics)},
         )
+
+    def taught_by(self, edge: str) -> set[str]:
+        """The ids of the jobs with a version that includes an update from this edge."""
+        return {job_id for (job_id,) in self._sql("SELECT DISTINCT job_id FROM contributions WHERE edge = ?", (edge,))}
+
+    def add_withdrawal(self, job_id: str, edge: str) -> None:
+        self._sql("INSERT OR IGNORE INTO withdrawals VALUES (?, ?)", (job_id, edge))
+
+    def withdrawals(self, job_id: str) -> set[str]:
+        """Those that no version has carried out yet."""
+        return {edge for (edge,) in self._sql("SELECT edge FROM withdrawals WHERE job_id = ?", (job_id,))}
+
+    def clear_withdrawals(self, job_id: str) -> None:
+        self._sql("DELETE FROM withdrawals WHERE job_id = ?", (job_id,))
 
     def complete_round(self, job_id: str, number: int, seconds: float, metrics: Mapping[str, float]) -> None:
         self._sql("INSERT INTO rounds VALUES (?, ?, ?, ?)", (job_id, number, seconds, json.dumps(metrics)))

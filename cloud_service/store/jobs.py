@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from shared.errors import NotFound, suggestion
+from shared.job.scenarios import InboxScenario
 from shared.job.spec import JobSpec
 from shared.rounds import Phase, Step
 
@@ -31,6 +32,15 @@ class Job:
     submitted_at: float
     round_started_at: float
     start_version: int | None
+    last_round: int
+    """For a standing job, the last round of its present or latest burst."""
+    burst_started_at: float
+    revision: int
+    revised: bool
+    """Its rules have changed, or an edge has been withdrawn, since its latest version."""
+    promoted: int
+    """The version that the edges serve, or 0."""
+    pinned: bool
 
     @property
     def id(self) -> str:
@@ -54,6 +64,34 @@ class Share:
     last_included_round: int
     answered: bool
     """In the job's current step."""
+    sits_out: bool = False
+    """Of the current step. Only a standing job allows it."""
+    problem: str = ""
+    tasks_announced: int = 0
+    tasks_spent: int = 0
+
+    @property
+    def awaited(self) -> bool:
+        return not self.answered and not self.sits_out
+
+
+def _job(row: sqlite3.Row) -> Job:
+    spec = _parse_spec(row["spec"])
+    return Job(
+        spec=spec,
+        state=JobState(row["state"]),
+        step=Step(row["id"], row["round"], Phase(row["phase"])),
+        error=row["error"],
+        submitted_at=row["submitted_at"],
+        round_started_at=row["round_started_at"],
+        start_version=row["start_version"],
+        last_round=row["last_round"] if spec.standing else spec.rounds,
+        burst_started_at=row["burst_started_at"],
+        revision=row["revision"],
+        revised=row["revision"] > row["revision_done"],
+        promoted=row["promoted"],
+        pinned=bool(row["pinned"]),
+    )
 
 
 class Jobs:
@@ -61,18 +99,8 @@ class Jobs:
         self._sql = connection.execute
 
     def _select(self, condition: str, *values: object) -> list[Job]:
-        return [
-            Job(
-                _parse_spec(row["spec"]),
-                JobState(row["state"]),
-                Step(row["id"], row["round"], Phase(row["phase"])),
-                row["error"],
-                row["submitted_at"],
-                row["round_started_at"],
-                row["start_version"],
-            )
-            for row in self._sql(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
-        ]
+        rows = self._sql(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
+        return list(map(_job, rows))
 
     def all(self) -> list[Job]:
         return self._select("TRUE")
@@ -97,6 +125,16 @@ class Jobs:
             "state IN ('running', 'paused') AND id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id
         )
 
+    def ever_held_by(self, edge_id: int) -> list[Job]:
+        return self._select("id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id)
+
+    def open_to(self, edge_id: int) -> list[Job]:
+        """The unended standing jobs that the edge has not joined."""
+        jobs = self._select(
+            "state IN ('running', 'paused') AND id NOT IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id
+        )
+        return [job for job in jobs if job.spec.standing]
+
     def add(self, spec: JobSpec, start_version: int | None = None) -> Job:
         # The id, not the name, goes into paths, and keeps apart two clouds' jobs of one name.
         job_id, now = uuid.uuid4().hex, time.time()
@@ -105,7 +143,7 @@ class Jobs:
             " VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?)",
             (job_id, spec.name, spec.model_dump_json(), JobState.RUNNING, Phase.INITIALISING, now, now, start_version),
         )
-        for number in range(1, spec.scenario.shares + 1):
+        for number in () if isinstance(spec.scenario, InboxScenario) else range(1, spec.scenario.shares + 1):
             self._sql("INSERT INTO shares (job_id, number) VALUES (?, ?)", (job_id, number))
         return self.get(job_id)
 
@@ -114,19 +152,25 @@ class Jobs:
 
     def move_to(self, step: Step) -> None:
         self._sql("UPDATE jobs SET round = ?, phase = ? WHERE id = ?", (step.round, step.phase, step.job_id))
+        self._sql("UPDATE shares SET sits_out = 0 WHERE job_id = ? AND sits_out", (step.job_id,))
+
+    def promote(self, job: Job, version: int, *, pinned: bool) -> None:
+        self._sql("UPDATE jobs SET promoted = ?, pinned = ? WHERE id = ?", (version, pinned, job.id))
 
     def start_clock(self, job: Job) -> None:
         self._sql("UPDATE jobs SET round_started_at = ? WHERE id = ?", (time.time(), job.id))
 
     def shares(self, job: Job) -> list[Share]:
-        return self._shares(job, "TRUE")
+        """A standing job has one for each edge that has joined it and is not revoked."""
+        return self._shares(job, "s.edge_id IS NOT NULL" if job.spec.standing else "TRUE")
 
     def share_of(self, job: Job, edge_id: int) -> Share | None:
         return next(iter(self._shares(job, "s.edge_id = ?", edge_id)), None)
 
     def _shares(self, job: Job, condition: str, *values: object) -> list[Share]:
         rows = self._sql(
-            "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round,"
+            "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round, s.sits_out, s.problem,"
+            " s.tasks_announced, s.tasks_spent,"
             " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
             " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
             f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",

@@ -9,6 +9,7 @@ from cloud_service.store.files import JobFiles
 from cloud_service.store.history import History
 from cloud_service.store.jobs import Jobs
 from cloud_service.store.members import Members
+from cloud_service.store.standing import Standing
 
 
 class Store:
@@ -18,6 +19,7 @@ class Store:
         self._connection = database.connect(folder / "cloud.db")
         self.members = Members(self._connection)
         self.jobs = Jobs(self._connection)
+        self.standing = Standing(self._connection)
         self.answers = Answers(self._connection)
         self.history = History(self._connection)
         self.files = JobFiles(folder / "jobs")

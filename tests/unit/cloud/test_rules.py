@@ -37,7 +37,7 @@ def test_another_edge_is_asked_for_version_0_when_the_first_takes_too_long():
 def test_every_round_is_sealed_and_the_chosen_ones_are_scored():
     job = JobSpec.check({"name": "j", "rounds": 5, "scenario": {}, "scoring": {"every": 2}})
     steps = [Step("id", 0, Phase.INITIALISING)]
-    while step := rules.following(steps[-1], job):
+    while step := rules.following(steps[-1], job, job.rounds):
         steps.append(step)
     assert [step.round for step in steps if step.phase is Phase.SEALING] == [1, 2, 3, 4, 5]
     assert [step.round for step in steps if step.phase is Phase.SCORING] == [2, 4, 5]

@@ -1,0 +1,66 @@
+"""Makes a version's files from a step's updates. It runs in a thread, and so touches no record."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from cloud_service.aggregators.seam import Aggregate, Aggregator, Pooling, Update, Weight
+from cloud_service.store.answers import Answer
+from cloud_service.store.files import JobFiles
+from cloud_service.store.jobs import Job
+from shared.errors import ProtofedError
+from shared.job import plugins
+from shared.job.class_names import ClassNames
+from shared.job.spec import JobSpec
+from shared.model.prototypes import check_prototypes, merge
+from shared.model.tensor_file import TensorFile
+from shared.model.version import Version
+from shared.rounds import UpdateHeader
+
+Updates = Sequence[Answer[UpdateHeader]]
+
+
+@dataclass(frozen=True)
+class Built:
+    version: Version
+    weights: Sequence[Weight] = ()
+
+
+def pools(spec: JobSpec) -> bool:
+    return issubclass(plugins.find("aggregator", spec.aggregator).load(), Pooling)
+
+
+def adopt(files: JobFiles, job: Job, update: Answer[UpdateHeader]) -> Built:
+    """Version 0 is one edge's."""
+    tensors = TensorFile(files.update(job.step, update.edge_id, update.content.tensors))
+    return Built(Version(0, files.write(files.version(job.id, 0), tensors), None, update.content.frozen_sha256))
+
+
+def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdrawn: Collection[str]) -> Built:
+    aggregator: Aggregator | Pooling = plugins.build("aggregator", job.spec.aggregator)
+    stored, tensors = files.aggregator_state(job.id, base.number), TensorFile(files.version(job.id, base.number))
+    state = TensorFile(stored) if stored.exists() else None
+    names = ClassNames(job.spec.classes, base.classifier or ())
+    if isinstance(aggregator, Pooling):
+        spooled = [_spooled(files, job, update, None) for update in updates]
+        result = aggregator.pool(state or tensors, spooled, job.spec, names, withdrawn)
+    elif updates:
+        result = aggregator.aggregate(state, tensors, [_spooled(files, job, update, names) for update in updates])
+    else:  # only the rules have changed, and sealing applies them
+        result = Aggregate(tensors, [], state)
+    if len(result.weights) != len(updates) or not all(math.isfinite(weight.value) for weight in result.weights):
+        given = [float(weight.value) for weight in result.weights]
+        raise ProtofedError(f"the aggregator must give {len(updates)} finite weights, and gave {given}")
+    number = job.step.round
+    if result.state:
+        files.write(files.aggregator_state(job.id, number), result.state)
+    digest = files.write(files.version(job.id, number), result.version)
+    return Built(Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes)), result.weights)
+
+
+def _spooled(files: JobFiles, job: Job, update: Answer[UpdateHeader], names: ClassNames | None) -> Update:
+    header = update.content
+    old, new = (merge([given], names) if names else given for given in (header.old_prototypes, header.new_prototypes))
+    return Update(
+        update.edge, header.samples, old, new, TensorFile(files.update(job.step, update.edge_id, header.tensors))
+    )

@@ -1,0 +1,51 @@
+"""What only a standing job records: who has joined, who has news, and its bursts of rounds."""
+
+import sqlite3
+import time
+
+from cloud_service.store.jobs import Job
+from shared.job.spec import JobSpec
+
+
+class Standing:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def join(self, job: Job, edge_id: int) -> None:
+        self._sql(
+            "INSERT INTO shares (job_id, number, edge_id) SELECT ?1, count(*) + 1, ?2 FROM shares WHERE job_id = ?1",
+            (job.id, edge_id),
+        )
+
+    def announce(self, job: Job, edge_id: int, task: int) -> None:
+        self._set_share(job, edge_id, "tasks_announced = ?", task + 1)
+
+    def sit_out(self, job: Job, edge_id: int, problem: str) -> None:
+        """Its news lapses until it is announced again, or a task that cannot be done would start endless rounds."""
+        self._set_share(job, edge_id, "sits_out = 1, tasks_announced = 0, problem = ?", problem)
+
+    def clear_problem(self, job: Job, edge_id: int) -> None:
+        self._set_share(job, edge_id, "problem = ''")
+
+    def begin_burst(self, job: Job) -> None:
+        last_round = job.step.round + job.spec.rounds
+        self._sql(
+            "UPDATE jobs SET last_round = ?, burst_started_at = ? WHERE id = ?", (last_round, time.time(), job.id)
+        )
+
+    def end_burst(self, job: Job, last_round: int) -> None:
+        self._sql("UPDATE jobs SET last_round = ? WHERE id = ?", (last_round, job.id))
+        self._sql("UPDATE shares SET tasks_spent = tasks_done WHERE job_id = ?", (job.id,))
+
+    def replace_spec(self, job: Job, spec: JobSpec) -> None:
+        self._sql("UPDATE jobs SET spec = ? WHERE id = ?", (spec.model_dump_json(), job.id))
+
+    def revise(self, job: Job) -> None:
+        self._sql("UPDATE jobs SET revision = revision + 1 WHERE id = ?", (job.id,))
+
+    def catch_up(self, job: Job) -> None:
+        """A version reflects the job as it was when `job` was read."""
+        self._sql("UPDATE jobs SET revision_done = ? WHERE id = ?", (job.revision, job.id))
+
+    def _set_share(self, job: Job, edge_id: int, changes: str, *values: object) -> None:
+        self._sql(f"UPDATE shares SET {changes} WHERE job_id = ? AND edge_id = ?", (*values, job.id, edge_id))
