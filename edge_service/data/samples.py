@@ -20,6 +20,10 @@ class Sample:
     """A hash of the content: a copy under another name is the same sample."""
     label: str
     source: Source = field(compare=False)
+    prepared: bool = False
+    """`source` is what the learner's `prepare` made of the original."""
+    was: str | None = None
+    """For a correction: the label under which an earlier task brought this sample."""
 
     @classmethod
     def of(cls, source: Source, label: str) -> "Sample":

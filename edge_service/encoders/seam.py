@@ -11,6 +11,8 @@ from shared.model.tensors import Array
 
 
 class Encoder(Protocol):
+    """If `prepare` itself uses pretrained weights, identify them in a string attribute `frozen_sha256`."""
+
     Settings: ClassVar[type[settings.Settings]]
 
     def __init__(self, settings: Any, host: Host) -> None: ...

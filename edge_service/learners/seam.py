@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 
+from edge_service.data.samples import Source
 from edge_service.hardware import Host
 from shared.errors import BadInput
 from shared.job import plugins, settings
+from shared.job.class_names import ClassNames
 from shared.job.spec import JobSpec
 from shared.model.prototypes import PrototypeSet
 from shared.model.scores import Tally
@@ -55,6 +57,10 @@ class Turn:
     random: np.random.Generator
     report: Callable[[float], None]
     """Takes the progress, from 0 to 1. It raises when the step is cancelled, so call it often."""
+    names: ClassNames = field(default_factory=ClassNames)
+    """From this site's class names to the federation's."""
+    unseen: Sequence[Any] = ()
+    """When sealing: samples that no model has learnt from, for setting thresholds."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,14 @@ class Learner(Protocol):
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         """For each input, as typed on the command line, the object that `predict --json` prints."""
+
+
+@runtime_checkable
+class Preparing(Protocol):
+    """What a learner of classes needs as well, to take its samples from an inbox."""
+
+    def prepare(self, source: Source) -> Array:
+        """The form in which the inbox keeps a sample. It is called from another thread. Raises BadInput."""
 
 
 def require_same(now: settings.Settings, earlier: settings.Settings, *keys: str) -> None:

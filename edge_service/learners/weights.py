@@ -49,6 +49,23 @@ def load_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
             tensor.copy_(torch.tensor(arrays[name]))
 
 
+class Loaded:
+    """Loads a version's tensors only when they change: an edge that serves is asked with the same ones all day."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._network = network
+        self._arrays: Mapping[str, Array] | None = None
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        if arrays is not self._arrays:
+            self.load_for_training(arrays)
+            self._arrays = arrays
+
+    def load_for_training(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays = None
+        load_weights(self._network, arrays)
+
+
 def export_moments(optimiser: torch.optim.Optimizer) -> dict[str, Array]:
     state = optimiser.state_dict()["state"]
     return {f"optimiser/{index}/{key}": to_array(value) for index in state for key, value in state[index].items()}

@@ -8,8 +8,8 @@ CLASSES = ("rows", "columns", "dots")
 
 def picture(kind, random):
     pixels = random.integers(0, 60, (24, 24), dtype=np.uint8)
-    index = {"rows": np.s_[::4], "columns": np.s_[:, ::4], "dots": np.s_[::4, ::4]}[kind]
-    pixels[index] += 190
+    marks = {"rows": np.s_[::4], "columns": np.s_[:, ::4], "dots": np.s_[::4, ::4]}
+    pixels[random.random((24, 24)) < 0.5 if kind == "noise" else marks[kind]] += 190
     return pixels
 
 

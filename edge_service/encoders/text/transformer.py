@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoTokenizer
 
 from edge_service.encoders import pretrained
 from edge_service.encoders.text.tokens import Tokeniser, Window
@@ -100,13 +100,10 @@ class Transformer(nn.Module):
 
 def _load(name: str, models: Path | None) -> tuple[Any, Any]:
     folder = pretrained.locate(name, models)
-    try:
-        model = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+    with pretrained.loading(name, folder):
+        model = pretrained.load(folder)
         tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         backend = tokenizer.backend_tokenizer
-    except Exception as error:  # each file has its own parser, with its own errors
-        cause = str(error).strip().partition("\n")[0]
-        raise BadInput(f"cannot load the model {name} from {folder}: {cause}") from None
     if model.config.is_encoder_decoder or model.main_input_name != "input_ids":
         raise BadInput(f"the model {name} is not a text encoder, such as BERT")
     if len(tokenizer) <= len(tokenizer.all_special_ids):

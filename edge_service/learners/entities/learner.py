@@ -37,6 +37,7 @@ class EntityLearner:
     def __init__(self, settings: EntitySettings, host: Host) -> None:
         self._settings = settings
         self._network = Network(settings, host.models).to(host.device)
+        self._weights = weights.Loaded(self._network)
         self._tags = self._network.tags
         self.frozen_sha256 = weights.fingerprint(self._network, self._network.encoder.tokenise.vocabulary_sha256)
 
@@ -53,7 +54,7 @@ class EntityLearner:
 
     def train(self, base: Model, state: State, task: Sequence[TextSample], turn: Turn) -> Trained:
         settings, network = self._settings, self._network
-        weights.load_weights(network, base.tensors)
+        self._weights.load_for_training(base.tensors)
         texts = corpus.with_task(state, task, settings.corpus_size)
         annotated = sorted({name for text in texts for name in text.annotated})
         if texts:
@@ -75,12 +76,12 @@ class EntityLearner:
         return {}
 
     def score(self, sealed: Model, state: State, held_out: Sequence[TextSample], turn: Turn) -> list[Tally]:
-        weights.load_weights(self._network, sealed.tensors)
+        self._weights.load(sealed.tensors)
         extractions = extract([sample.text for sample in held_out], self._network, turn.report, remember=True)
         return entity_tallies(held_out, extractions, self._tags)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        weights.load_weights(self._network, sealed.tensors)
+        self._weights.load(sealed.tensors)
         results = []
         for start in range(0, len(inputs), _TEXTS_AT_ONCE):
             texts = inputs[start : start + _TEXTS_AT_ONCE]

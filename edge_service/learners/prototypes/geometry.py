@@ -1,11 +1,12 @@
 """What the method does with embeddings. Equation numbers are the paper's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from edge_service.learners.prototypes.examples import Example, rows_by_class
-from shared.model.prototypes import Prototype, PrototypeSet
+from edge_service.learners.classes.examples import Example, rows_by_class
+from shared.model.prototypes import Prototype, PrototypeSet, Spread
 from shared.model.tensors import Array
 
 
@@ -27,13 +28,17 @@ def class_means(examples: Sequence[Example], embeddings: Array, min_samples: int
     }
 
 
-def nearest(embeddings: Array, prototypes: PrototypeSet, scale: float) -> list[tuple[str | None, float]]:
-    """Each embedding's nearest class, and its probability under softmax(-scale * squared distance)."""
-    if not prototypes or not len(embeddings):
-        return [(None, 0.0)] * len(embeddings)
-    labels = sorted(prototypes)
-    centres = np.array([prototypes[label].vector for label in labels], np.float64)
-    # An embedding's own squared length is the same for every class, so the softmax does not need it.
-    logits = scale * (2 * embeddings @ centres.T - (centres**2).sum(axis=1))
-    confidences = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-    return [(labels[best], float(p)) for best, p in zip(logits.argmax(axis=1), confidences, strict=True)]
+def with_spreads(memory: Mapping[str, Array], unseen: Mapping[str, Array], prototypes: PrototypeSet) -> PrototypeSet:
+    """From each class's embeddings. The network has trained on the memory, so only unseen samples can set a scale."""
+    measured = {
+        label: Spread.of(np.linalg.norm(unseen[label] - prototypes[label].vector, axis=1))
+        for label in prototypes.keys() & unseen.keys()
+    }
+    if not measured:
+        return prototypes
+    usual = Spread.pooled([measured[label] for label in sorted(measured)])
+    for label, prototype in prototypes.items():
+        if label not in measured and (count := len(memory[label])) > 1:
+            left_out = Spread.of(np.linalg.norm(memory[label] - prototype.vector, axis=1) * count / (count - 1))
+            measured[label] = Spread(count, max(left_out.mean, usual.mean), max(left_out.variance, usual.variance))
+    return {label: replace(prototype, spread=measured.get(label)) for label, prototype in prototypes.items()}

@@ -1,0 +1,38 @@
+"""Counts correct answers over all, old and new classes."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from edge_service.data.samples import Sample
+from edge_service.learners.classes.embedder import Embedder
+from edge_service.learners.classes.examples import renamed
+from edge_service.learners.classes.nearest import Nearest
+from edge_service.learners.seam import State, Turn
+from shared.model.scores import Tally
+
+
+def score(
+    classifiers: Mapping[str, Nearest], embedder: Embedder, state: State, held_out: Sequence[Sample], turn: Turn
+) -> list[Tally]:
+    """Each classifier's metrics begin with its key. Answers are renamed too, since a version may predate a mapping."""
+    labels: list[str] = []
+    answers: dict[str, list[str | None]] = {prefix: [] for prefix in classifiers}
+    for batch in embedder.batches(held_out, turn.report):
+        if examples := renamed(batch, turn.names):
+            labels += [example.label for example in examples]
+            embeddings = embedder.embed(examples)
+            for prefix, classifier in classifiers.items():
+                answers[prefix] += [name and turn.names(name) for name in classifier.names(embeddings)]
+    new_classes = list(filter(None, map(turn.names, state.notes.get("task_classes", []))))
+    return [tally for prefix in answers for tally in accuracy_tallies(labels, answers[prefix], new_classes, prefix)]
+
+
+def accuracy_tallies(
+    labels: Sequence[str], answers: Sequence[str | None], new_classes: Collection[str], prefix: str = ""
+) -> list[Tally]:
+    hits = Counter(label for label, answer in zip(labels, answers, strict=True) if label == answer)
+    return [
+        Tally(f"{prefix}{group}accuracy", hits[label], total, label)
+        for label, total in sorted(Counter(labels).items())
+        for group in ("", "new_" if label in new_classes else "old_")
+    ]

@@ -1,0 +1,1 @@
+"""A frozen encoder and running totals, which the cloud pools into one Gaussian classifier."""
