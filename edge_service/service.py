@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
+import torch
+
 from edge_service.agent.link import Link
 from edge_service.agent.loop import Agent
 from edge_service.hardware import Host, Neighbours, choose_device
+from edge_service.serving.server import serving
+from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, first_free_site
 from shared import disk
 from shared.errors import Unauthenticated
@@ -29,6 +33,9 @@ class EdgeOptions:
     threads: int | None = None
     health_file: Path | None = None
     models: Path | None = None
+    serves: bool = True
+    listen: Address | None = None
+    advertise: Address | None = None
 
 
 def serve(options: EdgeOptions) -> NoReturn:
@@ -45,12 +52,22 @@ def serve(options: EdgeOptions) -> NoReturn:
         link = Link(profile, options.health_file.touch) if options.health_file else Link(profile)
         stack.enter_context(closing(link))
         data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
+        if options.replica and (data / folder.name).is_dir():  # replicas share one mount, and plants share no inbox
+            data /= folder.name
+        shelf = Shelf(folder, host) if options.serves else None
+        agent = Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads(), shelf)
+        stack.enter_context(closing(agent))
+        if shelf:  # before any call to the cloud, which may be down
+            torch.set_num_threads(options.threads or neighbours.fair_threads())
+            stack.enter_context(serving(shelf, folder, options.listen, options.advertise))
+            shelf.warm()
+            agent.resume()
         try:
             if options.invite:
                 link.enrol(options.invite.token, folder.name if options.replica else options.name)
             name = link.open_session(host.description)
             log.info("connected to %s as %s, on %s", profile.address, name, host.description)
-            Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads()).run()
+            agent.run()
         except Unauthenticated as error:
             raise Unauthenticated(
                 f"{error}: to join again, delete {store.profile_path} and pass a new invite"

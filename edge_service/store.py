@@ -6,7 +6,7 @@ a version includes; that stage is then the edge's state, and the others go. So a
 
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,29 +86,32 @@ class EdgeStore:
 
 class JobStore:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def pinned(self, key: str, now: Pin) -> Pin:
         """The value that the job began with, which is `now` the first time."""
-        path = self._folder / "job.json"
+        path = self.folder / "job.json"
         pins: dict[str, Pin] = disk.read_document(path, FORMAT, "edge state") if path.exists() else {}
         if key not in pins:
             disk.write_document(path, FORMAT, {**pins, key: now})
         return pins.get(key, now)
 
-    def version_path(self, version: Version) -> Path:
-        """Where the version's tensors are, or belong. Only one version is kept."""
-        path = self._folder / f"version-{version.tensors.sha256}.safetensors"
-        for other in self._folder.glob("version-*"):
-            if other.stem != path.stem:
+    def version_path(self, version: Version, also_keep: Iterable[Version | None] = ()) -> Path:
+        """Where the version's tensors are, or belong. Other versions are deleted."""
+        kept = {self.stored_version(wanted).stem for wanted in (version, *also_keep) if wanted}
+        for other in self.folder.glob("version-*"):
+            if other.stem not in kept:
                 other.unlink()
-        return path
+        return self.stored_version(version)
+
+    def stored_version(self, version: Version) -> Path:
+        return self.folder / f"version-{version.tensors.sha256}.safetensors"
 
     def settle(self, assignment: Assignment) -> State:
         """Commit the stage that a version includes, discard those that none will, and return the state."""
         included = self._stage(assignment.last_included_round)
         state = self._read_state(included) if assignment.last_included_round else State()
-        for stage in self._folder.glob("round-*"):
+        for stage in self.folder.glob("round-*"):
             if stage not in (included, self._stage(assignment.step.round)):
                 shutil.rmtree(stage)
         if assignment.step.round:
@@ -126,7 +129,7 @@ class JobStore:
         return StagedUpdate(header, stage / _UPDATE) if usable else None
 
     def stage(self, assignment: Assignment, trained: Trained, frozen_sha256: str = "") -> StagedUpdate:
-        stage, draft = self._stage(assignment.step.round), self._folder / "round-draft"
+        stage, draft = self._stage(assignment.step.round), self.folder / "round-draft"
         for leftover in (draft, stage):
             shutil.rmtree(leftover, ignore_errors=True)
         draft.mkdir()
@@ -154,7 +157,7 @@ class JobStore:
         return StagedUpdate(header, stage / _UPDATE)
 
     def _stage(self, round_number: int) -> Path:
-        return self._folder / f"round-{round_number}"
+        return self.folder / f"round-{round_number}"
 
     def _read_state(self, stage: Path) -> State:
         if (stage / _STATE).exists():

@@ -27,3 +27,10 @@ def public_data():
 def hub():
     if not os.environ.get("PROTOFED_TEST_HUB"):
         pytest.skip("PROTOFED_TEST_HUB is not set, so no test downloads a pretrained model")
+
+
+@pytest.fixture(scope="session")
+def vision_models(tmp_path_factory):
+    from tests.harness.plants import write_vision_model
+
+    return write_vision_model(tmp_path_factory.mktemp("models"))

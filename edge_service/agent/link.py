@@ -52,15 +52,33 @@ class Link:
         self._session = response.session
         return response.name
 
-    def next_assignment(self, stored_job_ids: Sequence[str]) -> pb.NextAssignmentResponse:
+    def next_assignment(
+        self, stored_job_ids: Sequence[str], known_holdings: str | None = None
+    ) -> pb.NextAssignmentResponse:
         """Left as a message: an assignment that this edge cannot read must still be answered, with a failure."""
-        request = pb.NextAssignmentRequest(session=self._session, stored_job_ids=stored_job_ids)
+        request = pb.NextAssignmentRequest(
+            session=self._session, stored_job_ids=stored_job_ids, known_holdings=known_holdings
+        )
         return self._persist(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS))
 
     def heartbeat(self, step: Step, progress: float) -> bool:
         """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
         request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
         return not self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS)).cancel
+
+    def announce(self, job_id: str, task: int) -> None:
+        """Not repeated either: the inbox's watcher has other things to do, and says it again soon."""
+        request = pb.AnnounceTaskRequest(session=self._session, job_id=job_id, task=task)
+        self._attempt(lambda: self._stub.AnnounceTask(request, timeout=OFFLINE_SECONDS))
+
+    def sit_out(self, step: Step) -> None:
+        request = pb.SitOutRequest(session=self._session, step=messages.encode_step(step))
+        self._persist(lambda: self._stub.SitOut(request, timeout=CALL_SECONDS))
+
+    def describe(self, job_id: str, number: int) -> Version:
+        request = pb.DescribeVersionRequest(session=self._session, job_id=job_id, version=number)
+        response = self._persist(lambda: self._stub.DescribeVersion(request, timeout=TRANSFER_SECONDS))
+        return messages.decode_version(response.version)
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
         partial = path.with_suffix(".partial")
@@ -100,9 +118,12 @@ class Link:
         )
         self._persist(lambda: self._stub.ReportPrototypes(request, timeout=TRANSFER_SECONDS))
 
-    def report_scores(self, step: Step, tallies: Sequence[Tally]) -> None:
+    def report_scores(self, step: Step, tallies: Sequence[Tally], promoted: Sequence[Tally] = ()) -> None:
         request = pb.ReportScoresRequest(
-            session=self._session, step=messages.encode_step(step), tallies=messages.encode_tallies(tallies)
+            session=self._session,
+            step=messages.encode_step(step),
+            tallies=messages.encode_tallies(tallies),
+            promoted_tallies=messages.encode_tallies(promoted),
         )
         self._persist(lambda: self._stub.ReportScores(request, timeout=CALL_SECONDS))
 

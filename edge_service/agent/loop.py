@@ -1,21 +1,27 @@
 """Asks the cloud for work and does it, for as long as the edge runs."""
 
 import logging
+import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
 import torch
 
+from edge_service.agent import promoted
 from edge_service.agent.heartbeat import beating
 from edge_service.agent.link import Link
+from edge_service.agent.standing import StandingJob
 from edge_service.agent.worker import Worker
 from edge_service.hardware import Host
+from edge_service.inbox.membership import Membership
+from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, JobStore
 from shared import disk
 from shared.errors import Fenced, ProtofedError, Unauthenticated, WrongState, cause_of
+from shared.job.spec import JobSpec
 from shared.rounds import Assignment, Step
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2
@@ -30,44 +36,113 @@ class CannotCarryOn(ProtofedError):
 
 
 class Agent:
-    def __init__(self, link: Link, store: EdgeStore, host: Host, data: Path, threads: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        store: EdgeStore,
+        host: Host,
+        data: Path,
+        threads: Callable[[], int],
+        shelf: Shelf | None = None,
+    ) -> None:
+        """Without a shelf, the edge serves nothing and joins no standing job."""
         self._link = link
         self._store = store
         self._host = host
         self._data = data
         self._threads = threads
+        self._shelf = shelf
         self._workers: dict[str, Worker] = {}
+        self._standing: dict[str, StandingJob] = {}
+        self._holdings = federation_pb2.Holdings()
+        self._complaints: dict[str, str] = {}
+
+    def resume(self) -> None:
+        """Watch the inboxes that were being watched, whether or not the cloud is there."""
+        for job_id in self._store.job_ids() if self._shelf else ():
+            with self._carrying_on(job_id):
+                if membership := Membership.read(self._store.job(job_id).folder):
+                    self._stand(job_id, membership.job)
 
     def run(self) -> NoReturn:
         while True:
             self.poll()
 
+    def close(self) -> None:
+        for job in self._standing.values():
+            job.close()
+
     def poll(self) -> None:
-        """Wait for the next assignment, and do it if one comes."""
-        response = self._link.next_assignment(self._store.job_ids())
+        """Wait for the next news, and do the assignment if one comes."""
+        response = self._link.next_assignment(self._store.job_ids(), self._holdings.revision if self._shelf else None)
+        if response.HasField("holdings"):
+            self._holdings = response.holdings
+        if self._shelf:
+            self._follow_holdings(self._shelf)
         for job_id in response.ended_job_ids:
             self._workers.pop(job_id, None)
+            if standing := self._standing.pop(job_id, None):
+                standing.close()
             self._store.forget(job_id)
         if response.HasField("assignment"):
             self._attempt(response.assignment)
+
+    def _follow_holdings(self, shelf: Shelf) -> None:
+        """After every poll, so that what failed is tried again."""
+        for message in self._holdings.jobs:
+            with self._carrying_on(message.job_id):
+                holding = messages.decode_holding(message)
+                if holding.job.standing and not holding.ended:
+                    self._stand(holding.job_id, holding.job).settle(holding.tasks_done, holding.tasks_spent)
+                promoted.follow(holding, shelf, self._link, self._store)
+        shelf.warm()
+
+    @contextmanager
+    def _carrying_on(self, job_id: str) -> Iterator[None]:
+        try:
+            yield
+            self._complaints.pop(job_id, None)
+        except (Fenced, Unauthenticated):
+            raise
+        except (ProtofedError, OSError, sqlite3.Error) as error:
+            if self._complaints.get(job_id) != str(error):
+                log.warning("cannot keep up with a job, and will try again: %s", error)
+            self._complaints[job_id] = str(error)
+
+    def _stand(self, job_id: str, job: JobSpec) -> StandingJob:
+        if job_id not in self._standing:
+            store = self._store.job(job_id)
+            self._standing[job_id] = StandingJob(job_id, job, self._link, store, self._host, self._data, self._threads)
+        self._standing[job_id].revise(job)
+        self._standing[job_id].try_to_open()
+        return self._standing[job_id]
 
     def _attempt(self, message: federation_pb2.Assignment) -> None:
         step = messages.decode_step(message.step)
         try:
             with beating(self._link, step) as report:
-                self._perform(messages.decode_assignment(message), report)
+                assignment = messages.decode_assignment(message)
+                (self._perform_standing if assignment.job.standing else self._perform)(assignment, report)
         except (Fenced, Unauthenticated, CannotCarryOn):
             raise
         except WrongState as error:
             log.info("dropped round %d's %s: %s", step.round, step.phase, error)
         except Exception as error:
-            if disk.is_storage_fault(error):
+            if disk.is_storage_fault(error) and step.job_id not in self._standing:
                 log.warning("round %d waits for the disk: %s", step.round, error)
                 time.sleep(_STORAGE_PAUSE_SECONDS)
                 return
             if not isinstance(error, ProtofedError):  # such as a plug-in's bug, which ends its job and not the edge
                 log.exception("round %d's %s went wrong", step.round, step.phase)
             self._fail(step, cause_of(error))
+
+    def _perform_standing(self, assignment: Assignment, report: Callable[[float], None]) -> None:
+        standing = self._stand(assignment.step.job_id, assignment.job)
+        torch.set_num_threads(self._threads())
+        standing.worker.check_encoder(assignment)
+        standing.worker.perform(assignment, report)
+        if assignment.step.takes_update:
+            standing.succeeded()
 
     def _perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
         job_id = assignment.step.job_id
@@ -81,7 +156,7 @@ class Agent:
 
     def _open(self, assignment: Assignment, store: JobStore) -> Worker:
         try:
-            return Worker(assignment, self._link, store, self._host, self._data)
+            return Worker.of_scenario(assignment, self._link, store, self._host, self._data)
         except (ProtofedError, OSError) as error:
             if not assignment.last_included_round:
                 raise
@@ -90,6 +165,10 @@ class Agent:
             ) from None
 
     def _fail(self, step: Step, reason: str) -> None:
-        log.error("failing the job: %s", reason)
+        if step.job_id in self._standing:
+            with self._carrying_on(step.job_id):
+                self._standing[step.job_id].failed(reason)
+        else:
+            log.error("failing the job: %s", reason)
         with suppress(WrongState):  # another edge has failed it first
             self._link.report_failure(step, reason)

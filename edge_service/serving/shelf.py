@@ -41,6 +41,11 @@ class Shelf:
         served = self._jobs.get(job_id)
         return served.holds() if served else ""
 
+    def serves(self, job_id: str, number: int, model_sha256: str) -> bool:
+        """A round that changes nothing gives the same hash another number."""
+        record = served.record if (served := self._jobs.get(job_id)) else None
+        return record is not None and (record.version, self.holds(job_id)) == (number, model_sha256)
+
     def stock(self, job_id: str, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
         """Serve this version from now on. The one before answers until then, and stays if anything here raises."""
         with self._lock:
@@ -48,7 +53,7 @@ class Shelf:
                 self._jobs[job_id] = ServedJob(self._folder / check_name(job_id), self._host)
             served = self._jobs[job_id]
         self.revise(job_id, job, ended=ended)
-        if served.record and (served.record.version, served.holds()) == (version.number, version.model_sha256):
+        if self.serves(job_id, version.number, version.model_sha256):
             return
         served.stock(job, version, fetch, ended=ended)
         log.info("%s: serving version %d", job.name, version.number)

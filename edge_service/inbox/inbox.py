@@ -1,0 +1,88 @@
+"""One standing job's inbox: its folder, its ledger and its tasks."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from edge_service.inbox.class_files import ClassFiles
+from edge_service.inbox.files import Files
+from edge_service.inbox.ledger import FILE_NAME, Ledger
+from edge_service.inbox.pool import Pool
+from edge_service.inbox.scanning import Scanner
+from edge_service.inbox.tasks import Tasks
+from edge_service.inbox.text_files import TextFiles
+from edge_service.learners.seam import Learner, Preparing
+from shared.errors import BadInput
+from shared.job.scenarios import InboxScenario
+from shared.job.spec import JobSpec
+from shared.names import printable
+
+log = logging.getLogger(__name__)
+
+# Looking at a large folder takes at most this part of one core, unless that would mean looking too seldom.
+_IDLE_LOAD = 0.005
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class Inbox:
+    def __init__(self, state: Path, folder: Path, job: JobSpec, learner: Learner) -> None:
+        self._ledger = ledger = _open_ledger(state / FILE_NAME, "" if job.reads_texts else learner.frozen_sha256)
+        self._folder = folder
+        self._scanner = Scanner(folder)
+        self._files = Files(ledger)
+        self.tasks = Tasks(ledger, job)
+        self.settling = 0
+        self._intake: TextFiles | ClassFiles
+        if job.reads_texts:
+            self._intake = TextFiles(folder, ledger, self._files)
+        elif isinstance(learner, Preparing):
+            self._intake = ClassFiles(folder, ledger, self._files, learner.prepare, job.windows)
+        else:
+            raise BadInput(f"the learner {job.learner.name} has no `prepare`, so it cannot read an inbox")
+
+    @property
+    def scenario(self) -> InboxScenario:
+        assert isinstance(self.tasks.job.scenario, InboxScenario)
+        return self.tasks.job.scenario
+
+    @property
+    def pause_seconds(self) -> float:
+        """Until the next look."""
+        thrifty = 0 if self.settling else min(self._scanner.seconds / _IDLE_LOAD, _LONGEST_PAUSE_SECONDS)
+        return max(self.scenario.poll_seconds, thrifty)
+
+    def look(self, stopping: Callable[[], bool] = lambda: False) -> None:
+        """Take in what has arrived and settled since the last look."""
+        changes = self._scanner.look(self._files.signatures, self.scenario.settle_seconds)
+        self.settling = changes.settling
+        self._ledger.note("settling", changes.settling)
+        if self._ledger.note("problems", json.dumps(list(map(printable, changes.problems)))):
+            for problem in changes.problems:
+                log.warning("%s: %s", self.tasks.job.name, problem)
+        if changes.gone:
+            with self._ledger.transaction():
+                for path in changes.gone:
+                    self._files.remove(path)
+        try:
+            self._intake.take(changes, Pool(self._ledger, self.scenario), stopping)
+        except BaseException:
+            self._files.reload()  # a transaction that failed has taken its rows back
+            raise
+
+    def close(self) -> None:
+        self._ledger.close()
+
+
+def _open_ledger(path: Path, frozen_sha256: str) -> Ledger:
+    """What one encoder has prepared means nothing to another."""
+    ledger = Ledger(path)
+    if ledger.fact("frozen_sha256", frozen_sha256) != frozen_sha256:
+        taught = ledger.fact("tasks_done", 0)
+        ledger.close()
+        if taught:
+            raise BadInput("the encoder is not the one with which this edge has taught the job: put that one back")
+        path.unlink()
+        ledger = Ledger(path)
+    ledger.note("frozen_sha256", frozen_sha256)
+    return ledger

@@ -1,0 +1,109 @@
+"""The inbox's SQLite file: which files it has seen, and what has become of each sample."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shared.errors import BadInput
+
+FORMAT = 1
+FILE_NAME = "inbox.db"
+
+_SCHEMA = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+
+-- The files that are in the folder now. `path` is relative, in the file system's bytes.
+CREATE TABLE files (
+    path BLOB PRIMARY KEY,
+    signature TEXT NOT NULL,
+    sha256 TEXT NOT NULL,
+    class TEXT NOT NULL,
+    verdict TEXT NOT NULL,
+    reason TEXT NOT NULL
+);
+CREATE INDEX files_by_content ON files (sha256);
+CREATE INDEX files_by_verdict ON files (verdict, class);
+
+-- Every file that has been taken in, and the class that it was last in.
+CREATE TABLE contents (sha256 TEXT PRIMARY KEY, class TEXT NOT NULL, whole INTEGER NOT NULL) WITHOUT ROWID;
+
+-- `name` is the folded spelling, by which the other tables know a class. Texts are all of the class ''.
+CREATE TABLE classes (
+    name TEXT PRIMARY KEY,
+    spelling TEXT NOT NULL,
+    arrived INTEGER NOT NULL DEFAULT 0,
+    ever_held_out INTEGER NOT NULL DEFAULT 0
+);
+
+-- Only waiting and held-out samples have a payload. `place` orders the held-out ones, oldest first.
+CREATE TABLE samples (
+    key TEXT PRIMARY KEY,
+    class TEXT NOT NULL,
+    revision TEXT NOT NULL,
+    role TEXT NOT NULL,
+    taught_as TEXT,
+    place INTEGER,
+    payload BLOB
+);
+CREATE INDEX samples_by_role ON samples (role, class, taught_as);
+
+-- The samples of the tasks that still have rounds to come.
+CREATE TABLE tasks (task INTEGER NOT NULL, key TEXT NOT NULL, class TEXT NOT NULL, was TEXT, payload BLOB NOT NULL);
+"""
+
+
+class Ledger:
+    """The watcher's thread writes it and the agent's reads it, each within `transaction`."""
+
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._lock = threading.RLock()
+        self._read_only = read_only
+        address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        try:
+            self._connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            self.sql = self._connection.execute
+            (found,) = self.sql("PRAGMA user_version").fetchone()
+            if found > FORMAT:
+                raise BadInput(f"{path} was written by a newer protofed: upgrade this one")
+            if not read_only:
+                # A sample that has been learnt is overwritten, not merely unlinked.
+                self._connection.executescript(
+                    "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                    "PRAGMA secure_delete = ON"
+                )
+                if not found:
+                    self._connection.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {FORMAT}; COMMIT")
+        except sqlite3.DatabaseError as error:
+            raise BadInput(f"cannot open the inbox's ledger {path}: {error}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. One inside another is part of it."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self.sql("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
+            with self._connection:
+                yield
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self.sql(query, values).fetchall()
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        return next((value for (value,) in self.rows("SELECT value FROM facts WHERE name = ?", name)), default)
+
+    def note(self, name: str, value: object) -> bool:
+        """Whether that is news. An idle edge writes nothing."""
+        with self._lock:
+            if changed := self.fact(name) != value:
+                self.sql("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
+            return bool(changed)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

@@ -1,0 +1,206 @@
+import os
+import shutil
+import sqlite3
+import time
+from collections import Counter
+
+import pytest
+
+from edge_service.inbox.labels import class_of
+from edge_service.inbox.scanning import Scanner
+from shared.errors import BadInput
+from tests.harness.plants import drop
+
+
+def labels(samples):
+    return dict(Counter(sample.label for sample in samples))
+
+
+def move(paths, folder):
+    folder.mkdir(exist_ok=True)
+    return [path.rename(folder / path.name) for path in paths]
+
+
+def test_what_is_new_is_the_next_task_and_the_files_are_left_alone(site):
+    site = site()
+    files = drop(site.folder / "划伤/2026-12-01", "rows", 5) + drop(site.folder / "2026-12-02/dent", "dots", 6)
+    before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in files]
+    assert labels(site.round()) == {"划伤": 5, "dent": 6}
+    assert site.round() == []
+    assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in files] == before
+    drop(site.folder / "DENT ", "dots", 5)
+    site.restart()
+    assert labels(site.round()) == {"dent": 5}
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("crack/cam 1/a.png", "crack"),
+        ("20261201/crack/a.png", "crack"),
+        ("01.12.2026/crack/a.png", "crack"),
+        ("2026年12月1日/裂纹/a.png", "裂纹"),
+        ("2026/12/01/crack/a.png", "crack"),
+        ("2026-W49/17/a.png", "17"),
+        ("2026-12-01_0830/crack/a.png", "crack"),
+        ("train/crack/a.png", "crack"),
+        ("2031/a.png", "2031"),
+        ("4711/2026-12-01/a.png", "4711"),
+        ("2031/2026-12-01/a.png", "2031"),
+        ("test/a.png", "test"),
+    ],
+)
+def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
+    assert class_of(path) == name
+
+
+@pytest.mark.parametrize(
+    "path", ["a.png", "2026-12-01/a.png", "test/crack/a.png", "bad\x1b[2J/a.png", "caf\udce9/a.png"]
+)
+def test_a_file_in_no_class_is_named(path):
+    with pytest.raises(BadInput):
+        class_of(path)
+
+
+def test_a_copy_is_left_until_it_has_settled_whatever_its_own_time_says(tmp_path, monkeypatch):
+    scanner, file = Scanner(tmp_path), tmp_path / "a.png"
+
+    def look(now):
+        monkeypatch.setattr(time, "monotonic", lambda: now)
+        return list(scanner.look({}, 2).settled)
+
+    file.write_bytes(b"half")
+    os.utime(file, (0, 0))
+    assert look(0) == []
+    file.write_bytes(b"half and the rest")
+    assert (look(2), look(3), look(4)) == ([], [], ["a.png"])
+
+
+def test_samples_outlive_their_files_and_a_task_stays_the_same_until_a_version_includes_it(site):
+    site = site()
+    drop(site.folder / "rows", "rows", 3)
+    assert site.round() == []
+    shutil.rmtree(site.folder)
+    site.inbox.look()
+    assert "cannot read the folder" in site.status.warnings[0]
+    drop(site.folder / "rows", "rows", 2)
+    site.inbox.look()
+    first = site.tasks.task(0)
+    drop(site.folder / "dots", "dots", 5)
+    site.restart()
+    site.inbox.look()
+    assert (len(first), site.tasks.task(0), site.tasks.news()) == (5, first, 1)
+
+    site.tasks.settle(1, 0)  # in the same burst, the first task is still there to train on
+    assert labels(site.tasks.task(1)) == {"rows": 5, "dots": 5}
+    site.tasks.settle(2, 2)
+    assert (site.tasks.news(), site.tasks.task(2)) == (None, [])
+
+
+def test_a_duplicate_counts_once_even_after_the_first_copy_has_gone(site):
+    site = site()
+    files = drop(site.folder / "rows", "rows", 5)
+    shutil.copy(files[0], site.folder / "rows/zz.PNG")
+    assert len(site.round()) == 5
+    assert site.reasons == {"rows/zz.PNG": f"it is a copy of rows/{files[0].name}"}
+    contents = [path.read_bytes() for path in files]
+    shutil.rmtree(site.folder / "rows")
+    site.round()
+    (site.folder / "rows").mkdir()
+    for number, content in enumerate(contents):
+        (site.folder / f"rows/again-{number}.png").write_bytes(content)
+    assert site.round() == []
+
+
+def test_moved_files_are_corrections_once_there_are_enough_to_hide_each_one(site):
+    site = site()
+    files = drop(site.folder / "rows", "rows", 12)
+    site.round()
+    move(files[:2], site.folder / "dots")
+    drop(site.folder / "dots", "dots", 5)
+    assert [sample.was for sample in site.round()] == [None] * 5
+    dots, rows = site.status.classes
+    assert (dots.held_back, rows.taught) == (2, 10)
+    assert dots.reason.startswith("needs 3 more new or moved in")
+    move(files[2:5], site.folder / "dots")
+    assert [(sample.was, sample.label) for sample in site.round()] == [("rows", "dots")] * 5
+
+
+def test_a_move_that_is_taken_back_in_time_is_no_correction(site):
+    site = site()
+    files = drop(site.folder / "rows", "rows", 5)
+    site.round()
+    moved = move(files, site.folder / "dots")
+    site.inbox.look()
+    move(moved, site.folder / "rows")
+    assert site.round() == []
+
+
+def test_a_file_in_two_classes_waits_until_one_copy_is_deleted(site):
+    site = site(learner={"name": "statistics", "min_samples": 1})
+    (first,) = drop(site.folder / "rows", "rows", 1)
+    shutil.copytree(site.folder / "rows", site.folder / "dots")
+    assert site.round() == []
+    assert site.reasons[f"rows/{first.name}"] == f"it is in another class too, as dots/{first.name}: delete one"
+    first.unlink()
+    assert (labels(site.round()), site.reasons) == ({"dots": 1}, {})
+
+
+def test_one_bad_file_stops_nothing_and_is_read_when_it_is_mended(site):
+    site = site(learner={"name": "statistics", "min_samples": 1})
+    cut, _ = drop(site.folder / "rows", "rows", 2)
+    whole = cut.read_bytes()
+    cut.write_bytes(whole[:100])
+    for name in ("Thumbs.db", ".DS_Store", "notes.docx"):
+        (site.folder / "rows" / name).write_bytes(b"x")
+    (site.folder / "rows/loop").symlink_to(site.folder)
+    assert len(site.round()) == 1
+    assert "truncated" in site.reasons[f"rows/{cut.name}"]
+    assert site.reasons.keys() == {f"rows/{cut.name}", "rows/notes.docx"}
+    cut.write_bytes(whole)
+    assert len(site.round()) == 1
+
+
+def test_from_twenty_samples_on_a_share_is_held_out_and_never_taught(site):
+    site = site()
+    drop(site.folder / "rows", "rows", 19)
+    drop(site.folder / "dots", "dots", 20)
+    task = site.round()
+    assert (labels(task), labels(site.held_out)) == ({"rows": 19, "dots": 16}, {"dots": 4})
+    assert not set(task) & set(site.held_out)
+
+
+def test_the_stored_samples_are_bounded_and_none_is_lost(site):
+    site = site(samples_per_class=15, held_out_per_class=6)
+    drop(site.folder / "rows", "rows", 100)
+    taught = []
+    while task := site.round():
+        taught += task
+        assert not set(taught) & set(site.held_out)
+        site.inbox.look()
+        with sqlite3.connect(site.state / "inbox.db") as ledger:
+            assert ledger.execute("SELECT count(payload) FROM samples").fetchone()[0] <= 15 + 6
+    (status,) = site.status.classes
+    assert (len(set(taught)), status.held_out) == (len(taught), 6)
+    assert (status.taught + status.held_out + status.held_back, status.taught) == (100, len(taught))
+
+
+def test_a_retired_class_starts_no_round_but_takes_corrections(site):
+    site = site(classes={"retired": ["Junk"]})
+    drop(site.folder / "junk", "dots", 5)
+    files = drop(site.folder / "rows", "rows", 10)
+    assert labels(site.round()) == {"rows": 10}
+    assert site.status.classes[0].reason == "the job has retired it"
+    move(files[:5], site.folder / "junk")
+    assert [sample.was for sample in site.round()] == ["rows"] * 5
+
+
+def test_another_encoder_starts_afresh_unless_the_edge_has_taught_with_the_first(site):
+    site = site()
+    drop(site.folder / "rows", "rows", 5)
+    site.inbox.look()
+    site.restart("b")
+    assert site.tasks.news() is None
+    assert len(site.round()) == 5
+    with pytest.raises(BadInput, match="put that one back"):
+        site.restart("a")
