@@ -10,17 +10,18 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.commands import cloud, data, edge, example, invite, job, model, operator, predict, round_, run
+from ops_cli.commands import cloud, data, edge, encoder, example, invite, job, model, operator, predict, round_, run
 from ops_cli.display.terminal import say
 from ops_cli.options import ProfileFile
 from shared.errors import BadInput, ProtofedError
 
 _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer", "python_calamine", "transformers"}
+_EDGE_PACKAGES |= {"huggingface_hub"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (run.run, predict.predict, invite.invite):
     app.command()(command)
-for noun in (job, round_, model, data, cloud, edge, operator, example):
+for noun in (job, round_, model, data, cloud, edge, encoder, operator, example):
     app.add_typer(noun.app, no_args_is_help=True)
 
 

@@ -1,6 +1,7 @@
 """`protofed edge`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from shared.wire.channel import CALL_SECONDS
 from shared.wire.credentials import Address, Profile
 from shared.wire.v1 import ops_pb2 as pb
 
-app = typer.Typer(name="edge", help="Run an edge, or list and revoke edges.")
+app = typer.Typer(name="edge", help="Run an edge and see what it has taken in, or list and revoke edges.")
 
 
 @app.command()
@@ -34,6 +35,8 @@ def serve(
     device: Device = "auto",
     threads: Annotated[int | None, setting("threads", "By default a fair part of the cores.", "N", min=1)] = None,
     health_file: Annotated[Path | None, setting("health-file", "Touched whenever the cloud answers.", "FILE")] = None,
+    listen: Annotated[str | None, setting("listen", "Serve predictions over TCP too, with TLS.", "HOST:PORT")] = None,
+    advertise: Annotated[str | None, setting("advertise", "The address in site.profile.", "HOST:PORT")] = None,
     tethered: Tethered = False,
 ) -> None:
     """Run an edge. It only dials out, and waits for as long as the cloud is away."""
@@ -42,7 +45,9 @@ def serve(
     if invite_file and not invite:
         invite = invite_file.read_text("utf-8-sig", errors="replace")
     invited = None if invite is None else Profile.from_invite(invite)
-    address = Address.parse(cloud) if cloud else None
+    address, port, public = (Address.parse(text) if text else None for text in (cloud, listen, advertise))
+    if public and not port:
+        raise BadInput("--advertise names the address of --listen: give both")
     if data and not data.is_dir():
         raise BadInput(f"the data folder {data} does not exist")
 
@@ -50,10 +55,20 @@ def serve(
 
     start_logging()
     interrupt_on_signals()
+    options = service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
-        service.serve(
-            service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
-        )
+        service.serve(replace(options, serves=not tethered, listen=port, advertise=public))
+
+
+@app.command()
+def status(
+    state: Annotated[Path, setting("state", "The edge's state folder.", "DIR")], as_json: AsJson = False
+) -> None:
+    """Show what this edge serves, and what its inboxes have accepted, skipped and held back."""
+    from ops_cli.display.site import print_site, site_document
+
+    document = site_document(state)
+    print_json(document) if as_json else print_site(document)
 
 
 @app.command("list")
@@ -71,11 +86,22 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
 
 
 @app.command()
-def revoke(name: str, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+def revoke(
+    name: str,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Also take its totals out of statistics jobs.")] = False,
+    profile: ProfileFile = None,
+    cloud: CloudAddress = None,
+    as_json: AsJson = False,
+) -> None:
     """End an edge's access. Its shares pass to edges that are standing by."""
     with connect(profile, cloud) as client:
-        client.rpc.RevokeEdge(pb.RevokeEdgeRequest(name=name), timeout=CALL_SECONDS)
+        answer = client.rpc.RevokeEdge(pb.RevokeEdgeRequest(name=name, withdraw=withdraw), timeout=CALL_SECONDS)
     if as_json:
-        print_json({"name": name, "state": "revoked"})
-    else:
-        say(f"{name} is revoked")
+        jobs = {"withdrawn_from": list(answer.withdrawn_from), "kept_in": list(answer.kept_in)}
+        print_json({"name": name, "state": "revoked", **jobs})
+        return
+    say(f"{name} is revoked")
+    for job in answer.withdrawn_from:
+        say(f"The next version of {job} leaves out its totals.")
+    for job in answer.kept_in:
+        say(f"warning: {job} keeps what it taught: only an unended statistics job can take that out", "yellow")

@@ -7,7 +7,7 @@ import typer
 from ops_cli.client import connect
 from ops_cli.display import figures
 from ops_cli.display.documents import job_document, state_name, summary_document
-from ops_cli.display.outcome import print_job, raise_unless_finished
+from ops_cli.display.outcome import alerts, print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, print_lines, print_table, say
 from ops_cli.examples import locate_job
 from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile
@@ -49,6 +49,26 @@ def submit(
         say(f"{spec.name} was submitted before, and is {state_name(answer.job)}")
 
 
+@app.command()
+def update(
+    job_file: JobFile,
+    overrides: Overrides = None,
+    profile: ProfileFile = None,
+    cloud: CloudAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a standing job the file's class rules, promotion, false-alarm rate and pace."""
+    from shared.job.file import read_job
+
+    spec = read_job(locate_job(job_file), overrides or [])
+    with connect(profile, cloud) as client:
+        answer = client.rpc.UpdateJob(pb.UpdateJobRequest(job_json=spec.model_dump_json()), timeout=CALL_SECONDS)
+    if as_json:
+        print_json({**job_document(answer.job), "changed": answer.changed})
+    else:
+        say(f"{spec.name} is updated" if answer.changed else f"{spec.name} is like that already")
+
+
 @app.command("list")
 def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """List the jobs."""
@@ -61,9 +81,11 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
         {
             "JOB": job.name,
             "STATE": state_name(job),
-            "ROUND": f"{job.round}/{job.rounds_planned}",
+            "ROUND": job.round if job.standing else f"{job.round}/{job.rounds_planned}",
             "SCORES": figures.scores(job.metrics),
-            "NOTE": f"waiting for {job.waiting_for}" if job.waiting_for else job.error,
+            "NOTE": "; ".join(
+                filter(None, [f"waiting for {job.waiting_for}" * bool(job.waiting_for), *alerts(job), job.error])
+            ),
         }
         for job in jobs
     ]
@@ -79,7 +101,7 @@ def show(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None,
         print_json(summary_document(job, rounds))
     else:
         print_job(job, {"edges": ", ".join(share.edge for share in job.shares if share.edge)})
-        print_lines(["", *(figures.round_line(completed, job.rounds_planned) for completed in rounds)])
+        print_lines(["", *(figures.round_line(completed, job) for completed in rounds)])
 
 
 @app.command()

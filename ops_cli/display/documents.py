@@ -30,6 +30,11 @@ def job_document(job: pb.Job) -> Document:
         "submitted_at": job.submitted_at.ToJsonString(),
         "model_sha256": job.model_sha256 or None,
         "metrics": _sorted(job.metrics),
+        "standing": job.standing,
+        "promoted_version": job.promoted_version or None,
+        "pinned": job.pinned,
+        "held_back": job.held_back or None,
+        "problems": {share.edge: share.problem for share in job.shares if share.problem},
     }
 
 
@@ -92,6 +97,8 @@ def version_document(version: pb.VersionSummary) -> Document:
         "classes": version.classes,
         "bytes": version.size,
         "metrics": _sorted(version.metrics),
+        "promoted": version.promoted,
+        "held_back": version.held_back or None,
     }
 
 

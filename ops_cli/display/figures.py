@@ -15,9 +15,8 @@ def scores(metrics: Mapping[str, float]) -> str:
     return "  ".join(f"{name} {f'{metrics[key]:.1%}' if key in metrics else '-':>6}" for key, name in names.items())
 
 
-def round_line(completed: pb.Round, planned: int) -> str:
+def round_line(completed: pb.Round, job: pb.Job) -> str:
     weights = [f"{part.name} {part.weight:.3f}" for part in completed.edges]
-    return (
-        f"round {completed.number:{len(str(planned))}}/{planned}  {scores(completed.metrics) or 'not scored'}"
-        f"  weights: {some(weights, _WEIGHTS_SHOWN)}"
-    )
+    planned = job.rounds_planned
+    number = f"{completed.number:{len(str(planned))}}" + ("" if job.standing else f"/{planned}")
+    return f"round {number}  {scores(completed.metrics) or 'not scored'}  weights: {some(weights, _WEIGHTS_SHOWN)}"

@@ -23,9 +23,11 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
     print_fields(
         {
             "job": job.name,
-            "state": f"{state_name(job)}, round {job.round} of {job.rounds_planned}",
+            "state": f"{state_name(job)}, round {job.round}" + ("" if job.standing else f" of {job.rounds_planned}"),
             "waiting for": job.waiting_for,
             "error": job.error,
+            "attention": "; ".join(alerts(job)),
+            "serving": serving(job) if job.standing or job.promoted_version != job.round else "",
             "scores": figures.scores(job.metrics),
             "f1 by type": some(by_type, _LABELS_SHOWN),
             "not scored": unscored and f"{some(unscored, _LABELS_SHOWN)} (no site annotates it in held-out texts)",
@@ -35,6 +37,16 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             **(more or {}),
         }
     )
+
+
+def serving(job: pb.Job) -> str:
+    return (f"version {job.promoted_version}" if job.promoted_version else "no version") + " (pinned)" * job.pinned
+
+
+def alerts(job: pb.Job) -> list[str]:
+    """What an operator should see to."""
+    held_back = [f"the latest version is held back ({job.held_back})"] if job.held_back else []
+    return held_back + [f"{share.edge} sits out ({share.problem})" for share in job.shares if share.problem]
 
 
 def raise_unless_finished(job: pb.Job) -> None:

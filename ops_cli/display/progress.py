@@ -7,6 +7,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ops_cli.display import figures
 from ops_cli.display.documents import phase_name, state_name
+from ops_cli.display.outcome import alerts
 from ops_cli.display.terminal import say, stderr
 from shared.errors import Unreachable
 from shared.wire.v1 import ops_pb2 as pb
@@ -20,15 +21,21 @@ def show_progress(feed: Iterable[pb.GetJobResponse | Unreachable]) -> None:
     with Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as progress:
         bar = progress.add_task("connecting", total=None)
         last_line_at, reported = time.monotonic(), ""
+        alerted: list[str] = []
         for news in feed:
             if isinstance(news, Unreachable):
                 status = f"{news} (still trying)"
             else:
                 status = _status(news.job)
-                progress.update(bar, total=news.job.rounds_planned, completed=_rounds_done(news.job))
+                progress.update(bar, total=news.job.rounds_planned or None, completed=_rounds_done(news.job))
                 for completed in news.rounds:
-                    say(figures.round_line(completed, news.job.rounds_planned))
+                    say(figures.round_line(completed, news.job))
                     last_line_at = time.monotonic()
+                if not news.more_rounds:
+                    for alert in (current := alerts(news.job)):
+                        if alert not in alerted:
+                            say(alert, "yellow")
+                    alerted = current
             progress.update(bar, description=status)
             if progress.disable and status != reported and time.monotonic() - last_line_at > _PATIENCE_SECONDS:
                 say(status)
@@ -44,4 +51,4 @@ def _rounds_done(job: pb.Job) -> float:
     """Training is most of a round, so it stands for the round."""
     if phase_name(job) != "training":
         return job.round
-    return job.round - 1 + sum(share.progress for share in job.shares) / len(job.shares)
+    return job.round - 1 + sum(share.progress for share in job.shares) / max(len(job.shares), 1)

@@ -31,7 +31,9 @@ class RunFolder:
         record = {"job": job.model_dump(mode="json"), "data": data and str(data)}
         parts = [part for part in (self.summary, self.model, self.logs, self.state) if part.exists()]
         if self._record.exists():
-            same = disk.read_document(self._record, FORMAT, "run record") == record
+            earlier = disk.read_document(self._record, FORMAT, "run record")
+            # Compared as jobs, since a later release fills in more defaults.
+            same = earlier.get("data") == record["data"] and JobSpec.check(earlier.get("job")) == job
             if same and not overwrite and not self.summary.exists():
                 return True
             has_results = any(self.state.glob("cloud/jobs/*/version-1.*")) or self.model.exists()

@@ -1,0 +1,81 @@
+"""What `edge status` prints. It is read from the edge's state folder, so the edge need not be running."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from edge_service.inbox.membership import Membership
+from edge_service.inbox.status import InboxStatus, read_status
+from edge_service.serving.records import served_models
+from ops_cli.display.documents import Document
+from ops_cli.display.terminal import print_fields, print_lines, print_table, say
+from shared import disk
+from shared.errors import BadInput
+from shared.names import natural_order, some
+
+_NOTES_SHOWN = 20
+
+
+def site_document(state: Path) -> Document:
+    if not (state / "edge.json").is_file():
+        replicas = sorted((marker.parent.name for marker in state.glob("*/edge.json")), key=natural_order)
+        hint = f"name one of its folders: {some(replicas)}" if replicas else "give the --state of `edge serve`"
+        raise BadInput(f"{state} is not an edge's state folder: {hint}")
+    served = {model.job_id: model for model in served_models(state)}
+    standing = {folder.name: found for folder in state.glob("jobs/*/") if (found := Membership.read(folder))}
+    jobs = []
+    for job_id in standing.keys() | served.keys():
+        model, member = served.get(job_id), standing.get(job_id)
+        inbox = read_status(state / "jobs" / job_id, member.job) if member else InboxStatus()
+        jobs.append(
+            {
+                "name": member.job.name if member else served[job_id].job,
+                "inbox": str(member.folder) if member else None,
+                "problem": (member and member.problem) or None,
+                "version": model.version if model else None,
+                "model_sha256": model.model_sha256 if model else None,
+                "served_classes": list(model.classes) if model else [],
+                "review_folder": str(model.review_folder) if model else None,
+                "review_files": model.review_files if model else 0,
+                **asdict(inbox),
+            }
+        )
+    return {"running": disk.is_locked(state / "lock"), "jobs": sorted(jobs, key=lambda job: str(job["name"]))}
+
+
+def print_site(document: Document) -> None:
+    if not document["running"]:
+        say("The edge is not running. This is how it stood when it stopped.", "yellow")
+    if not document["jobs"]:
+        say("It has no standing job, and serves no model.")
+    for number, job in enumerate(document["jobs"]):
+        print_lines([""] * bool(number))
+        _print_job(job)
+
+
+def _print_job(job: Document) -> None:
+    serving = f"version {job['version']}: {some(job['served_classes'], _NOTES_SHOWN) or 'no classes'}"
+    print_fields(
+        {
+            "job": job["name"],
+            "problem": job["problem"],
+            "serving": serving if job["version"] else "nothing yet",
+            "to review": job["review_files"] and f"{job['review_files']} in {job['review_folder']}",
+            "inbox": job["inbox"],
+            "files": ", ".join(f"{count} {verdict}" for verdict, count in job["files"].items() if count),
+        }
+    )
+    for warning in job["warnings"]:
+        say(f"warning: {warning}", "yellow")
+    if job["classes"]:
+        print_lines([""])
+        print_table(list(map(_class_row, job["classes"])))
+    if notes := job["notes"]:
+        print_lines([""])
+        print_table([{"FILE": n["file"], "VERDICT": n["verdict"], "WHY": n["reason"]} for n in notes[:_NOTES_SHOWN]])
+        if (more := len(notes) - _NOTES_SHOWN) > 0:
+            print_lines([f"and {more} more, which --json lists"])
+
+
+def _class_row(entry: Document) -> Document:
+    counts = {key.upper().replace("_", " "): entry[key] for key in ("taught", "held_out", "waiting", "held_back")}
+    return {"CLASS": entry["name"] or "(texts)", **counts, "NOTE": entry["reason"]}
