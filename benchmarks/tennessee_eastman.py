@@ -17,7 +17,7 @@ from shared.job.scenarios import ImageScenario
 
 WINDOWS = (10, 20, 30, 40, 50, 60)
 STRIDES = (2, 5, 10)
-THRESHOLD_FRACTIONS = (0.1, 0.2)
+THRESHOLD_FRACTIONS = (0.1, 0.15, 0.2)
 SHRINKAGES = (0.0001, 0.001, 0.01, 0.1)
 TOLERANCE = 1.0  # points of accuracy that a shorter window may cost, since it notices a fault sooner
 
@@ -52,6 +52,8 @@ def main() -> None:
         scored = features(every.test)
         for stride in STRIDES:
             data = into_windows(runs, scenario, WindowSettings(columns=columns, window=window, stride=stride))
+            if min(map(len, by_class(data.thresholds).values())) < 2:
+                continue  # one window has no spread, so nothing could be flagged as unknown
             train = features(data.train)
             row = {(window, stride, fraction, value): accuracy(train, scored, value) for value in SHRINKAGES}
             print(f"{window:6}  {stride:6}  {fraction:18}  " + "  ".join(f"{score:6.1f}" for score in row.values()))
