@@ -12,6 +12,8 @@ from typing import Any
 
 import psutil
 
+from edge_service.data.recordings.tennessee_eastman import COLUMNS
+
 PROTOFED = [sys.executable, "-m", "ops_cli"]
 
 
@@ -30,11 +32,19 @@ WITHOUT_STATE = (
     "learner.types=[Activity, PhysicalObject, Process, Property]",
     "scenario.site_types=[[PhysicalObject], [PhysicalObject, Activity], [PhysicalObject, Process, Property]]",
 )
+THRESHOLDS = ("scenario.threshold_fraction=0.15", "unknown.false_alarms=0.05")
+CONV1D = (f"learner={json.dumps({'encoder': {'name': 'conv1d', 'columns': COLUMNS}})}", "rounds=16")
 
 CASES = {
     "digits": Case("digits"),
     "digits-no-replay": Case("digits", overrides=("learner.replay=false",)),
     "steel-defects": Case("steel-defects", "neu"),
+    "steel-pretrained": Case("steel-defects-pretrained", "neu"),
+    "steel-resnet": Case("steel-defects-pretrained", "neu", ("learner.encoder.model=microsoft/resnet-50",)),
+    "steel-adapter": Case("steel-defects-pretrained", "neu", ("learner.name=prototypes",)),
+    "tennessee-eastman": Case("tennessee-eastman", "tep.tar.xz"),
+    "tennessee-eastman-thresholds": Case("tennessee-eastman", "tep.tar.xz", THRESHOLDS),
+    "tennessee-eastman-conv1d": Case("tennessee-eastman", "tep.tar.xz", CONV1D),
     "maintie": Case("maintie", "maintie"),
     "maintie-fedavg": Case("maintie", "maintie", (FEDAVG,)),
     "maintie-fedamend": Case("maintie", "maintie", (FEDAMEND,)),

@@ -1,4 +1,7 @@
-"""Chooses the settings of examples/tennessee-eastman.yaml on the training runs alone, and prints the search."""
+"""Chooses the settings of examples/tennessee-eastman.yaml on the training runs alone, and prints the search.
+
+Each fifth of every run, by time, is scored in turn, by a classifier that has seen none of its rows.
+"""
 
 import argparse
 import itertools
@@ -9,22 +12,27 @@ import numpy as np
 
 from edge_service.data.recordings import tennessee_eastman
 from edge_service.data.recordings.numbers import Floats
-from edge_service.data.recordings.parts import into_windows
-from edge_service.data.samples import Sample, by_class
 from edge_service.encoders.windows.features import window_statistics
 from shared.job.encoders import WindowSettings
-from shared.job.scenarios import ImageScenario
 
+FOLDS = 5
 WINDOWS = (10, 20, 30, 40, 50, 60)
 STRIDES = (2, 5, 10)
-THRESHOLD_FRACTIONS = (0.1, 0.15, 0.2)
 SHRINKAGES = (0.0001, 0.001, 0.01, 0.1)
 TOLERANCE = 1.0  # points of accuracy that a shorter window may cost, since it notices a fault sooner
 
 
-def features(samples: Sequence[Sample]) -> list[Floats]:
-    """One matrix for each class."""
-    return [np.array([window_statistics(np.asarray(s.source)) for s in part]) for part in by_class(samples).values()]
+def features(run: Floats, window: int) -> Floats:
+    """Of the window that starts at each row."""
+    return np.array([window_statistics(run[:, row : row + window]) for row in range(run.shape[1] - window + 1)])
+
+
+def fold(windows: Floats, window: int, stride: int, number: int) -> tuple[Floats, Floats]:
+    """The windows to train on, and those to score: all that fit in the fold, so that the strides compare."""
+    rows = len(windows) + window - 1
+    start, end = rows * number // FOLDS, rows * (number + 1) // FOLDS
+    before, after = windows[: max(start - window + 1, 0) : stride], windows[end::stride]
+    return np.concatenate([before, after]), windows[start : end - window + 1]
 
 
 def accuracy(train: Sequence[Floats], scored: Sequence[Floats], shrinkage: float) -> float:
@@ -41,27 +49,20 @@ def accuracy(train: Sequence[Floats], scored: Sequence[Floats], shrinkage: float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="tep.tar.xz, or a folder of the .dat files")
-    columns = tennessee_eastman.COLUMNS
-    runs = tennessee_eastman.load(parser.parse_args().data, WindowSettings(columns=columns))
-    scores: dict[tuple[int, int, float, float], float] = {}
-    print("window  stride  threshold_fraction  " + "  ".join(f"{shrinkage:>6}" for shrinkage in SHRINKAGES))
-    for window, fraction in itertools.product(WINDOWS, THRESHOLD_FRACTIONS):
-        scenario = ImageScenario(score_on="validation", threshold_fraction=fraction)
-        # Every stride is scored on all the windows of the same rows, so that their figures compare.
-        every = into_windows(runs, scenario, WindowSettings(columns=columns, window=window, stride=1))
-        scored = features(every.test)
-        for stride in STRIDES:
-            data = into_windows(runs, scenario, WindowSettings(columns=columns, window=window, stride=stride))
-            if min(map(len, by_class(data.thresholds).values())) < 2:
-                continue  # one window has no spread, so nothing could be flagged as unknown
-            train = features(data.train)
-            row = {(window, stride, fraction, value): accuracy(train, scored, value) for value in SHRINKAGES}
-            print(f"{window:6}  {stride:6}  {fraction:18}  " + "  ".join(f"{score:6.1f}" for score in row.values()))
-            scores |= row
+    runs = tennessee_eastman.load(parser.parse_args().data, WindowSettings(columns=tennessee_eastman.COLUMNS)).train
+    classes = {window: [features(np.asarray(run.source), window) for run in runs] for window in WINDOWS}
+    scores: dict[tuple[int, int, float], float] = {}
+    print("window  stride  " + "  ".join(f"{shrinkage:>6}" for shrinkage in SHRINKAGES))
+    for window, stride in itertools.product(WINDOWS, STRIDES):
+        folds = [[fold(windows, window, stride, number) for windows in classes[window]] for number in range(FOLDS)]
+        for shrinkage in SHRINKAGES:
+            by_fold = [accuracy([p[0] for p in parts], [p[1] for p in parts], shrinkage) for parts in folds]
+            scores[window, stride, shrinkage] = float(np.mean(by_fold))
+        print(f"{window:6}  {stride:6}  " + "  ".join(f"{scores[window, stride, value]:6.1f}" for value in SHRINKAGES))
     best = max(scores.values())
     chosen = min((key for key in scores if scores[key] >= best - TOLERANCE), key=lambda key: (key[0], -scores[key]))
-    print("chosen: window {}, stride {}, threshold_fraction {}, shrinkage {}".format(*chosen))
-    print(f"validation accuracy {scores[chosen]:.1f}; the best is {best:.1f}")
+    print("chosen: window {}, stride {}, shrinkage {}".format(*chosen))
+    print(f"cross-validated accuracy {scores[chosen]:.1f}; the best is {best:.1f}")
 
 
 if __name__ == "__main__":

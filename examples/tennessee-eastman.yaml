@@ -4,22 +4,24 @@ seed: 0
 rounds: 4
 data: tep
 
-# benchmarks/tennessee_eastman.py chose window, stride, shrinkage and threshold_fraction on the training runs.
 scenario:
   source: tennessee-eastman
   shares: 3
   stream: scattered
   classes_per_task: 2
   samples_per_class: 500  # more than a run has windows, so a fault arrives whole
-  threshold_fraction: 0.1
 
+# Every training row is learnt from, which leaves none to set thresholds on. For those, see scenario.threshold_fraction.
+unknown: {false_alarms: 0}
+
+# benchmarks/tennessee_eastman.py chose window, stride and shrinkage on the training runs.
 learner:
   name: statistics
   shrinkage: 0.01
   encoder:
     name: window-statistics
-    window: 50
-    stride: 10
+    window: 60
+    stride: 2
     columns: [
       xmeas_1, xmeas_2, xmeas_3, xmeas_4, xmeas_5, xmeas_6, xmeas_7, xmeas_8, xmeas_9, xmeas_10, xmeas_11, xmeas_12,
       xmeas_13, xmeas_14, xmeas_15, xmeas_16, xmeas_17, xmeas_18, xmeas_19, xmeas_20, xmeas_21, xmeas_22, xmeas_23,
