@@ -25,7 +25,7 @@ demo: install ## Run a cloud and three edges on the bundled digits
 	$(BIN)/protofed run examples/digits.yaml
 
 test: install ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 lint: install ## Check style, types and import rules
 	$(BIN)/ruff check .

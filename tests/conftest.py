@@ -6,6 +6,9 @@ from hypothesis import settings
 
 from tests.harness.cloud import LiveCloud
 
+# Tests run side by side, and threads that spin while they wait would starve one another.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -1,8 +1,10 @@
 import json
+from functools import partial
 
 import pytest
 
-from tests.harness.command import sets
+from tests.harness.command import sets, wait_for
+from tests.harness.plants import TINY_MODEL, drop, write_vision_model
 from tests.harness.texts import SMALL_ENCODER, write_encoder
 
 pytestmark = pytest.mark.timeout(1200)
@@ -56,13 +58,34 @@ def test_up_runs_the_demo_once_and_the_federation_survives_down_and_scales(proje
 ORDERS = sets("rounds=1", "learner.epochs=1", "learner.trained_layers=0")
 
 
-def test_an_entities_job_takes_its_encoder_from_a_mounted_folder(project, tmp_path):
-    models = write_encoder(tmp_path / "models/tiny").parent
-    for path in (models, *models.rglob("*")):
+def test_offline_plants_learn_a_new_class_from_an_inbox_and_entities_too(project, tmp_path):
+    models, data = write_vision_model(write_encoder(tmp_path / "models/tiny").parent), tmp_path / "data"
+    for site, name in zip(SITES, ("rows", "columns", "noise"), strict=False):
+        drop(data / site / "surface" / name, name, 25)
+    drop(data / "asked", "dots", 5)
+    for path in (tmp_path, *tmp_path.rglob("*")):
         path.chmod(0o755)
-    project.variables |= {"PROTOFED_MODELS_FOLDER": models, "HF_HUB_OFFLINE": 1}
+    project.variables |= {"PROTOFED_MODELS_FOLDER": models, "PROTOFED_DATA_FOLDER": data, "HF_HUB_OFFLINE": 1}
     project.compose("up", "--detach", "--wait")
     project.ops("job", "cancel", "digits")
+    project.ops("job", "submit", "plant.yaml", *sets(f"learner.encoder={json.dumps(TINY_MODEL)}"))
+    edge = project.running("edge")[0]
+
+    def at(site, *arguments):
+        result = edge.exec_run(["protofed", *arguments, "--state", f"/state/{site}", "--json"], stderr=False)
+        assert result.exit_code == 0
+        return json.loads(result.output)
+
+    def serves(site, classes):
+        return classes in [job["served_classes"] for job in at(site, "edge", "status")["jobs"]]
+
+    wait_for(lambda: serves("site-2", ["columns", "noise", "rows"]))
+    assert all(answer["unknown"] for answer in at("site-2", "predict", "/data/asked"))
+    drop(data / "site-1/surface/dots", "dots", 10)
+    for site in ("site-2", "site-3"):
+        wait_for(partial(serves, site, ["columns", "dots", "noise", "rows"]))
+        assert {answer["label"] for answer in at(site, "predict", "/data/asked")} == {"dots"}
+
     project.ops("job", "submit", "work-orders", *ORDERS, *sets("learner.encoder=tiny"))
     assert "f1" in project.ops("job", "watch", "work-orders")["metrics"]
 

@@ -34,3 +34,13 @@ def test_partial_labels_beat_fedavg_on_maintie(tmp_path, public_data, hub):
         return summary["metrics"]["f1"]
 
     assert f1("partial-labels") >= max(0.8, f1("fedavg") + 0.1)
+
+
+def test_a_pretrained_encoder_forgets_nothing_in_a_strict_stream(tmp_path, public_data, hub):
+    summary = protofed_json("run", "steel-defects-pretrained", "--data", public_data / "neu", "--out", tmp_path)
+    assert (len(summary["metrics_by_label"]), summary["metrics"]["accuracy"] >= 0.99) == (6, True)
+
+
+def test_tennessee_eastmans_22_classes_are_learnt_from_three_edges(tmp_path, public_data):
+    summary = protofed_json("run", "tennessee-eastman", "--data", public_data / "tep.tar.xz", "--out", tmp_path)
+    assert (len(summary["metrics_by_label"]), summary["metrics"]["accuracy"] >= 0.74) == (22, True)

@@ -82,11 +82,13 @@ def test_a_plug_ins_error_ends_the_run_with_that_error(tmp_path, encoder, cause)
 def test_real_sites_learn_each_others_classes_and_one_bad_file_stops_nothing(tmp_path):
     write_classes(tmp_path / "sites/berlin", ["rows", "columns"])
     write_classes(tmp_path / "sites/苏州", ["rows", "dots"], seed=1)
+    (tmp_path / "sites/苏州/rows").rename(tmp_path / "sites/苏州/Rows ")
     (tmp_path / "sites/berlin/rows/3.png").write_bytes(b"broken")
     small = sets("rounds=3", "learner.encoder.image_size=24", "learner.encoder.width=16")
     run = protofed("run", "sites", "--data", tmp_path / "sites", *small, "--out", tmp_path / "out", "--json")
     assert "warning: cannot read the image" in run.stderr
     assert [share["edge"] for share in json.loads(run.stdout)["shares"]] == ["berlin", "苏州"]
+    assert json.loads(run.stdout)["classes"] == ["columns", "dots", "rows"]
 
     fresh = write_classes(tmp_path / "fresh", count=1, seed=2)
     inputs = [str(fresh / name) for name in ("rows/0.png", "missing.png", "dots/0.png", "columns/0.png")]

@@ -46,6 +46,18 @@ def test_an_unknown_fault_is_kept_for_review_and_once_filed_every_plant_knows_it
     assert "waiting for new data" in cloud.command("job", "list").stdout
 
 
+@pytest.mark.parametrize("source", ["inbox", "own-folder"])
+def test_three_spellings_at_three_sites_are_one_class(cloud, plants, source):
+    for site, spelling in (("a", "Crack"), ("b", "crack "), ("c", "crack")):
+        drop(cloud.state.parent / site / "data/job" / spelling, "rows", 10)
+        drop(cloud.state.parent / site / "data/job/dots", "dots", 10)
+    scenario = INBOX if source == "inbox" else {"source": source, "shares": 3}
+    everyone = plants("a", "b", "c", scenario=scenario, learner=CONV4)
+    wait_for(lambda: {part.name for completed in cloud.rounds() for part in completed.edges} == {"a", "b", "c"})
+    assert [name.lower() for name in wait_for(lambda: everyone[0].served).classes] == ["crack", "dots"]
+    assert len(cloud.job().classes) == 2
+
+
 def test_new_data_starts_the_set_rounds_no_more_often_than_the_interval(cloud, plants, tmp_path):
     (berlin,) = plants("berlin", rounds=2, scenario=INBOX | {"interval_seconds": 3600})
     berlin.drop("rows", 5)

@@ -10,7 +10,8 @@ import typer.main
 
 from ops_cli.main import app
 from shared.job.learners import EncoderChoice, LearnerChoice
-from shared.job.scenarios import ImageScenario, TextScenario
+from shared.job.operation import ClassRules, Promotion, Unknown
+from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from shared.job.spec import JobSpec, Scoring
 from tests.harness.command import ROOT
 
@@ -53,10 +54,10 @@ def test_the_docs_name_every_command_and_flag():
         assert [word for word in (name, *flags) if word not in page] == []
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [JobSpec, Scoring, ImageScenario, TextScenario, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()],
-)
+SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, TextScenario, InboxScenario]
+
+
+@pytest.mark.parametrize("settings", [*SECTIONS, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()])
 def test_the_docs_explain_every_job_key(settings):
     page = (ROOT / "docs/job-file.md").read_text()
     assert [key for key in settings.model_fields if not re.search(rf"[`.]{key}[`.]", page)] == []
@@ -66,3 +67,6 @@ def test_the_docs_explain_every_job_key(settings):
 def test_links_in_the_docs_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -5,8 +5,8 @@ import torch
 from edge_service.data.samples import Sample
 from edge_service.encoders.conv4 import Network, generalised_mean
 from edge_service.hardware import Host
-from edge_service.learners.prototypes.episodes import Episode, draw_episode
 from edge_service.learners.classes.examples import Example, from_state
+from edge_service.learners.prototypes.episodes import Episode, draw_episode
 from edge_service.learners.prototypes.geometry import select_memory
 from edge_service.learners.prototypes.learner import PrototypeLearner
 from edge_service.learners.seam import Model, State, Turn

@@ -4,6 +4,7 @@ import pytest
 
 from shared.errors import BadInput, Damaged
 from shared.job.spec import JobSpec
+from shared.model.card import model_card
 from shared.model.exported import ExportedModel
 from shared.model.tensor_file import write_tensors
 from shared.model.tensors import in_memory
@@ -53,3 +54,12 @@ def test_another_programs_model_is_not_overwritten(model):
     (model.folder / "model.json").unlink()
     with pytest.raises(BadInput, match="another program's model"):
         model.write([])
+
+
+def test_the_card_names_the_classes_as_text_and_the_scores(model):
+    version = Version(1, model.version.tensors, prototypes(**{"a|<b>": [0.1, 0.2]}))
+    card = model_card(model.job, version, {"accuracy": 0.5})
+    assert r"| a\|\<b\> |" in card
+    assert "| accuracy | 50.0% |" in card
+    assert "flags no input as unknown" in card
+    assert "| 划伤 |" in (model.folder / "model.md").read_text()
