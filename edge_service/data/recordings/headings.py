@@ -70,15 +70,25 @@ def numeric_columns(path: Path, head: Row, body: Sequence[Row], time: int | None
     return places
 
 
-def readings(rows: Sequence[Row], head: Row) -> list[Row]:
+def readings(path: Path, rows: Sequence[Row], head: Row) -> list[Row]:
     """The rows below the headings, without empty ones, repeated headings, units at the top and totals at the end."""
-    body = [row for row in rows if row.number > head.number and row.width and row.cells != head.cells]
+    body = [row for row in rows if row.number > head.number and row.width and not _heads_again(path, row, head)]
     start, end = 0, len(body)
     while start < end and _describes(body[start]):
         start += 1
     while start < end and (_describes(body[end - 1]) or _sums_up(body[end - 1])):
         end -= 1
     return body[start:end]
+
+
+def _heads_again(path: Path, row: Row, head: Row) -> bool:
+    """Exports that were joined may each have their own order of columns."""
+    if not row.cells[row.width - 1].strip()[:1].isalpha() and row.cells != head.cells:  # quick, for nearly every row
+        return False
+    names, usual = ([folded(cell) for cell in given.cells[: given.width]] for given in (row, head))
+    if names != usual and len(set(names) & set(usual) - {""}) > 1:
+        raise BadInput(f"{path}, row {row.number} has other headings than row {head.number}: split the file there")
+    return names == usual
 
 
 def _heading_row(first: Sequence[Row], columns: Sequence[str] | None) -> Row:

@@ -26,6 +26,7 @@ _ERROR = re.compile(
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
 _SIGNS = str.maketrans("\u2212\u2019", "-'")
 _OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
+_PLACEHOLDERS = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)  # and loggers these
 
 
 class BadCell(BadInput):
@@ -62,9 +63,18 @@ def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) 
             pass
         values[index], units[index] = _unusual(index, cell, mark)
     values[~(np.abs(values) < _OVERLOAD)] = np.nan
+    _blank_placeholders(values)
     if any(units.values()):
         _check_units(values, units)
     return values
+
+
+def _blank_placeholders(values: Floats) -> None:
+    """Unless the column's other readings go at least half as far below zero."""
+    suspect = np.isin(values, _PLACEHOLDERS)
+    others = values[~suspect & np.isfinite(values)]
+    if suspect.any() and others.size:
+        values[suspect & (values < 2 * min(others.min(), 0))] = np.nan
 
 
 def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:

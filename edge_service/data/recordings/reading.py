@@ -1,5 +1,6 @@
 """Reads a CSV file or a workbook as a recording. docs/recordings.md states the rules."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,11 @@ from edge_service.data.recordings.times import Timeline, find_timeline
 from edge_service.data.tables import separated, sheets
 from edge_service.data.tables.rows import Row
 from shared.errors import BadInput
+from shared.names import some
 
 RECORDING_SUFFIXES = {".csv", ".tsv", ".txt", *sheets.WORKBOOK_SUFFIXES}
 _SEPARATORS = separated.SEPARATORS + "| "
+_REGULAR = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,11 @@ def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
     separator, rows, notes = _rows(path, columns)
     head = headings.find_headings(path, rows, columns)
     places = headings.find_columns(path, head, columns) if columns else []
-    if not (body := headings.readings(rows, head)):
+    if not (body := headings.readings(path, rows, head)):
         raise BadInput(f"{path} has no rows of numbers under its headings in row {head.number}")
     _check_widths(path, head, body, separator)
+    if separator.strip(" "):
+        body = _short_rows_emptied(body, notes)
     timeline = find_timeline(head, body, places)
     if not columns:
         places = headings.numeric_columns(path, head, body, timeline.place if timeline else None)
@@ -89,6 +94,17 @@ def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) ->
         else:
             continue
         raise BadInput(f"{path}, row {row.number} has {row.width} cells under {head.width} headings: {fix}")
+
+
+def _short_rows_emptied(body: Sequence[Row], notes: list[str]) -> list[Row]:
+    """Nothing tells which cell a row has lost, or whether it was cut within a number."""
+    widths = Counter(len(row.cells) for row in body)
+    usual, count = widths.most_common(1)[0]
+    if count < _REGULAR * len(body):  # the exporter leaves out empty cells at the end
+        return list(body)
+    if short := [str(row.number) for row in body if len(row.cells) < usual]:
+        notes.append(f"rows with too few cells count as empty: {some(short)}")
+    return [row if len(row.cells) >= usual else Row(row.number, []) for row in body]
 
 
 def _check_order(path: Path, head: Row, body: Sequence[Row], timeline: Timeline) -> None:

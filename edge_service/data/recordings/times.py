@@ -10,12 +10,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_service.data.months import month_number
 from edge_service.data.recordings.numbers import BadCell, Floats, read_numbers
 from edge_service.data.tables.rows import Row
 from shared.names import folded
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})[-/.年 ] ?(\d{1,2}|[a-z]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
+_DATE = re.compile(r"(\d{1,4}|[a-zä]{3,9})[-/.年 ] ?(\d{1,2}|[a-zä]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
 _CLOCK = re.compile(r"(上午|下午)? ?(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
 _HEADING = re.compile(
     r"(time|time ?stamp|date ?time|elapsed( time)?|zeit(stempel)?|时间戳?)( ?[(\[/_].*)?|t ?[(\[_]m?s\W?"
@@ -115,7 +115,7 @@ def _day(parts: tuple[str, ...] | None, day_first: bool) -> float:
     else:
         year, month, day = third, first, second
     try:
-        number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+        number = month_number(month) if month.isalpha() else int(month)
         return datetime.date(int(year) + (2000 if len(year) <= 2 else 0), number, int(day)).toordinal()
     except ValueError:
         return math.nan

@@ -75,6 +75,7 @@ def test_ordinary_exports_give_the_same_values(write, layout, columns):
         ["28.02.2026 23:58", "28.02.2026 23:59", "01.03.2026", "01.03.2026 00:01"],
         ["1/2/26 11:58 PM", "1/2/26 11:59 PM", "1/3/26 12:00 AM", "1/3/26 12:01 AM"],
         ["31-Jan-26 23:58:00", "31-Jan-26 23:59:00", "01-Feb-26 00:00:00", "01-Feb-26 00:01:00"],
+        ["28. Feb 2026", "01. Mär 2026", "02. Mär 2026", "03. März 2026"],
         ["2026年3月1日 上午11:58", "2026年3月1日 上午11:59", "2026年3月1日 下午12:00", "2026年3月1日 下午12:01"],
         ["23:59:59,0", "23:59:59,5", "00:00:00,0", "00:00:00,5"],
         ["2026/3/1;23:58", "2026/3/1;23:59", "2026/3/2;0:00", "2026/3/2;0:01"],
@@ -103,7 +104,7 @@ def test_windows_start_every_stride_and_name_their_rows(write):
 
 
 @pytest.mark.parametrize(
-    "marker", ["", "NaN", "#N/A", "#DIV/0!", "Bad", "Bad (0x80)", "I/O Timeout", "---", "inf", "9.9E37"]
+    "marker", ["", "NaN", "#N/A", "#DIV/0!", "Bad", "Bad (0x80)", "I/O Timeout", "---", "inf", "9.9E37", "-9999"]
 )
 def test_short_gaps_are_filled(write, marker):
     recording = read_recording(write(f"a,b\n{marker},7\n2,2\n{marker},3\n{marker},4\n8,5\n"), ["a", "b"])
@@ -129,6 +130,9 @@ def test_no_window_spans_a_long_gap(write, between, resumed, first):
         ("a;b\n1,234;1\n2,345;1\n", [1.234, 2.345]),
         ("a,b\n1.234,1\n2,1\n", [1.234, 2]),
         ("a\n1,5\n2\n", [1.5, 2]),
+        ("a,b\n-999,1\n-600,1\n", [-999, -600]),
+        ("a,b\n1,7\n2,7\n7\n4,7\n", [1, 2, 3, 4]),
+        ("a,b\n1,7\nA , B\n2,7\n", [1, 2]),
         ("a,b\nON,1\nfalse,1\n", [1, 0]),
         ("a,b\n\u22121.5,1\n１２,1\n", [-1.5, 12]),
     ],
@@ -150,6 +154,7 @@ def test_a_number_is_read_as_the_rest_of_the_file_shows(write, content, values):
         ("a,b\nopen,2\nshut,3\n", "'a' holds only words such as 'open'"),
         ("a,b (bar)\n1,2\n", r"no column 'b': did you mean 'b \(bar\)'"),
         ("x;y\n1;2\n", "no column 'a', 'b': row 1 has 'x', 'y'"),
+        ("a,b\n1,2\nb,a\n2,1\n", "row 3 has other headings than row 1"),
         ("a,b,b\n1,2,3\n", "2 columns named 'b'"),
         ("1,2\n3,4\n", "no headings"),
         ("a,b\n", "no rows of numbers"),
