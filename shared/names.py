@@ -36,6 +36,8 @@ def check_model_name(text: str) -> str:
 
 
 def check_class_name(text: str) -> str:
+    if re.search("[\udc80-\udcff]", text):
+        raise BadInput(f"the name {text[:80]!r} is not UTF-8: rename it, or unpack or mount it with its own encoding")
     if not text.strip() or len(text) > limits.CLASS_NAME_LENGTH or _CONTROL.search(text):
         raise BadInput(
             f"{text[:80]!r} cannot be a class name: use 1 to {limits.CLASS_NAME_LENGTH} printable characters"

@@ -15,7 +15,8 @@ from shared.names import check_class_name, folded, natural_order, some
 log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "system volume information", "dfsrprivate"}
+_LITTER |= {"$recycle.bin", "#recycle", "@recycle", "#snapshot", "~snapshot", "@recently-snapshot"}
 SPLITS = {
     "train": ("train", "training", "训练集"),
     "validation": ("val", "valid", "validation", "dev", "验证集"),

@@ -14,7 +14,7 @@ from edge_service.data.recordings.windows import read_windows
 from edge_service.data.samples import Sample, Source
 from edge_service.inbox import payloads
 from edge_service.inbox.files import Files, Verdict
-from edge_service.inbox.labels import class_of
+from edge_service.inbox.labels import class_of, in_reading_order
 from edge_service.inbox.ledger import Ledger
 from edge_service.inbox.pool import Piece, Pool
 from edge_service.inbox.scanning import Changes, signature
@@ -22,10 +22,9 @@ from shared import limits
 from shared.errors import BadInput, cause_of
 from shared.job.encoders import WindowSettings
 from shared.model.tensors import Array
-from shared.names import folded, natural_order, some
+from shared.names import folded, some
 
 _RETRY_SECONDS = 60
-_UNREAD = "it cannot be read"
 
 
 class ClassFiles:
@@ -43,16 +42,15 @@ class ClassFiles:
         self._prepare = prepare
         self._windows = windows
         # A share that failed to give a file may give it later, with no change to show for it.
-        unread = ledger.rows(
-            "SELECT path FROM files WHERE verdict = ? AND reason LIKE ?", Verdict.SKIPPED, f"{_UNREAD}%"
-        )
-        self._retry_at = {os.fsdecode(path): 0.0 for (path,) in unread}
+        skipped = ledger.rows("SELECT path FROM files WHERE verdict = ?", Verdict.SKIPPED)
+        self._retry_at = {os.fsdecode(path): 0.0 for (path,) in skipped}
+        self._undecodable: set[str] = set()
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
         for path in [path for path, due in self._retry_at.items() if due <= time.monotonic()]:
             del self._retry_at[path]
             self._files.reconsider(path)
-        for path in sorted(changes.settled, key=natural_order):
+        for path in in_reading_order(changes.settled):
             if not stopping():
                 self._register(path, changes.settled[path])
         for sha256 in self._undecided(pool):
@@ -64,14 +62,14 @@ class ClassFiles:
             suffixes, kind = (RECORDING_SUFFIXES, "a recording") if self._windows else (IMAGE_SUFFIXES, "an image")
             if Path(path).suffix.lower() not in suffixes:
                 raise BadInput(f"it is not named as {kind} is: expected one of {' '.join(sorted(suffixes))}")
-            spelling = class_of(path)
+            spelling = class_of(path, self._is_class)
             with (self._folder / path).open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             self._files.add(path, found, sha256, self._class(spelling))
         except BadInput as error:
             self._skip(path, found, str(error))
         except OSError as error:
-            self._skip(path, found, f"{_UNREAD}: {error.strerror}")
+            self._skip(path, found, f"it cannot be read: {error.strerror}")
             self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
 
     def _skip(self, path: str, found: str, reason: str) -> None:
@@ -79,9 +77,11 @@ class ClassFiles:
             self._files.add(path, found)
             self._files.judge(path, Verdict.SKIPPED, reason)
 
+    def _is_class(self, name: str) -> bool:
+        return bool(self._ledger.rows("SELECT 1 FROM classes WHERE name = ?", name))
+
     def _class(self, spelling: str) -> str:
-        name = folded(spelling)
-        if not self._ledger.rows("SELECT 1 FROM classes WHERE name = ?", name):
+        if not self._is_class(name := folded(spelling)):
             if self._ledger.rows("SELECT count(*) FROM classes")[0][0] >= limits.CLASSES:
                 raise BadInput(f"its class is past the limit of {limits.CLASSES} classes")
             self._ledger.rows("INSERT INTO classes (name, spelling) VALUES (?, ?)", name, spelling)
@@ -108,7 +108,7 @@ class ClassFiles:
         first = next((path for path, label in labels.items() if candidates == {label}), None)
         outcome = (Verdict.ACCEPTED, "")
         if first and not (whole and labels[first] == was):
-            outcome = self._read(first, sha256, labels[first], was, pool)
+            outcome = self._read(first, sha256, labels[first], pool)
         with self._ledger.transaction():
             for path, label in labels.items():
                 if path == first or (candidates == {label} and outcome[0] is not Verdict.ACCEPTED):
@@ -119,7 +119,7 @@ class ClassFiles:
                     others = some([other for other in labels if labels[other] != label])
                     self._files.judge(path, Verdict.SKIPPED, f"it is in another class too, as {others}: delete one")
 
-    def _read(self, path: str, sha256: str, label: str, was: str | None, pool: Pool) -> tuple[Verdict, str]:
+    def _read(self, path: str, sha256: str, label: str, pool: Pool) -> tuple[Verdict, str]:
         if not pool.room(label):
             return Verdict.QUEUED, ""
         file = self._folder / path
@@ -132,12 +132,12 @@ class ClassFiles:
             self._files.reconsider(path)
             return Verdict.NEW, ""
         if cause:
+            if sha256 not in self._undecodable:  # a decoder does not say whether the file or the share was at fault
+                self._undecodable.add(sha256)
+                self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
             return Verdict.SKIPPED, cause
-        whole = pool.offer(label, pieces, was if was != label else None, overlap)
-        # A correction that is cut short keeps the old class here, so that the rest of it is still recognised.
-        self._ledger.rows(
-            "INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", sha256, label if whole else was or label, whole
-        )
+        whole = pool.offer(label, pieces, overlap)
+        self._ledger.rows("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", sha256, label, whole)
         return (Verdict.ACCEPTED if whole else Verdict.QUEUED), ""
 
     def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], int | None]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edge_service.inbox.class_files import ClassFiles
 from edge_service.inbox.files import Files
-from edge_service.inbox.ledger import FILE_NAME, Ledger
+from edge_service.inbox.ledger import FILE_NAME, Ledger, delete_ledger
 from edge_service.inbox.pool import Pool
 from edge_service.inbox.scanning import Scanner
 from edge_service.inbox.tasks import Tasks
@@ -55,8 +55,8 @@ class Inbox:
     def look(self, stopping: Callable[[], bool] = lambda: False) -> None:
         """Take in what has arrived and settled since the last look."""
         changes = self._scanner.look(self._files.signatures, self.scenario.settle_seconds)
-        self.settling = changes.settling
-        self._ledger.note("settling", changes.settling)
+        self.settling = len(changes.settling)
+        self._ledger.note("settling", self.settling)
         if self._ledger.note("problems", json.dumps(list(map(printable, changes.problems)))):
             for problem in changes.problems:
                 log.warning("%s: %s", self.tasks.job.name, problem)
@@ -82,7 +82,7 @@ def _open_ledger(path: Path, frozen_sha256: str) -> Ledger:
         ledger.close()
         if taught:
             raise BadInput("the encoder is not the one with which this edge has taught the job: put that one back")
-        path.unlink()
+        delete_ledger(path.parent)
         ledger = Ledger(path)
     ledger.note("frozen_sha256", frozen_sha256)
     return ledger

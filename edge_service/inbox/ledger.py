@@ -30,6 +30,9 @@ CREATE INDEX files_by_verdict ON files (verdict, class);
 -- Every file that has been taken in, and the class that it was last in.
 CREATE TABLE contents (sha256 TEXT PRIMARY KEY, class TEXT NOT NULL, whole INTEGER NOT NULL) WITHOUT ROWID;
 
+-- Every file of annotations that has been taken in, and a hash of the texts and entities that it then held.
+CREATE TABLE text_files (path BLOB PRIMARY KEY, digest TEXT NOT NULL);
+
 -- `name` is the folded spelling, by which the other tables know a class. Texts are all of the class ''.
 CREATE TABLE classes (
     name TEXT PRIMARY KEY,
@@ -53,6 +56,11 @@ CREATE INDEX samples_by_role ON samples (role, class, taught_as);
 -- The samples of the tasks that still have rounds to come.
 CREATE TABLE tasks (task INTEGER NOT NULL, key TEXT NOT NULL, class TEXT NOT NULL, was TEXT, payload BLOB NOT NULL);
 """
+
+
+def delete_ledger(folder: Path) -> None:
+    for path in sorted(folder.glob(f"{FILE_NAME}*"), reverse=True):  # its journal first
+        path.unlink()
 
 
 class Ledger:

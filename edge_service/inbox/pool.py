@@ -47,7 +47,7 @@ class Pool:
     def room(self, label: str) -> int:
         return max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
 
-    def offer(self, label: str, pieces: Sequence[Piece], moved_from: str | None, overlap: int | None = None) -> bool:
+    def offer(self, label: str, pieces: Sequence[Piece], overlap: int | None = None) -> bool:
         """Take in what is new or corrected, and say whether there was room for all of it.
 
         `overlap` is for windows in time order: with how many on either side each shares rows.
@@ -56,12 +56,12 @@ class Pool:
         places = {
             piece.key: place
             for place, (piece, old) in enumerate(zip(pieces, known, strict=True))
-            if old is None or (old.label == moved_from) or (old.label == label and old.revision != piece.revision)
+            if old is None or (old.label, old.revision) != (label, piece.revision)
         }
         taken = sorted(places.values())[: self.room(label)]
         payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
         with self._ledger.transaction():
-            arrived = sum((old := known[place]) is None or old.label != label for place in taken)
+            arrived = sum(known[place] is None for place in taken)  # a moved sample has had its turn to be held out
             self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
             for place in taken:
                 self._put(label, pieces[place], payloads[place])
@@ -89,9 +89,12 @@ class Pool:
     def _wanted(self, label: str) -> int:
         """How many more samples of the class should be held out."""
         scenario = self._scenario
-        ((arrived, ever),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
+        ((arrived, paid),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
         due = int(arrived * scenario.held_out_fraction + 1e-9) if arrived >= scenario.held_out_from else 0
-        return min(max(due - int(ever), 0), scenario.held_out_per_class)
+        if due - paid > scenario.held_out_per_class:  # or one long recording would keep the next few from being taught
+            paid = due - scenario.held_out_per_class
+            self._ledger.sql("UPDATE classes SET ever_held_out = ? WHERE name = ?", (paid, label))
+        return max(due - int(paid), 0)
 
     def _hold_out_any(self, label: str) -> None:
         query = "SELECT key FROM samples WHERE (role, class) = (?, ?) AND taught_as IS NULL AND place IS NULL"
@@ -121,9 +124,9 @@ class Pool:
             )
 
     def _hold_out(self, label: str, keys: Sequence[str]) -> None:
-        for key in keys:
-            query = "UPDATE classes SET ever_held_out = ever_held_out + 1 WHERE name = ? RETURNING ever_held_out"
-            ((place,),) = self._ledger.rows(query, label)
+        self._ledger.sql("UPDATE classes SET ever_held_out = ever_held_out + ? WHERE name = ?", (len(keys), label))
+        ((last,),) = self._ledger.rows("SELECT max(place) FROM samples WHERE role = ?", Role.HELD_OUT)
+        for place, key in enumerate(keys, (last or 0) + 1):
             self._ledger.sql("UPDATE samples SET role = ?, place = ? WHERE key = ?", (Role.HELD_OUT, place, key))
 
     def _retire_oldest(self, label: str, role: Role) -> None:

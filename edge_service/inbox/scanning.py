@@ -2,20 +2,21 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.data.folders import is_litter
 
 _DEEPEST = 32
+_GONE = "gone"
 
 
 @dataclass(frozen=True)
 class Changes:
     settled: Mapping[str, str]
     """The signature of each new or changed file that has stopped changing, by its relative path."""
-    settling: int
+    settling: Set[str]
     gone: list[str]
     problems: list[str]
 
@@ -28,27 +29,33 @@ class Scanner:
         """The processor time that the last look took."""
 
     def look(self, known: Mapping[str, str], settle_seconds: float) -> Changes:
-        """A file has settled once two looks that far apart agree. Its own times count for nothing: clocks differ."""
+        """A change has settled once two looks that far apart agree. Files' times count for nothing: clocks differ."""
         started, now = time.thread_time(), time.monotonic()
-        problems: list[str] = []
+        problems: dict[str, str] = {}
         present = dict(self._walk("", problems))
+        unseen = tuple(problems)  # a share that does not answer has lost nothing
+        absent = {path: _GONE for path in known if path not in present and not path.startswith(unseen)}
         watched = {}
-        for path, found in present.items():
+        for path, found in (present | absent).items():
             if known.get(path) != found:
                 earlier, since = self._watched.get(path, (found, now))
                 watched[path] = found, since if earlier == found else now
         self._watched = watched
         settled = {path: found for path, (found, since) in watched.items() if now - since >= settle_seconds}
-        gone = [path for path in known if path not in present]
         self.seconds = time.thread_time() - started
-        return Changes(settled, len(watched) - len(settled), gone, problems)
+        return Changes(
+            settled={path: found for path, found in settled.items() if path in present},
+            settling=watched.keys() - settled.keys(),
+            gone=[path for path in settled if path in absent],
+            problems=list(problems.values()),
+        )
 
-    def _walk(self, inner: str, problems: list[str]) -> Iterator[tuple[str, str]]:
+    def _walk(self, inner: str, problems: dict[str, str]) -> Iterator[tuple[str, str]]:
         try:
             with os.scandir(self._folder / inner) as listing:
                 entries = [entry for entry in listing if not is_litter(entry.name)]
         except OSError as error:
-            problems.append(f"cannot read the folder {self._folder / inner}: {error.strerror}")
+            problems[inner] = f"cannot read the folder {self._folder / inner}: {error.strerror}"
             return
         for entry in entries:
             try:
@@ -56,13 +63,14 @@ class Scanner:
                     yield inner + entry.name, signature(entry.stat())
                 elif entry.is_dir():
                     if inner and (entry.is_symlink() or inner.count("/") > _DEEPEST):  # it may lead round for ever
-                        problems.append(f"{entry.path} is not read: it is a link below a top folder, or lies too deep")
+                        cause = "it is a link below a top folder, or lies too deep"
+                        problems[f"{inner}{entry.name}/"] = f"{entry.path} is not read: {cause}"
                     else:
                         yield from self._walk(f"{inner}{entry.name}/", problems)
             except FileNotFoundError:
                 continue  # it has just been moved
             except OSError as error:
-                problems.append(f"cannot read {entry.path}: {error.strerror}")
+                problems[inner + entry.name] = f"cannot read {entry.path}: {error.strerror}"
 
 
 def signature(stat: os.stat_result) -> str:

@@ -23,6 +23,10 @@ class Tasks:
         self._ledger = ledger
         self.job = job
 
+    @property
+    def done(self) -> int:
+        return int(self._ledger.fact("tasks_done", 0))
+
     def settle(self, done: int, spent: int) -> None:
         """Versions include `done` tasks, and `spent` of them have had all their rounds."""
         with self._ledger.transaction():
@@ -32,7 +36,7 @@ class Tasks:
     def news(self) -> int | None:
         """The number of the last task for which there are samples, unless versions include it."""
         with self._ledger.transaction():
-            done: int = self._ledger.fact("tasks_done", 0)
+            done = self.done
             cut = self._ledger.rows("SELECT max(task) FROM tasks WHERE task >= ?", done)[0][0]
             if ready_changes(self._ledger, self.job):
                 return done if cut is None else int(cut) + 1

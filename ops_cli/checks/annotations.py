@@ -21,7 +21,7 @@ def report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
         raise BadInput(f"no annotated text could be read from {path}: {step}")
     if reading.overlaps:
         say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
-    assemble(path, reading, lambda warning: say(f"warning: {warning}", "yellow"))
+    assemble(path, reading.by_file(), lambda warning: say(f"warning: {warning}", "yellow"))
     files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
     declared = declared_types(path) if path.is_dir() else None

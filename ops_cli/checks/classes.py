@@ -23,7 +23,9 @@ _COUNTS = {"rows": "rows", "filled": "filled cells", "missing": "cells in long g
 def report_classes(path: Path, kind: folders.Kind, job: JobSpec | None, as_json: bool) -> None:
     windows = job.windows if job else None
     images = kind is folders.IMAGES
-    survey = take_survey(path, kind, image_content if images else partial(recording_content, settings=windows))
+    read = image_content if images else partial(recording_content, settings=windows)
+    as_inbox = job.standing if job else not (path.is_dir() and folders.has_splits(path))
+    survey = take_survey(path, kind, read, as_inbox=as_inbox)
     say_skipped(survey.skipped, in_json=bool(survey.files))
     if not survey.files:
         raise BadInput(f"no {kind.noun} could be read from {path}: correct what was skipped")
@@ -56,7 +58,7 @@ def _findings(survey: Survey, min_samples: int) -> dict[str, Any]:
         "files": [
             {"file": str(file.path), "label": file.label, "part": file.part, "samples": file.content.samples}
             | file.content.counts
-            | ({"notes": file.content.notes} if file.content.counts else {})
+            | {"notes": file.content.notes}
             for file in survey.files
         ],
         "skipped": list(map(asdict, survey.skipped)),

@@ -14,6 +14,7 @@ from shared.errors import BadInput
 from shared.job.encoders import WindowSettings
 
 USUAL_WINDOWS = WindowSettings(columns=("any",))
+_TWELVE_BITS = 16  # their brightest value, once 16 bits are scaled to 8
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Content:
 
 
 def image_content(path: Path) -> Content:
-    load_pixels(path, 1, 1)
-    return Content(Sample.of(path, "").key)
+    dark = load_pixels(path, 64, 1).max() <= _TWELVE_BITS
+    note = f"{path} is almost black: if it holds 10 or 12 bits in 16, scale it to the full range"
+    return Content(Sample.of(path, "").key, notes=[note] if dark else [])
 
 
 def recording_content(path: Path, settings: WindowSettings | None) -> Content:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edge_service.data import folders
 from edge_service.data.annotations.texts import Skipped
+from edge_service.inbox.labels import class_of, in_reading_order
 from ops_cli.checks.files import Content
 from ops_cli.checks.quiet import quietly
 from shared.errors import BadInput
@@ -19,7 +20,7 @@ PARTS = ("train", "validation", "test")
 class Found:
     path: Path
     label: str | None
-    """None for a file that was given by itself."""
+    """None for a file, or a folder of files, that was given by itself."""
     part: str
     content: Content
 
@@ -56,30 +57,44 @@ class Survey:
         }
 
 
-def take_survey(path: Path, kind: folders.Kind, read: Callable[[Path], Content]) -> Survey:
+def take_survey(path: Path, kind: folders.Kind, read: Callable[[Path], Content], *, as_inbox: bool) -> Survey:
     if not path.is_dir():
         return Survey([Found(path, None, "train", read(path))])
-    survey, placed, has_parts = Survey(), set(), folders.has_splits(path)
-    for file, label, part in _class_files(path, kind):
-        placed.add(file)
-        survey.spellings.setdefault(label, set()).add(file.relative_to(path).parts[1 if has_parts else 0])
+    survey, files = Survey(), folders.files_below(path)
+    reasons = dict.fromkeys(files, f"not named as {kind.noun}s are, such as {kind.example}")
+    reasons |= dict.fromkeys(filter(kind.holds, files), "not in a class folder of the data set, or of its train/")
+    for file, label, part in _inbox_files(path, kind, reasons) if as_inbox else _scenario_files(path, kind):
+        if label:
+            spelling = next(name for name in file.relative_to(path).parts if folded(name) == folded(label))
+            survey.spellings.setdefault(label, set()).add(spelling)
         try:
             survey.files.append(Found(file, label, part, read(file)))
+            reasons.pop(file, None)
         except BadInput as error:
-            survey.skipped.append(Skipped(str(file), None, _without_path(str(error), file)))
-    others = [file for file in folders.files_below(path) if file not in placed]
-    where = "a class folder of train/, val/ or test/" if has_parts else "a class folder"
-    for file in others:
-        reason = f"not in {where}" if kind.holds(file) else f"not named as {kind.noun}s are, such as {kind.example}"
-        survey.skipped.append(Skipped(str(file), None, reason))
+            reasons[file] = _without_path(str(error), file)
+    survey.skipped = [Skipped(str(file), None, reason) for file, reason in reasons.items()]
     return survey
 
 
-def _class_files(path: Path, kind: folders.Kind) -> Iterator[tuple[Path, str, str]]:
+def _scenario_files(path: Path, kind: folders.Kind) -> Iterator[tuple[Path, str | None, str]]:
     with quietly():
         layout = folders.layout_of(path, {}, kind)
     for part, classes in zip(PARTS, (layout.train, layout.validation, layout.test), strict=True):
         yield from ((file, label, part) for label, files in classes.items() for file in files)
+
+
+def _inbox_files(path: Path, kind: folders.Kind, reasons: dict[Path, str]) -> Iterator[tuple[Path, str | None, str]]:
+    """A folder without subfolders is one class's, about to be copied in."""
+    classes: dict[str, str] = {}
+    tops = folders.subfolders(path)
+    files = {*folders.files_below(path), *(file for top in tops for file in folders.files_below(top))}
+    for name in in_reading_order(file.relative_to(path).as_posix() for file in files if kind.holds(file)):
+        try:
+            label = class_of(name, classes.__contains__) if tops else None
+        except BadInput as error:
+            reasons[path / name] = str(error)
+        else:
+            yield path / name, label and classes.setdefault(folded(label), label), "train"
 
 
 def _without_path(message: str, file: Path) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edge_service.data import folders
 from edge_service.data.annotations.declared import DECLARATION, declared_types
-from edge_service.data.annotations.texts import AnnotatedText, Entity, Reading
+from edge_service.data.annotations.texts import AnnotatedText, Entity
 from edge_service.data.samples import DataSet, TextSample
 from shared.errors import suggestion
 from shared.names import folded, some
@@ -20,9 +20,8 @@ Files = Mapping[Path, Sequence[AnnotatedText]]
 Warn = Callable[[str], None]
 
 
-def assemble(root: Path, reading: Reading, warn: Warn) -> DataSet[TextSample]:
-    """`reading` is of `root`, a file or a folder."""
-    files = reading.by_file()
+def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
+    """The files are those of `root`, a file or a folder."""
     types = _annotated_types(root, files, warn)
     parts = {file: part_of(file, root) for file in files}
     samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}

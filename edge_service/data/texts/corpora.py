@@ -46,7 +46,7 @@ def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
         log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
     if reading.overlaps:
         log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
-    whole = assemble(root, reading, log.warning)
+    whole = assemble(root, reading.by_file(), log.warning)
     longest = max_length or limits.TEXT_LENGTH
     parts = (whole.train, whole.validation, whole.test)
     data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))

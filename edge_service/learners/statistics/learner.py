@@ -58,6 +58,9 @@ class StatisticsLearner:
         arrived = union(from_state(state, "waiting"), self._embedded(news, turn))
         leaving = [replace(example, label=moved_from[example.key]) for example in arrived if example.key in moved_from]
         changes = Counter(example.label for example in (*arrived, *leaving))
+        # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.
+        dropped = {example.key for example in arrived if not turn.names(example.label)}
+        arrived = [example for example in arrived if example.key not in dropped]
         ready = [e for e in arrived if e.key in moved_from or changes[e.label] >= self._settings.min_samples]
         waiting = [e for e in arrived if e.key not in moved_from and changes[e.label] < self._settings.min_samples]
         for label in rows_by_class(waiting):
@@ -66,8 +69,8 @@ class StatisticsLearner:
         totals = Totals(state, self._width)
         totals.remove(_stacked(leaving))
         totals.add(_stacked(ready))
-        seen.update(_short(example.key) for example in arrived)
-        memory = union(from_state(state), ready)
+        seen = (seen | {_short(example.key) for example in arrived}) - set(map(_short, dropped))
+        memory = [example for example in union(from_state(state), ready) if example.key not in dropped]
         latest = [
             memory[row] for rows in rows_by_class(memory).values() for row in rows[-self._settings.memory_per_class :]
         ]

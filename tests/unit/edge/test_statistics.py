@@ -1,5 +1,7 @@
 """The statistics learner and the totals aggregator together, against a fit of all the samples in one place."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -31,9 +33,9 @@ class Federation:
         self.states, self.state = {}, in_memory(self.learner.initialise(None))
 
     def round(self, tasks, withdrawn=()):
-        updates = []
+        updates, turn = [], replace(TURN, names=ClassNames(self.job.classes))
         for edge, task in tasks.items():
-            trained = self.learner.train(None, self.states.get(edge, State()), task, TURN)
+            trained = self.learner.train(None, self.states.get(edge, State()), task, turn)
             self.states[edge] = trained.state
             updates.append(Update(edge, trained.samples, {}, trained.new_prototypes, in_memory(trained.tensors)))
         result = TotalsAggregator(Settings()).pool(
@@ -108,6 +110,15 @@ def test_corrections_give_the_fit_of_the_right_labels(labels):
     federation.round({"berlin": first})
     right = [Sample(s.key, label, s.source, True, s.label) for s, (_, label) in zip(first, labels, strict=True)]
     assert_is_the_pooled_fit(federation.round({"berlin": [s for s in right if s.label != s.was]}), right)
+
+
+def test_a_faulty_sample_that_is_moved_to_a_retired_class_leaves_no_trace():
+    federation, (*good, faulty) = Federation(classes={"retired": ["junk"]}), samples_of("ab" * 10)
+    faulty.source[0] = -9999
+    federation.round({"berlin": [*good, faulty]})
+    assert_is_the_pooled_fit(federation.round({"berlin": [replace(faulty, label="junk", was="b")]}), good)
+    faulty.source[0] = 0
+    assert_is_the_pooled_fit(federation.round({"berlin": [replace(faulty, was="junk")]}), [*good, faulty])
 
 
 def test_spellings_and_mapped_names_pool_as_one_class():

@@ -59,7 +59,7 @@ def test_a_hub_name_is_found_in_the_models_folder_with_or_without_its_owner(mode
 def test_a_missing_model_is_explained_and_never_looked_for_in_the_working_folder(models, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.chdir(models)
-    with pytest.raises(BadInput, match=f"cannot get the model tiny: .* put it in {tmp_path}/tiny"):
+    with pytest.raises(BadInput, match=f"cannot get the model tiny: .*encoder fetch.* {tmp_path}"):
         Transformer("tiny", 1, 16, tmp_path)
 
 

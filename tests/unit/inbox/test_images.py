@@ -1,8 +1,10 @@
+import errno
 import os
 import shutil
 import sqlite3
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,6 +12,9 @@ from edge_service.inbox.labels import class_of
 from edge_service.inbox.scanning import Scanner
 from shared.errors import BadInput
 from tests.harness.plants import drop
+
+SPELT_DATES = ("202603", "260309", "09-03-26", "2026-03-09_night", "2026-03/09", "2026/03-09", "2026/0309")
+SPELT_DATES += ("2026/KW10", "2026/March", "2026/03 März", "2026-03-09/08", "Oct 2026")
 
 
 def labels(samples):
@@ -43,6 +48,9 @@ def test_what_is_new_is_the_next_task_and_the_files_are_left_alone(site):
         ("2026/12/01/crack/a.png", "crack"),
         ("2026-W49/17/a.png", "17"),
         ("2026-12-01_0830/crack/a.png", "crack"),
+        *((f"{date}/crack/a.png", "crack") for date in SPELT_DATES),
+        ("202603/a.png", "202603"),
+        ("2026-03-09/may/a.png", "may"),
         ("train/crack/a.png", "crack"),
         ("2031/a.png", "2031"),
         ("4711/2026-12-01/a.png", "4711"),
@@ -60,6 +68,51 @@ def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
 def test_a_file_in_no_class_is_named(path):
     with pytest.raises(BadInput):
         class_of(path)
+
+
+def test_files_that_are_tidied_away_or_deleted_on_a_file_server_keep_their_class(site):
+    site = site()
+    for name in ("rows", "dots"):
+        drop(site.folder / name, name, 5)
+    (early,) = drop(site.folder / "archive/rows", "rows", 1)
+    assert labels(site.round()) == {"rows": 5, "dots": 5}
+    assert site.reasons[f"archive/rows/{early.name}"].startswith("its class could be 'archive' or 'rows'")
+    move([site.folder / "rows"], site.folder / "#recycle")
+    move([site.folder / "dots"], site.folder / "archive")
+    assert site.round() == []
+
+
+def test_a_folder_that_fails_or_flickers_has_lost_no_file(tmp_path, monkeypatch):
+    scanner, known = Scanner(tmp_path / "share"), {"rows/a.png": "1"}
+
+    def gone(now):
+        monkeypatch.setattr(time, "monotonic", lambda: now)
+        return scanner.look(known, 2).gone
+
+    assert (gone(0), gone(5)) == ([], [])
+    (tmp_path / "share").mkdir()
+    assert (gone(6), gone(7), gone(8)) == ([], [], ["rows/a.png"])
+
+
+def test_a_file_that_the_share_failed_to_give_is_read_again(site, monkeypatch):
+    site = site(learner={"name": "statistics", "min_samples": 1})
+    drop(site.folder / "rows", "rows", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("PIL.Image.open", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+        patch.setattr("edge_service.inbox.class_files._RETRY_SECONDS", 0)
+        assert site.round() == []
+    site.inbox.look()
+    assert len(site.round()) == 1
+
+
+def test_a_renamed_class_does_not_hold_out_all_that_comes_next(site):
+    site = site()
+    drop(site.folder / "rows", "rows", 60)
+    site.round()
+    (site.folder / "rows").rename(site.folder / "stripes")
+    site.round()
+    drop(site.folder / "stripes", "rows", 10)
+    assert (len(site.round()), len(site.held_out)) == (10, 12)
 
 
 def test_a_copy_is_left_until_it_has_settled_whatever_its_own_time_says(tmp_path, monkeypatch):

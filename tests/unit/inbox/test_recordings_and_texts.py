@@ -1,4 +1,5 @@
 import json
+import time
 
 import numpy as np
 
@@ -49,6 +50,48 @@ def test_a_moved_recording_corrects_all_its_windows_and_a_bad_one_is_named(site)
     file.rename(site.folder / "rattle/a.csv")
     assert {(s.key, s.was, s.label) for s in site.round()} == {(s.key, "leak", "rattle") for s in taught}
     assert {sample.label for sample in site.held_out} == {"rattle"}
+
+
+def test_a_recording_that_has_grown_and_moved_is_corrected_too(site):
+    site = site(learner=WINDOWS)
+    first = record(site.folder / "leak/a.csv", 0, 30)
+    taught = site.round()
+    first.unlink()
+    record(site.folder / "rattle/a.csv", 0, 32)
+    assert {sample.key for sample in site.round() if sample.was == "leak"} == {sample.key for sample in taught}
+
+
+def test_one_long_recording_does_not_keep_the_next_from_being_taught(site):
+    site = site(learner=WINDOWS, held_out_per_class=20)
+    record(site.folder / "leak/long.csv", 0, 1000)
+    site.round()
+    record(site.folder / "leak/next.csv", 2000, 46)
+    assert len(site.round()) >= 13  # of 20
+
+
+def test_the_latest_labels_hold_whatever_becomes_of_the_files(site):
+    site = site(learner=ENTITIES)
+
+    def put(name, text, end):
+        (site.folder / name).write_text(json.dumps({"text": text, "label": [[0, end, "Part"]]}))
+        return [(sample.text, sample.entities[0].end) for sample in site.round()]
+
+    assert put("orders.jsonl", "air filter", 3) == [("air filter", 3)]
+    assert put("corrected.jsonl", "air filter", 10) == [("air filter", 10)]
+    (site.folder / "corrected.jsonl").unlink()
+    assert put("more.jsonl", "pump", 4) == [("pump", 4)]
+    assert put("copy-of-orders.jsonl", "air filter", 3) == []
+    assert (put("more.jsonl", "pump", 2), put("more.jsonl", "pump", 4)) == ([("pump", 2)], [("pump", 4)])
+
+
+def test_a_file_that_never_settles_keeps_no_other_waiting(site, monkeypatch):
+    site = site(learner=ENTITIES, settle_seconds=2)
+    write_orders(site.folder / "done.jsonl", 3)
+    for now in (1, 5):
+        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
+        write_orders(site.folder / "growing.jsonl", now, seed=1)
+        task = site.round()
+    assert {sample.text for sample in task} == {record["text"] for record in work_orders(3)}
 
 
 def test_new_and_corrected_texts_are_the_next_task(site):

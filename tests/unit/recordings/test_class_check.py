@@ -43,13 +43,22 @@ def test_images_are_counted_and_every_oddity_is_named(check, tmp_path):
         (data / name).write_text("x")
 
     report, err = check("data", "--json")
-    assert (report["kind"], report["labels"]) == ("images", {"Rows": 9, "[red]few": 1, "dots": 5})
+    assert (report["kind"], report["labels"]) == ("images", {"rows": 8, "[red]few": 1, "dots": 6})
     assert report["duplicates"] == [["data/rows/0.png", "data/rows/copy.png"]]
-    assert report["conflicts"] == [["data/rows/wrong.png", "data/dots/1.png"]]
-    assert (report["merged"], report["too_small"]) == ({"Rows": ["Rows ", "rows"]}, ["[red]few"])
+    assert report["conflicts"] == [["data/dots/1.png", "data/rows/wrong.png"]]
+    assert (report["merged"], report["too_small"]) == ({"rows": ["Rows ", "rows"]}, ["[red]few"])
     assert list(reasons(report)) == ["data/dots/cut.png", "data/dots/notes.txt", "data/loose.png"]
     assert "data/dots/cut.png: image file is truncated" in err
     assert "[red]few  1" in check("data")[0]
+
+
+def test_an_inbox_is_read_as_its_edge_would_and_twelve_bits_are_noticed(check, tmp_path):
+    write_classes(tmp_path / "data/2026-03-09", ["rows"], count=2)
+    write_classes(tmp_path / "data/train", ["dots"], count=3)
+    Image.new("I;16", (9, 9), 4095).save(tmp_path / "data/train/dots/dark.png")
+    report, err = check("data", "--job", "plant", "--json")
+    assert report["labels"] == {"rows": 2, "dots": 4}
+    assert "dark.png is almost black" in err
 
 
 def test_a_copy_of_a_test_image_does_not_count_for_training(check, tmp_path):
@@ -99,4 +108,4 @@ def test_a_single_file_is_checked_by_itself(check, recordings, tmp_path):
         "images",
     ]
     assert "not a workbook" in check("data/leak/broken.xlsx", status=2)[1]
-    assert "no class folders with recordings" in check("data/leak", status=2)[1]
+    assert check("data/leak", "--json")[0]["labels"] == {}
