@@ -28,9 +28,11 @@ RUN --mount=type=bind,from=installer,source=/opt/uv/bin/uv,target=/tmp/uv \
 USER protofed
 ENV PROTOFED_STATE=/state PROTOFED_LISTEN=0.0.0.0:7443
 EXPOSE 7443
+# Starting Python every 3 s would cost more than an idle cloud does, so an answer holds for a minute.
 HEALTHCHECK --interval=3s --timeout=15s --start-period=30s \
-    CMD protofed cloud health --profile "${PROTOFED_ADMIN_PROFILE:-$PROTOFED_STATE/admin.profile}" \
-        --cloud "localhost:${PROTOFED_LISTEN##*:}"
+    CMD test -n "$(find /tmp -name cloud-answered -mmin -1)" \
+        || { protofed cloud health --profile "${PROTOFED_ADMIN_PROFILE:-$PROTOFED_STATE/admin.profile}" \
+            --cloud "localhost:${PROTOFED_LISTEN##*:}" && touch /tmp/cloud-answered; }
 CMD ["cloud", "serve"]
 
 FROM base AS edge

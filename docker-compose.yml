@@ -46,6 +46,7 @@ services:
     pull_policy: never
     build: {context: ., target: edge}
     restart: on-failure
+    stop_grace_period: 30s  # on a busy host, unloading torch can take longer than the usual 10 s
     depends_on:
       setup: {condition: service_completed_successfully}
     deploy: {replicas: 3}
