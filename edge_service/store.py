@@ -111,6 +111,11 @@ class JobStore:
         """Commit the stage that a version includes, discard those that none will, and return the state."""
         included = self._stage(assignment.last_included_round)
         state = self._read_state(included) if assignment.last_included_round else State()
+        if state is None:
+            remedy = ": restore it, or start afresh with `edge revoke --withdraw` and a new invite"
+            raise ProtofedError(
+                f"the edge's state in {included} is missing or damaged{remedy * assignment.job.standing}"
+            )
         for stage in self.folder.glob("round-*"):
             if stage not in (included, self._stage(assignment.step.round)):
                 shutil.rmtree(stage)
@@ -159,12 +164,12 @@ class JobStore:
     def _stage(self, round_number: int) -> Path:
         return self.folder / f"round-{round_number}"
 
-    def _read_state(self, stage: Path) -> State:
+    def _read_state(self, stage: Path) -> State | None:
         if (stage / _STATE).exists():
             record = disk.read_document(stage / _RECORD, FORMAT, "edge state")
             if FileDigest.of(stage / _STATE).sha256 == record["state_sha256"]:
                 return State(load_file(stage / _STATE), record["notes"])
-        raise ProtofedError(f"the edge's state in {stage} is missing or damaged")
+        return None
 
 
 def _basis(assignment: Assignment) -> list[object]:

@@ -84,7 +84,7 @@ class Client:
         """Hand the cloud a model, as a finished job of this name."""
         from shared.wire.messages import encode_version
 
-        job_json = exported.job.model_copy(update={"name": check_name(name)}).model_dump_json()
+        job_json = exported.job.model_copy(update={"name": check_name(name)}).json_for_peers()
         start = pb.ExportVersionResponse.Start(job_json=job_json, version=encode_version(exported.version))
         chunks = (pb.ImportVersionRequest(chunk=chunk) for chunk in read_chunks(exported.tensors_path))
         return self.rpc.ImportVersion(

@@ -10,7 +10,6 @@ from cloud_service.store.answers import Answer
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
-from shared.errors import ProtofedError
 from shared.model.scores import pool
 from shared.names import natural_order
 from shared.rounds import Phase, Step, UpdateHeader
@@ -68,9 +67,6 @@ async def _publish_version(store: Store, job: Job) -> None:
 
 def _abandon(store: Store, job: Job) -> None:
     """Every edge of a standing job has sat the step out or gone away. The round's number is used again."""
-    if job.step.phase is Phase.INITIALISING:
-        causes = [f"{share.edge}: {share.problem}" for share in store.jobs.shares(job) if share.problem]
-        raise ProtofedError(f"no edge can build version 0; {'; '.join(causes[:1])}")
     with store.transaction():
         store.standing.catch_up(job)
         store.standing.end_burst(job, job.step.round - 1)

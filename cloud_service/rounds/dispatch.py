@@ -62,7 +62,7 @@ class Dispatcher:
     def _holdings(self, edge: Member) -> Iterator[Holding]:
         """Every edge joins every standing job: one without data of its own still serves the model."""
         for job in self._store.jobs.open_to(edge.id):
-            self._store.standing.join(job, edge.id)
+            self._store.standing.join(job, edge)
             self._signals.heard_from_edge()
         for job in self._store.jobs.ever_held_by(edge.id):
             share = self._store.jobs.share_of(job, edge.id) if job.spec.standing else None
@@ -135,7 +135,7 @@ class Dispatcher:
         if not (job and job.spec.standing and not job.ended and self._store.jobs.share_of(job, edge.id)):
             raise WrongState(f"{edge.name} takes part in no such standing job")
         self._store.standing.announce(job, edge.id, task)
-        self._signals.heard_from_edge()
+        self._signals.job_changed() if job.step.phase is Phase.INITIALISING else self._signals.heard_from_edge()
 
     def sit_out(self, edge: Member, step: Step, problem: str = "") -> None:
         job = self.awaiting(edge, step)

@@ -102,9 +102,9 @@ class Driver:
                 elif not (job := self._jobs.get(job_id)).ended:  # a plug-in's bug ends its own job and no other
                     explained = isinstance(error, ProtofedError)
                     log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=not explained)
-                    self.set_state(
-                        job, JobState.FAILED, f"the cloud cannot close round {job.step.round}: {cause_of(error)}"
-                    )
+                    # Once a job has ended the edges delete their state, which is all that is left of months of data.
+                    state = JobState.PAUSED if job.spec.standing else JobState.FAILED
+                    self.set_state(job, state, f"the cloud cannot close round {job.step.round}: {cause_of(error)}")
         self._store.files.sweep(job)
         if job.state is JobState.FINISHED:
             log.info("%s: finished", job.name)

@@ -52,8 +52,9 @@ def standing_waiting_for(job: Job, shares: Sequence[Share], expected: Online, no
         due = burst_due_at(job, present)
         return "new data" if due is None else "its interval to pass, to learn what is new" if due > now else None
     if not any(share.awaited for share in present):
-        enough = job.step.phase is not Phase.INITIALISING or any(not share.awaited for share in shares)
-        return None if enough else "an edge to connect"
+        if job.step.phase is not Phase.INITIALISING or any(share.answered for share in shares):
+            return None
+        return "an edge that can build version 0" if present else "an edge to connect"
     return waiting_for(job.step.phase, [s for s in shares if s.answered or (s in present and s.awaited)], expected, 0)
 
 
@@ -62,7 +63,7 @@ def burst_due_at(job: Job, present: Sequence[Share]) -> float | None:
     assert isinstance(job.spec.scenario, InboxScenario)
     if job.revised:  # an operator is waiting
         return 0.0
-    if any(share.tasks_announced > share.tasks_done for share in present):
+    if any(s.tasks_announced > s.tasks_done or (s.unreported and not s.problem) for s in present):
         return job.burst_started_at + job.spec.scenario.interval_seconds
     return None
 

@@ -57,6 +57,7 @@ class Steering:
         jobs = [job for job in self._store.jobs.all() if job.id in taught]
         able = [job for job in jobs if pools(job.spec) and not job.ended and _has_a_round_left(job)]
         with self._store.transaction():
+            self._store.standing.forget(edge)
             for job in able:
                 self._store.history.add_withdrawal(job.id, edge)
                 self._store.standing.revise(job)

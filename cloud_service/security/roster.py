@@ -101,7 +101,10 @@ class Roster:
                 share = self._store.jobs.share_of(job, edge.id)
                 assert share is not None
                 self._store.answers.withdraw(job.step, edge.id)
-                self._store.jobs.bind(job, share.number, None)
+                if job.spec.standing:
+                    self._store.standing.leave(job, edge)
+                else:
+                    self._store.jobs.bind(job, share.number, None)
             self._members.revoke(edge)
         self._signals.job_changed()
         log.info("%s revoked", name)

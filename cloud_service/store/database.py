@@ -116,6 +116,8 @@ MIGRATIONS = [
     ALTER TABLE shares ADD tasks_spent INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE shares ADD sits_out INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE shares ADD problem TEXT NOT NULL DEFAULT '';
+    -- The name of the revoked edge that held a standing job's share. One that enrols under it carries on from there.
+    ALTER TABLE shares ADD left_by TEXT;
 
     -- While a version is pending, its `classifier` holds the class means that the aggregator pooled.
     ALTER TABLE versions ADD held_back TEXT NOT NULL DEFAULT '';

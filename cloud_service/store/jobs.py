@@ -14,6 +14,13 @@ from shared.rounds import Phase, Step
 
 _parse_spec = lru_cache(maxsize=64)(JobSpec.from_json)
 
+_UNREPORTED = """s.last_included_round > 0 AND (
+    (SELECT count(DISTINCT phase) < 2 FROM answers WHERE job_id = s.job_id AND phase IN ('sealing', 'scoring')
+        AND edge_id = s.edge_id AND round >= s.last_included_round)
+    OR NOT EXISTS (SELECT 1 FROM answers JOIN jobs j ON j.id = job_id
+        WHERE job_id = s.job_id AND answers.round = j.round AND answers.phase = 'scoring')
+)"""
+
 
 class JobState(StrEnum):
     RUNNING = "running"
@@ -69,6 +76,8 @@ class Share:
     problem: str = ""
     tasks_announced: int = 0
     tasks_spent: int = 0
+    unreported: bool = False
+    """In an idle job: it was away when its last update was sealed or scored, or nobody scored the latest version."""
 
     @property
     def awaited(self) -> bool:
@@ -170,7 +179,7 @@ class Jobs:
     def _shares(self, job: Job, condition: str, *values: object) -> list[Share]:
         rows = self._sql(
             "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round, s.sits_out, s.problem,"
-            " s.tasks_announced, s.tasks_spent,"
+            f" s.tasks_announced, s.tasks_spent, {_UNREPORTED if job.step.phase is Phase.IDLE else 0} AS unreported,"
             " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
             " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
             f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",

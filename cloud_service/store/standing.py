@@ -4,21 +4,32 @@ import sqlite3
 import time
 
 from cloud_service.store.jobs import Job
+from cloud_service.store.members import Member
 from shared.job.spec import JobSpec
+from shared.rounds import Phase
 
 
 class Standing:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
 
-    def join(self, job: Job, edge_id: int) -> None:
-        self._sql(
-            "INSERT INTO shares (job_id, number, edge_id) SELECT ?1, count(*) + 1, ?2 FROM shares WHERE job_id = ?1",
-            (job.id, edge_id),
-        )
+    def join(self, job: Job, edge: Member) -> None:
+        query = "UPDATE shares SET edge_id = ?, left_by = NULL WHERE job_id = ? AND left_by = ?"
+        if not self._sql(query, (edge.id, job.id, edge.name)).rowcount:
+            query = "SELECT ?1, count(*) + 1, ?2 FROM shares WHERE job_id = ?1"
+            self._sql(f"INSERT INTO shares (job_id, number, edge_id) {query}", (job.id, edge.id))
+
+    def leave(self, job: Job, edge: Member) -> None:
+        self._set_share(job, edge.id, "edge_id = NULL, left_by = ?, sits_out = 0, problem = ''", edge.name)
+
+    def forget(self, edge: str) -> None:
+        """The next edge of this name starts afresh."""
+        self._sql("UPDATE shares SET left_by = NULL WHERE left_by = ?", (edge,))
 
     def announce(self, job: Job, edge_id: int, task: int) -> None:
         self._set_share(job, edge_id, "tasks_announced = ?", task + 1)
+        if job.step.phase is Phase.INITIALISING:  # whatever kept it from building version 0 may be mended
+            self._set_share(job, edge_id, "sits_out = 0")
 
     def sit_out(self, job: Job, edge_id: int, problem: str) -> None:
         """Its news lapses until it is announced again, or a task that cannot be done would start endless rounds."""

@@ -16,6 +16,7 @@ from edge_service.agent.link import Link
 from edge_service.agent.worker import Worker
 from edge_service.hardware import Host
 from edge_service.inbox.inbox import Inbox
+from edge_service.inbox.ledger import delete_ledger
 from edge_service.inbox.membership import Membership
 from edge_service.learners.seam import build_learner
 from edge_service.store import JobStore
@@ -52,6 +53,11 @@ class StandingJob:
             self._open[0].tasks.job = job
 
     def settle(self, tasks_done: int, tasks_spent: int) -> None:
+        if self._open and self._open[0].tasks.done and not tasks_done:
+            log.warning("%s: this edge has joined anew, and teaches what is in its inbox again", self._record.job.name)
+            self.close()
+            delete_ledger(self._store.folder)
+            self.try_to_open()
         if self._open:
             self._open[0].tasks.settle(tasks_done, tasks_spent)
 
@@ -97,6 +103,8 @@ class StandingJob:
             inbox, _, watcher = self._open
             watcher.join()
             inbox.close()
+        self._open = None
+        self._stop.clear()
 
     def _remember(self, **changes: Any) -> None:
         if (record := replace(self._record, **changes)) != self._record:

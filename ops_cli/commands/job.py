@@ -38,7 +38,7 @@ def submit(
         if existing := [job for job in jobs if job.name == spec.name]:
             answer = pb.SubmitJobResponse(job=existing[0])
         else:
-            answer = client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=spec.model_dump_json()), timeout=CALL_SECONDS)
+            answer = client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=spec.json_for_peers()), timeout=CALL_SECONDS)
     if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
         raise WrongState(f"{spec.name} was submitted before, and is {state_name(answer.job)}: try --set name=ANOTHER")
     if as_json:

@@ -114,8 +114,8 @@ class JobSpec(Settings):
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
-    def json_for_edges(self) -> str:
-        """Leaves out the later keys that the job does not use, so that an edge of the first release can still do it."""
+    def json_for_peers(self) -> str:
+        """Leaves out the later keys that the job does not use, so that the first release can still read it."""
         job = self.model_dump(mode="json")
         for key in ("classes", "unknown", "promotion"):
             if getattr(self, key) == JobSpec.model_fields[key].default:

@@ -110,12 +110,12 @@ def decode_step(message: federation_pb2.Step) -> Step:
 def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
     return federation_pb2.Assignment(
         step=encode_step(assignment.step),
-        job_json=assignment.job.json_for_edges(),
+        job_json=assignment.job.json_for_peers(),
         share=assignment.share,
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
-        start_job_json=assignment.start_job.json_for_edges() if assignment.start_job else "",
+        start_job_json=assignment.start_job.json_for_peers() if assignment.start_job else "",
         promoted=encode_version(assignment.promoted) if assignment.promoted else None,
     )
 
@@ -138,7 +138,7 @@ def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
         jobs=[
             federation_pb2.Holding(
                 job_id=holding.job_id,
-                job_json=holding.job.json_for_edges(),
+                job_json=holding.job.json_for_peers(),
                 ended=holding.ended,
                 tasks_done=holding.tasks_done,
                 tasks_spent=holding.tasks_spent,

@@ -26,6 +26,7 @@ from tests.harness.pictures import picture
 INBOX = {"source": "inbox", "interval_seconds": 0, "poll_seconds": 0.05, "settle_seconds": 0.1}
 TINY_MODEL = {"name": "pretrained", "model": "tiny-vision", "image_size": 24}
 STATISTICS = {"name": "statistics", "encoder": TINY_MODEL}
+CONV4 = {"episodes": 8, "encoder": {"image_size": 24, "channels": 1, "width": 8}}
 
 
 def write_vision_model(models, architecture="resnet", seed=0):
@@ -90,6 +91,11 @@ class Plant:
 
     def stop(self):
         self._stack.close()
+
+    def enrol_again(self, cloud):
+        self.stop()
+        self._credential = cloud.enrol(self.name)
+        return self.start()
 
     def drop(self, name, count, kind=None):
         return drop(self.inbox / name, kind or name, count)

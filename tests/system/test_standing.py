@@ -10,11 +10,9 @@ import pytest
 from shared.errors import WrongState
 from shared.wire.v1 import ops_pb2 as pb
 from tests.harness.command import sets, wait_for
-from tests.harness.plants import INBOX, STATISTICS, drop, promote, settled
+from tests.harness.plants import CONV4, INBOX, STATISTICS, drop, promote, settled
 from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
 from tests.harness.texts import write_encoder, write_orders
-
-CONV4 = {"episodes": 8, "encoder": {"image_size": 24, "channels": 1, "width": 8}}
 
 
 def job_file(cloud, tmp_path):
@@ -77,7 +75,8 @@ def test_one_busy_plant_does_not_erode_the_classes_of_a_quiet_one(cloud, plants)
     quiet.drop("rows", 12)
     quiet.drop("columns", 12)
     first = settled(cloud, everyone).round
-    shutil.rmtree(quiet.inbox)
+    for folder in quiet.inbox.iterdir():
+        shutil.rmtree(folder)
     for _ in range(3):
         busy.drop("dots", 25)
         busy.drop("noise", 25)
@@ -164,36 +163,6 @@ def test_classes_are_mapped_and_retired_while_the_job_runs_and_that_can_be_undon
     assert (suzhou.served.classes, suzhou.names("rows")) == (("Scratch", "dots"), ["Scratch"] * 5)
     assert dict(job.metrics_by_label).keys() == {"Scratch"}
     assert list(update().classes) == ["Scratch", "dots", "noise", "划伤"]
-
-
-def test_revoking_an_edge_keeps_its_totals_unless_they_are_withdrawn(cloud, plants):
-    berlin, suzhou = everyone = plants("berlin", "suzhou")
-    berlin.drop("rows", 8)
-    alone = settled(cloud, everyone).model_sha256
-    suzhou.drop("dots", 8)
-    settled(cloud, everyone)
-    cloud.command("edge", "revoke", "suzhou")
-    cloud.rpc.UpdateJob(pb.UpdateJobRequest(job_json=cloud.job().job_json.replace('"retired":[]', '"retired":["x"]')))
-    assert list(settled(cloud, [berlin]).classes) == ["dots", "rows"]
-    assert cloud.json("edge", "revoke", "suzhou", "--withdraw")["withdrawn_from"] == ["job"]
-    assert settled(cloud, [berlin]).model_sha256 == alone
-
-
-def test_an_edge_without_the_encoder_sits_out_and_says_why_while_the_job_goes_on(cloud, plants, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    (berlin,) = plants("berlin")
-    (suzhou,) = plants("suzhou", models=tmp_path / "empty")
-    wait_for(lambda: suzhou.status and suzhou.status["problem"])
-    berlin.drop("rows", 5)
-    job = settled(cloud, [berlin])
-    assert (job.state, list(job.classes)) == (pb.JOB_STATE_RUNNING, ["rows"])
-    assert "cannot get the model tiny-vision" in cloud.json("job", "show", "job")["problems"]["suzhou"]
-    assert "protofed encoder fetch" in suzhou.status["problem"]
-
-
-def test_a_job_that_no_edge_can_start_fails_with_the_cause(cloud, plants):
-    plants("berlin", learner={"name": "statistics", "encoder": "nonesuch"})
-    assert "berlin: no encoder named 'nonesuch'" in cloud.command("job", "watch", "job", status=1).stderr
 
 
 def test_recordings_teach_and_are_classified_window_by_window(cloud, plants):

@@ -60,4 +60,4 @@ def test_an_interrupted_run_resumes_with_its_edges_memory(run):
 
 def test_an_edge_of_the_release_is_sent_no_key_that_it_does_not_know():
     job = json.loads((RELEASE / "run/run.json").read_text())["job"]
-    assert json.loads(JobSpec.check(job).json_for_edges()) == job
+    assert json.loads(JobSpec.check(job).json_for_peers()) == job
