@@ -91,13 +91,10 @@ def test_offline_plants_learn_a_new_class_from_an_inbox_and_entities_too(project
 
 
 def test_an_encoder_from_the_hub_is_cached_on_a_volume(project, hub):
-    def model_hash(name):
-        project.compose("up", "--detach", "--wait", "--scale", "edge=1")
-        options = sets(f"name={name}", f"learner.encoder={SMALL_ENCODER}", "scenario.shares=1")
-        project.ops("job", "submit", "work-orders", *ORDERS, *options)
-        return project.ops("job", "watch", name)["model_sha256"]
-
-    online = model_hash("online")
+    project.compose("up", "--detach", "--wait", "--scale", "edge=1")
+    project.ops("job", "submit", "work-orders", *ORDERS, *sets(f"learner.encoder={SMALL_ENCODER}", "scenario.shares=1"))
+    assert "f1" in project.ops("job", "watch", "work-orders")["metrics"]
     project.compose("down")
     project.variables["HF_HUB_OFFLINE"] = 1
-    assert model_hash("offline") == online
+    script = f"import huggingface_hub as hub; print(hub.hf_hub_download({SMALL_ENCODER!r}, 'model.safetensors'))"
+    assert "/cache/" in project.compose("run", "--rm", "--no-deps", "--entrypoint", "python", "edge", "-c", script)

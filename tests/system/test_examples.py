@@ -1,4 +1,4 @@
-"""The examples reach what the README says that they reach."""
+"""The examples learn. The slower ones are cut short here, and run whole in benchmarks/examples.py."""
 
 import json
 
@@ -17,8 +17,9 @@ def test_the_digits_job_learns_all_ten_classes_and_needs_its_replay(tmp_path):
 
 
 def test_steel_defects_are_named_as_they_were_scored(tmp_path, public_data):
-    summary = protofed_json("run", "steel-defects", "--data", public_data / "neu", "--out", tmp_path)
-    assert summary["metrics"]["accuracy"] >= 0.9
+    third = sets("rounds=8", "scoring.every=8")
+    summary = protofed_json("run", "steel-defects", "--data", public_data / "neu", *third, "--out", tmp_path)
+    assert summary["metrics"]["accuracy"] >= 0.75
     images = sorted((public_data / "neu/test").glob("*/*.jpg"))
     results = protofed_json("predict", "--model", tmp_path / "model", *images)
     hits = [result["label"] == image.parent.name for result, image in zip(results, images, strict=True)]

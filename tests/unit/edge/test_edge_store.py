@@ -3,6 +3,7 @@ import pytest
 from edge_service.learners.seam import State, Trained
 from edge_service.store import EdgeStore, first_free_site
 from shared.errors import BadInput, ProtofedError
+from shared.job.spec import JobSpec
 from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
 from shared.rounds import Assignment, Phase, Step
@@ -10,10 +11,11 @@ from shared.wire.credentials import Profile
 from tests.harness.scripted import filled
 
 INVITE = Profile("127.0.0.1:1", "certificate", "secret")
+JOB = JobSpec.check({"name": "j", "rounds": 3, "scenario": {}})
 
 
 def assignment(number, included, base="0"):
-    return Assignment(Step("j", number, Phase.TRAINING), None, 1, 0, included, Version(0, FileDigest(0, base)))
+    return Assignment(Step("j", number, Phase.TRAINING), JOB, 1, 0, included, Version(0, FileDigest(0, base)))
 
 
 @pytest.fixture
