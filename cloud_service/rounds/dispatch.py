@@ -135,7 +135,10 @@ class Dispatcher:
         if not (job and job.spec.standing and not job.ended and self._store.jobs.share_of(job, edge.id)):
             raise WrongState(f"{edge.name} takes part in no such standing job")
         self._store.standing.announce(job, edge.id, task)
-        self._signals.job_changed() if job.step.phase is Phase.INITIALISING else self._signals.heard_from_edge()
+        if job.step.phase is Phase.INITIALISING:  # this edge may now be asked for version 0
+            self._signals.job_changed()
+        else:
+            self._signals.heard_from_edge()
 
     def sit_out(self, edge: Member, step: Step, problem: str = "") -> None:
         job = self.awaiting(edge, step)

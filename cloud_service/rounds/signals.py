@@ -1,4 +1,4 @@
-"""Wakes whoever waits for a change. Nothing in the cloud polls."""
+"""Wakes whoever waits for a change."""
 
 import asyncio
 import contextlib

@@ -79,11 +79,6 @@ def has_splits(folder: Path) -> bool:
     return any(split_named(child.name) == "train" for child in subfolders(folder))
 
 
-def images_below(folder: Path) -> list[Path]:
-    """In order of name, subfolders included."""
-    return [path for path in files_below(folder) if IMAGES.holds(path)]
-
-
 def split_named(name: str) -> str | None:
     word = re.sub("[ _-]?(set|data|images)$", "", folded(name))
     return next((split for split, words in SPLITS.items() if word in words), None)

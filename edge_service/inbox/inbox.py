@@ -78,7 +78,7 @@ def _open_ledger(path: Path, frozen_sha256: str) -> Ledger:
     """What one encoder has prepared means nothing to another."""
     ledger = Ledger(path)
     if ledger.fact("frozen_sha256", frozen_sha256) != frozen_sha256:
-        taught = ledger.fact("tasks_done", 0)
+        taught = ledger.tasks_done
         ledger.close()
         if taught:
             raise BadInput("the encoder is not the one with which this edge has taught the job: put that one back")

@@ -105,6 +105,11 @@ class Ledger:
     def fact(self, name: str, default: Any = None) -> Any:
         return next((value for (value,) in self.rows("SELECT value FROM facts WHERE name = ?", name)), default)
 
+    @property
+    def tasks_done(self) -> int:
+        """How many of this edge's tasks the cloud's versions include."""
+        return int(self.fact("tasks_done", 0))
+
     def note(self, name: str, value: object) -> bool:
         """Whether that is news. An idle edge writes nothing."""
         with self._lock:

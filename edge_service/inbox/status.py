@@ -66,7 +66,7 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
     spellings, names = dict(ledger.rows("SELECT name, spelling FROM classes")), ClassNames(job.classes)
     roles = Counter({row[:2]: row[2] for row in ledger.rows("SELECT class, role, count(*) FROM samples GROUP BY 1, 2")})
     query = "SELECT class, count(*) FROM tasks WHERE task >= ? GROUP BY class"
-    under_way = Counter(dict(ledger.rows(query, ledger.fact("tasks_done", 0))))
+    under_way = Counter(dict(ledger.rows(query, ledger.tasks_done)))
     waiting = waiting_changes(ledger)
     ready = releasable(waiting, job.min_samples, names)
     classes = []

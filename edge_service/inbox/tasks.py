@@ -25,7 +25,7 @@ class Tasks:
 
     @property
     def done(self) -> int:
-        return int(self._ledger.fact("tasks_done", 0))
+        return self._ledger.tasks_done
 
     def settle(self, done: int, spent: int) -> None:
         """Versions include `done` tasks, and `spent` of them have had all their rounds."""
