@@ -60,6 +60,7 @@ class Assignment(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     START_JOB_JSON_FIELD_NUMBER: _builtins.int
     PROMOTED_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
     job_json: _builtins.str
     """The job, as JSON with every default filled in."""
     share: _builtins.int
@@ -70,6 +71,8 @@ class Assignment(_message.Message):
     """The last round whose version includes this edge's update, or 0. The edge works from what it staged in that round."""
     start_job_json: _builtins.str
     """That earlier job, as JSON. Set only with its version."""
+    effort: _builtins.float
+    """The part of its usual training that an edge which has been late should do, up to 1. 0 stands for 1."""
     @_builtins.property
     def step(self) -> Global___Step: ...
     @_builtins.property
@@ -91,10 +94,11 @@ class Assignment(_message.Message):
         version: _model_pb2.Version | None = ...,
         start_job_json: _builtins.str = ...,
         promoted: _model_pb2.Version | None = ...,
+        effort: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["promoted", b"promoted", "step", b"step", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "last_included_round", b"last_included_round", "promoted", b"promoted", "share", b"share", "start_job_json", b"start_job_json", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effort", b"effort", "job_json", b"job_json", "last_included_round", b"last_included_round", "promoted", b"promoted", "share", b"share", "start_job_json", b"start_job_json", "step", b"step", "tasks_done", b"tasks_done", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -113,6 +117,7 @@ class Holding(_message.Message):
     TASKS_SPENT_FIELD_NUMBER: _builtins.int
     PROMOTED_VERSION_FIELD_NUMBER: _builtins.int
     PROMOTED_SHA256_FIELD_NUMBER: _builtins.int
+    LAST_INCLUDED_ROUND_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     job_json: _builtins.str
     """The job, as JSON."""
@@ -124,6 +129,8 @@ class Holding(_message.Message):
     promoted_version: _builtins.int
     """The version that the edge should serve, or 0."""
     promoted_sha256: _builtins.str
+    last_included_round: _builtins.int
+    """Standing jobs only: as in an assignment. By it an edge notices that either side has been restored from a backup."""
     def __init__(
         self,
         *,
@@ -134,10 +141,11 @@ class Holding(_message.Message):
         tasks_spent: _builtins.int = ...,
         promoted_version: _builtins.int = ...,
         promoted_sha256: _builtins.str = ...,
+        last_included_round: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "job_id", b"job_id", "job_json", b"job_json", "promoted_sha256", b"promoted_sha256", "promoted_version", b"promoted_version", "tasks_done", b"tasks_done", "tasks_spent", b"tasks_spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "job_id", b"job_id", "job_json", b"job_json", "last_included_round", b"last_included_round", "promoted_sha256", b"promoted_sha256", "promoted_version", b"promoted_version", "tasks_done", b"tasks_done", "tasks_spent", b"tasks_spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -377,6 +385,7 @@ class NextAssignmentResponse(_message.Message):
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
     ENDED_JOB_IDS_FIELD_NUMBER: _builtins.int
     HOLDINGS_FIELD_NUMBER: _builtins.int
+    REFUSALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
     @_builtins.property
@@ -387,16 +396,21 @@ class NextAssignmentResponse(_message.Message):
     def holdings(self) -> Global___Holdings:
         """Set if they are not the ones that the edge has. Act on them before the assignment."""
 
+    @_builtins.property
+    def refusals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The latest refusal of this edge's answers in each job, while it is recent, for the edge's log."""
+
     def __init__(
         self,
         *,
         assignment: Global___Assignment | None = ...,
         ended_job_ids: _abc.Iterable[_builtins.str] | None = ...,
         holdings: Global___Holdings | None = ...,
+        refusals: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "holdings", b"holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "ended_job_ids", b"ended_job_ids", "holdings", b"holdings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "ended_job_ids", b"ended_job_ids", "holdings", b"holdings", "refusals", b"refusals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -464,12 +478,15 @@ class FetchVersionRequest(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    RECHECK_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     job_id: _builtins.str
     version: _builtins.int
     offset: _builtins.int
     start: _builtins.bool
     """Asks for the version that the job starts from, not for one of its own."""
+    recheck: _builtins.bool
+    """The last download did not match its hash, so the cloud should check its own copy."""
     def __init__(
         self,
         *,
@@ -478,10 +495,11 @@ class FetchVersionRequest(_message.Message):
         version: _builtins.int = ...,
         offset: _builtins.int = ...,
         start: _builtins.bool = ...,
+        recheck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "offset", b"offset", "session", b"session", "start", b"start", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "offset", b"offset", "recheck", b"recheck", "session", b"session", "start", b"start", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -744,8 +762,11 @@ class ReportFailureRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     reason: _builtins.str
+    refused: _builtins.bool
+    """The work is done, but the edge's own checks refuse the result. It counts as a refusal by the cloud."""
     @_builtins.property
     def step(self) -> Global___Step: ...
     def __init__(
@@ -754,10 +775,11 @@ class ReportFailureRequest(_message.Message):
         session: _builtins.int = ...,
         step: Global___Step | None = ...,
         reason: _builtins.str = ...,
+        refused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "session", b"session", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "refused", b"refused", "session", b"session", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

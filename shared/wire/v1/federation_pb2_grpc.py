@@ -32,7 +32,7 @@ class FederationServiceStub:
     calling. Status codes tell the edge what to do next:
     UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
     FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-    INVALID_ARGUMENT                            the content is refused, and would be again
+    INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """
@@ -117,7 +117,7 @@ class FederationServiceServicer:
     calling. Status codes tell the edge what to do next:
     UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
     FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-    INVALID_ARGUMENT                            the content is refused, and would be again
+    INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """
@@ -186,8 +186,8 @@ class FederationServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportFailure(self, request, context):
-        """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
-        and any other fails.
+        """Says that this edge cannot do its part, for example for want of the encoder. A scenario that requires every
+        edge fails, and any other job goes on without this one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -297,7 +297,7 @@ class FederationService:
     calling. Status codes tell the edge what to do next:
     UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
     FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-    INVALID_ARGUMENT                            the content is refused, and would be again
+    INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """

@@ -33,7 +33,7 @@ class FederationServiceStub:
     calling. Status codes tell the edge what to do next:
       UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
       FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-      INVALID_ARGUMENT                            the content is refused, and would be again
+      INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """
@@ -61,8 +61,8 @@ class FederationServiceStub:
     ReportScores: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportScoresRequest, _federation_pb2.ReportScoresResponse]
     """Takes the edge's held-out counts for the sealed version."""
     ReportFailure: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportFailureRequest, _federation_pb2.ReportFailureResponse]
-    """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
-    and any other fails.
+    """Says that this edge cannot do its part, for example for want of the encoder. A scenario that requires every
+    edge fails, and any other job goes on without this one.
     """
     AnnounceTask: _grpc.UnaryUnaryMultiCallable[_federation_pb2.AnnounceTaskRequest, _federation_pb2.AnnounceTaskResponse]
     """Says that the edge has new data for a standing job."""
@@ -79,7 +79,7 @@ class FederationServiceAsyncStub(FederationServiceStub):
     calling. Status codes tell the edge what to do next:
       UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
       FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-      INVALID_ARGUMENT                            the content is refused, and would be again
+      INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """
@@ -104,8 +104,8 @@ class FederationServiceAsyncStub(FederationServiceStub):
     ReportScores: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportScoresRequest, _federation_pb2.ReportScoresResponse]  # type: ignore[assignment]
     """Takes the edge's held-out counts for the sealed version."""
     ReportFailure: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportFailureRequest, _federation_pb2.ReportFailureResponse]  # type: ignore[assignment]
-    """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
-    and any other fails.
+    """Says that this edge cannot do its part, for example for want of the encoder. A scenario that requires every
+    edge fails, and any other job goes on without this one.
     """
     AnnounceTask: _aio.UnaryUnaryMultiCallable[_federation_pb2.AnnounceTaskRequest, _federation_pb2.AnnounceTaskResponse]  # type: ignore[assignment]
     """Says that the edge has new data for a standing job."""
@@ -121,7 +121,7 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
     calling. Status codes tell the edge what to do next:
       UNAVAILABLE, RESOURCE_EXHAUSTED, DATA_LOSS  try again
       FAILED_PRECONDITION                         the job has moved on: ask for the next assignment
-      INVALID_ARGUMENT                            the content is refused, and would be again
+      INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
     """
@@ -204,8 +204,8 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.ReportFailureRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.ReportFailureResponse, _abc.Awaitable[_federation_pb2.ReportFailureResponse]]:
-        """Says that this edge cannot do its part, for example for want of the encoder. A standing job goes on without it,
-        and any other fails.
+        """Says that this edge cannot do its part, for example for want of the encoder. A scenario that requires every
+        edge fails, and any other job goes on without this one.
         """
 
     @_abc_1.abstractmethod

@@ -141,6 +141,8 @@ class Share(_message.Message):
     ONLINE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    LATE_ROUNDS_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     edge: _builtins.str
     """Empty while no edge is bound."""
@@ -148,7 +150,11 @@ class Share(_message.Message):
     progress: _builtins.float
     """Of the current phase, from 0 to 1."""
     problem: _builtins.str
-    """Why the edge could not do its last step of a standing job."""
+    """Why the edge could not do its last step, or why its answer was refused."""
+    late_rounds: _builtins.int
+    """How many rounds in a row have closed while it was still training."""
+    effort: _builtins.float
+    """The part of its usual training that it is asked for, up to 1."""
     def __init__(
         self,
         *,
@@ -157,10 +163,12 @@ class Share(_message.Message):
         online: _builtins.bool = ...,
         progress: _builtins.float = ...,
         problem: _builtins.str = ...,
+        late_rounds: _builtins.int = ...,
+        effort: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "number", b"number", "online", b"online", "problem", b"problem", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "effort", b"effort", "late_rounds", b"late_rounds", "number", b"number", "online", b"online", "problem", b"problem", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -273,6 +281,7 @@ class Job(_message.Message):
     PROMOTED_VERSION_FIELD_NUMBER: _builtins.int
     PINNED_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
+    STALE_CLASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___JobState.ValueType
     round: _builtins.int
@@ -310,6 +319,10 @@ class Job(_message.Message):
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those that the latest sealed version has a prototype of."""
 
+    @_builtins.property
+    def stale_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes of the latest sealed version whose prototypes were taken under other weights."""
+
     def __init__(
         self,
         *,
@@ -331,10 +344,11 @@ class Job(_message.Message):
         promoted_version: _builtins.int = ...,
         pinned: _builtins.bool = ...,
         held_back: _builtins.str = ...,
+        stale_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "stale_classes", b"stale_classes", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -419,6 +433,85 @@ class Contribution(_message.Message):
 Global___Contribution: _TypeAlias = Contribution  # noqa: Y015
 
 @_typing.final
+class Absence(_message.Message):
+    """A step that closed without an edge's answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    share: _builtins.int
+    phase: _model_pb2.Phase.ValueType
+    kind: _builtins.str
+    """"late", "offline", "refused" or "failed"."""
+    reason: _builtins.str
+    """For the last two."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        share: _builtins.int = ...,
+        phase: _model_pb2.Phase.ValueType = ...,
+        kind: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "phase", b"phase", "reason", b"reason", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Absence: _TypeAlias = Absence  # noqa: Y015
+
+@_typing.final
+class AuditEntry(_message.Message):
+    """Something that was done to the cloud, or tried."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    actor: _builtins.str
+    """Whose credential it was. Empty if it was nobody's."""
+    address: _builtins.str
+    """Where the call came from."""
+    action: _builtins.str
+    """Mostly an RPC's name."""
+    subject: _builtins.str
+    outcome: _builtins.str
+    """"done", "refused: CAUSE", or "begun" if the cloud stopped before it could say more."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        actor: _builtins.str = ...,
+        address: _builtins.str = ...,
+        action: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "actor", b"actor", "address", b"address", "id", b"id", "outcome", b"outcome", "subject", b"subject", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AuditEntry: _TypeAlias = AuditEntry  # noqa: Y015
+
+@_typing.final
 class Round(_message.Message):
     """A completed round."""
 
@@ -449,6 +542,8 @@ class Round(_message.Message):
     METRICS_FIELD_NUMBER: _builtins.int
     EDGES_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
+    STALE_CLASSES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     seconds: _builtins.float
@@ -460,6 +555,10 @@ class Round(_message.Message):
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Contribution]:
         """In the order of their shares."""
 
+    @_builtins.property
+    def absent(self) -> _containers.RepeatedCompositeFieldContainer[Global___Absence]: ...
+    @_builtins.property
+    def stale_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -468,10 +567,12 @@ class Round(_message.Message):
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         edges: _abc.Iterable[Global___Contribution] | None = ...,
         seconds: _builtins.float = ...,
+        absent: _abc.Iterable[Global___Absence] | None = ...,
+        stale_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "metrics", b"metrics", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "edges", b"edges", "metrics", b"metrics", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds", "stale_classes", b"stale_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -548,21 +649,25 @@ class CreateInviteRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     REUSABLE_FIELD_NUMBER: _builtins.int
     VALID_SECONDS_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The edge's name. For a reusable invite, the stem of the names that the cloud picks."""
     reusable: _builtins.bool
     valid_seconds: _builtins.int
     """0 means that it never expires."""
+    replaces: _builtins.str
+    """An edge that is revoked, and whose totals are withdrawn, when this invite is used. It may have the same name."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         reusable: _builtins.bool = ...,
         valid_seconds: _builtins.int = ...,
+        replaces: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reusable", b"reusable", "valid_seconds", b"valid_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "replaces", b"replaces", "reusable", b"reusable", "valid_seconds", b"valid_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -802,6 +907,50 @@ class RevokeOperatorResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RevokeOperatorResponse: _TypeAlias = RevokeOperatorResponse  # noqa: Y015
+
+@_typing.final
+class ListAuditEntriesRequest(_message.Message):
+    """The page to give."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: _builtins.int
+    before: _builtins.int
+    """Only entries with a lower id. 0 starts with the newest."""
+    def __init__(
+        self,
+        *,
+        before: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAuditEntriesRequest: _TypeAlias = ListAuditEntriesRequest  # noqa: Y015
+
+@_typing.final
+class ListAuditEntriesResponse(_message.Message):
+    """Empty past the oldest entry."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___AuditEntry]: ...
+    def __init__(
+        self,
+        *,
+        entries: _abc.Iterable[Global___AuditEntry] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAuditEntriesResponse: _TypeAlias = ListAuditEntriesResponse  # noqa: Y015
 
 @_typing.final
 class SubmitJobRequest(_message.Message):

@@ -66,6 +66,11 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.RevokeOperatorRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.RevokeOperatorResponse.FromString,
                 _registered_method=True)
+        self.ListAuditEntries = channel.unary_unary(
+                '/protofed.v1.OpsService/ListAuditEntries',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.ListAuditEntriesRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.ListAuditEntriesResponse.FromString,
+                _registered_method=True)
         self.SubmitJob = channel.unary_unary(
                 '/protofed.v1.OpsService/SubmitJob',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.SubmitJobRequest.SerializeToString,
@@ -175,6 +180,13 @@ class OpsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListAuditEntries(self, request, context):
+        """Gives a page of the audit log, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SubmitJob(self, request, context):
         """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS.
         """
@@ -183,7 +195,7 @@ class OpsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateJob(self, request, context):
-        """Changes a standing job's class rules, promotion, false-alarm rate or pace.
+        """Changes a standing job's class rules, promotion, false-alarm rate, pace, quorum, bounds or retention.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -232,7 +244,7 @@ class OpsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListVersions(self, request, context):
-        """Lists a job's sealed versions.
+        """Lists the sealed versions that a job's retention has kept.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -291,6 +303,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     servicer.RevokeOperator,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.RevokeOperatorRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.RevokeOperatorResponse.SerializeToString,
+            ),
+            'ListAuditEntries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEntries,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.ListAuditEntriesRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.ListAuditEntriesResponse.SerializeToString,
             ),
             'SubmitJob': grpc.unary_unary_rpc_method_handler(
                     servicer.SubmitJob,
@@ -517,6 +534,33 @@ class OpsService:
             '/protofed.v1.OpsService/RevokeOperator',
             protofed_dot_v1_dot_ops__pb2.RevokeOperatorRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.RevokeOperatorResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuditEntries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/ListAuditEntries',
+            protofed_dot_v1_dot_ops__pb2.ListAuditEntriesRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.ListAuditEntriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,10 +47,12 @@ class OpsServiceStub:
     """Lists the operators who have access."""
     RevokeOperator: _grpc.UnaryUnaryMultiCallable[_ops_pb2.RevokeOperatorRequest, _ops_pb2.RevokeOperatorResponse]
     """Ends an operator's access at once."""
+    ListAuditEntries: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListAuditEntriesRequest, _ops_pb2.ListAuditEntriesResponse]
+    """Gives a page of the audit log, newest first."""
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.SubmitJobRequest, _ops_pb2.SubmitJobResponse]
     """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS."""
     UpdateJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.UpdateJobRequest, _ops_pb2.UpdateJobResponse]
-    """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
+    """Changes a standing job's class rules, promotion, false-alarm rate, pace, quorum, bounds or retention."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListJobsRequest, _ops_pb2.ListJobsResponse]
     """Lists the jobs, oldest first."""
     GetJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetJobRequest, _ops_pb2.GetJobResponse]
@@ -64,7 +66,7 @@ class OpsServiceStub:
     GetRound: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]
-    """Lists a job's sealed versions."""
+    """Lists the sealed versions that a job's retention has kept."""
     PromoteVersion: _grpc.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]
     """Chooses the version that a job's edges serve."""
     ExportVersion: _grpc.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]
@@ -91,10 +93,12 @@ class OpsServiceAsyncStub(OpsServiceStub):
     """Lists the operators who have access."""
     RevokeOperator: _aio.UnaryUnaryMultiCallable[_ops_pb2.RevokeOperatorRequest, _ops_pb2.RevokeOperatorResponse]  # type: ignore[assignment]
     """Ends an operator's access at once."""
+    ListAuditEntries: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListAuditEntriesRequest, _ops_pb2.ListAuditEntriesResponse]  # type: ignore[assignment]
+    """Gives a page of the audit log, newest first."""
     SubmitJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.SubmitJobRequest, _ops_pb2.SubmitJobResponse]  # type: ignore[assignment]
     """Starts a job. Submitting the same job again changes nothing; another job under a used name is ALREADY_EXISTS."""
     UpdateJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.UpdateJobRequest, _ops_pb2.UpdateJobResponse]  # type: ignore[assignment]
-    """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
+    """Changes a standing job's class rules, promotion, false-alarm rate, pace, quorum, bounds or retention."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListJobsRequest, _ops_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Lists the jobs, oldest first."""
     GetJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetJobRequest, _ops_pb2.GetJobResponse]  # type: ignore[assignment]
@@ -108,7 +112,7 @@ class OpsServiceAsyncStub(OpsServiceStub):
     GetRound: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]  # type: ignore[assignment]
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]  # type: ignore[assignment]
-    """Lists a job's sealed versions."""
+    """Lists the sealed versions that a job's retention has kept."""
     PromoteVersion: _aio.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]  # type: ignore[assignment]
     """Chooses the version that a job's edges serve."""
     ExportVersion: _aio.UnaryStreamMultiCallable[_ops_pb2.ExportVersionRequest, _ops_pb2.ExportVersionResponse]  # type: ignore[assignment]
@@ -170,6 +174,14 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Ends an operator's access at once."""
 
     @_abc_1.abstractmethod
+    def ListAuditEntries(
+        self,
+        request: _ops_pb2.ListAuditEntriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.ListAuditEntriesResponse, _abc.Awaitable[_ops_pb2.ListAuditEntriesResponse]]:
+        """Gives a page of the audit log, newest first."""
+
+    @_abc_1.abstractmethod
     def SubmitJob(
         self,
         request: _ops_pb2.SubmitJobRequest,
@@ -183,7 +195,7 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ops_pb2.UpdateJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.UpdateJobResponse, _abc.Awaitable[_ops_pb2.UpdateJobResponse]]:
-        """Changes a standing job's class rules, promotion, false-alarm rate or pace."""
+        """Changes a standing job's class rules, promotion, false-alarm rate, pace, quorum, bounds or retention."""
 
     @_abc_1.abstractmethod
     def ListJobs(
@@ -239,7 +251,7 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ops_pb2.ListVersionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.ListVersionsResponse, _abc.Awaitable[_ops_pb2.ListVersionsResponse]]:
-        """Lists a job's sealed versions."""
+        """Lists the sealed versions that a job's retention has kept."""
 
     @_abc_1.abstractmethod
     def PromoteVersion(
