@@ -17,7 +17,7 @@ from shared.names import folded
 
 class AggregatorChoice(Component):
     default = "margin"
-    built_in: ClassVar = {"margin": Settings, "mean": Settings, "samples": Settings, "totals": Settings}
+    built_in: ClassVar = dict.fromkeys(("margin", "mean", "median", "samples", "totals"), Settings)
 
 
 def _usual_aggregator(job: dict[str, Any]) -> AggregatorChoice:
