@@ -16,16 +16,17 @@ from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Gate
 from cloud_service.rpc.federation import FederationHandlers
 from cloud_service.rpc.ops import OpsHandlers
+from cloud_service.rpc.probes import AccessHandlers
 from cloud_service.store.store import Store
 from shared import disk
 from shared.wire.channel import SERVER_OPTIONS
 from shared.wire.credentials import Address
 from shared.wire.listening import open_port
-from shared.wire.v1 import federation_pb2_grpc, ops_pb2_grpc
+from shared.wire.v1 import access_pb2_grpc, federation_pb2_grpc, ops_pb2_grpc
 
 log = logging.getLogger(__name__)
 
-_SERVICES = ("protofed.v1.FederationService", "protofed.v1.OpsService")
+_SERVICES = ("protofed.v1.AccessService", "protofed.v1.FederationService", "protofed.v1.OpsService")
 _GRACE_SECONDS = 2
 
 
@@ -59,6 +60,7 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
         server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
         bound, public = open_port(server, options.state, options.listen, options.advertise, options.extra_hosts)
 
+        access_pb2_grpc.add_AccessServiceServicer_to_server(AccessHandlers(cloud.roster), server)
         federation_pb2_grpc.add_FederationServiceServicer_to_server(FederationHandlers(cloud), server)
         ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public), server)
         await _add_standard_services(server)

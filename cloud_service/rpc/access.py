@@ -22,7 +22,8 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 caller: ContextVar[Member] = ContextVar("caller")
 
 _HEALTH = "grpc.health.v1.Health"
-_ENROL = "/protofed.v1.FederationService/Enrol"
+# These take an invite too, so they check the secret themselves.
+_SELF_CHECKING = {"/protofed.v1.FederationService/Enrol", "/protofed.v1.AccessService/CheckAccess"}
 _VIEWS = {"ListEdges", "ListJobs", "GetJob", "GetRound", "ListVersions"}
 
 
@@ -74,7 +75,7 @@ class Gate(grpc.aio.ServerInterceptor):
     @asynccontextmanager
     async def _guard(self, method: str, context: Context) -> AsyncIterator[None]:
         try:
-            if method != _ENROL:  # there, the invite is the credential
+            if method not in _SELF_CHECKING:
                 self._admit(method, context)
             yield
         except ProtofedError as error:

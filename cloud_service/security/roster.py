@@ -46,6 +46,13 @@ class Roster:
             raise Unauthenticated("the cloud does not know this credential")
         return _unrevoked(member)
 
+    def identify(self, secret: str) -> tuple[str, str]:
+        """The name and the role that a credential or an invite's secret stands for."""
+        if invite := self._members.invite(token_hash(secret)):
+            return _usable(invite).name, "invite"
+        member = self.authenticate(secret)
+        return member.name, member.role
+
     def invite(self, name: str, *, reusable: bool, valid_seconds: int) -> str:
         """The new invite's secret."""
         check_name(name)
@@ -59,13 +66,7 @@ class Roster:
     def enrol(self, token: str, invite_secret: str, proposed_name: str) -> Member:
         if self._members.with_token(token_hash(token)):
             return self.authenticate(token)  # a repeat, after an answer that was lost
-        invite = self._members.invite(token_hash(invite_secret))
-        if invite is None:
-            raise Forbidden("the cloud does not know this invite: ask for a new one")
-        if invite.expires_at is not None and invite.expires_at < time.time():
-            raise Forbidden("the invite has expired: ask for a new one")
-        if invite.used and not invite.reusable:
-            raise Forbidden("the invite has been used by another edge: ask for a new one")
+        invite = _usable(self._members.invite(token_hash(invite_secret)))
         if len(token) < _SHORTEST_TOKEN:
             raise BadInput(f"an edge's credential needs at least {_SHORTEST_TOKEN} characters")
         name = check_name(proposed_name or self._unused_name(invite.name)) if invite.reusable else invite.name
@@ -131,3 +132,13 @@ def _unrevoked(member: Member) -> Member:
     if member.revoked:
         raise Unauthenticated(f"the credential of {member.name} has been revoked")
     return member
+
+
+def _usable(invite: Invite | None) -> Invite:
+    if invite is None:
+        raise Forbidden("the cloud does not know this invite: ask for a new one")
+    if invite.expires_at is not None and invite.expires_at < time.time():
+        raise Forbidden("the invite has expired: ask for a new one")
+    if invite.used and not invite.reusable:
+        raise Forbidden("the invite has been used by another edge: ask for a new one")
+    return invite
