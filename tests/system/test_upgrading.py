@@ -3,23 +3,33 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
+from edge_service.serving.records import served_models
 from shared.job.spec import JobSpec
 from shared.model.exported import ExportedModel
+from shared.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
-from tests.harness.command import ROOT, protofed_json
+from tests.harness.command import ROOT, protofed_json, start, wait_for
 from tests.harness.pictures import write_classes
+from tests.harness.recordings import write_recordings
 
 RELEASE = ROOT / "tests/releases/1"
 RECORDED = json.loads((RELEASE / "recorded.json").read_text())
+STANDING = ROOT / "tests/releases/2"
+STANDING_RECORDED = json.loads((STANDING / "recorded.json").read_text())
 
 
 @pytest.fixture
 def run(tmp_path):
     return shutil.copytree(RELEASE / "run", tmp_path / "run")
+
+
+@pytest.fixture
+def standing(tmp_path):
+    return shutil.copytree(STANDING / "state", tmp_path / "state")
 
 
 def holds(found, recorded):
@@ -29,6 +39,15 @@ def holds(found, recorded):
     if isinstance(recorded, list):
         return len(found) == len(recorded) and all(map(holds, found, recorded))
     return found == (pytest.approx(recorded, abs=1e-4) if isinstance(recorded, float) else recorded)
+
+
+def readmit(cloud, edge):
+    """The release's keys are not kept, so the edge gets a new credential for its old membership. Stops the cloud."""
+    cloud.enrol("new").write(edge / "edge.profile")
+    cloud.kill()
+    with closing(sqlite3.connect(cloud.state / "cloud.db")) as database, database:
+        ((token,),) = database.execute("DELETE FROM members WHERE name = 'new' RETURNING token_sha256").fetchall()
+        database.execute("UPDATE members SET token_sha256 = ? WHERE name = ?", [token, edge.name])
 
 
 def test_an_exported_model_keeps_its_hash_and_its_answers(tmp_path):
@@ -46,12 +65,8 @@ def test_a_clouds_state_opens_whole(run, tmp_path):
 
 
 def test_an_interrupted_run_resumes_with_its_edges_memory(run):
-    # The release's keys are not kept, so the edge gets a new credential for its old membership.
     with LiveCloud(run / "state/cloud") as cloud:
-        cloud.enrol("new").write(run / "state/edges/edge-1/edge.profile")
-    with closing(sqlite3.connect(run / "state/cloud/cloud.db")) as database, database:
-        ((token,),) = database.execute("DELETE FROM members WHERE name = 'new' RETURNING token_sha256").fetchall()
-        database.execute("UPDATE members SET token_sha256 = ? WHERE name = 'edge-1'", [token])
+        readmit(cloud, run / "state/edges/edge-1")
 
     summary = protofed_json("run", RELEASE / "job.yaml", "--out", run)
     assert holds(summary["rounds"][: len(RECORDED["rounds"])], RECORDED["rounds"])
@@ -61,3 +76,43 @@ def test_an_interrupted_run_resumes_with_its_edges_memory(run):
 def test_an_edge_of_the_release_is_sent_no_key_that_it_does_not_know():
     job = json.loads((RELEASE / "run/run.json").read_text())["job"]
     assert json.loads(JobSpec.check(job).json_for_peers()) == job
+
+
+def test_a_standing_jobs_state_opens_whole(standing, tmp_path):
+    assert holds(protofed_json("edge", "status", "--state", standing / "berlin")["jobs"], [STANDING_RECORDED["status"]])
+    with LiveCloud(standing / "cloud") as cloud:
+        job = cloud.json("job", "show", "pumps")
+        assert holds(job["rounds"], STANDING_RECORDED["rounds"])
+        assert (job["state"], job["phase"], job["promoted_version"]) == ("running", "idle", 3)
+        assert [edge.name for edge in cloud.rpc.ListEdges(pb.ListEdgesRequest()).edges] == ["berlin", "suzhou"]
+        for completed in STANDING_RECORDED["rounds"]:
+            cloud.client.export("pumps", folder := tmp_path / str(completed["round"]), completed["round"])
+            assert ExportedModel.read(folder).version.model_sha256 == completed["model_sha256"]
+
+
+def test_a_standing_job_predicts_as_recorded_and_learns_on_with_its_old_totals_counted_once(standing, tmp_path):
+    berlin, log = standing / "berlin", tmp_path / "log"
+    with LiveCloud(standing / "cloud") as cloud, ExitStack() as stack:
+        # The job then does not wait for suzhou, whose totals only the cloud's state holds.
+        cloud.rpc.RevokeEdge(pb.RevokeEdgeRequest(name="suzhou"))
+        readmit(cloud, berlin)
+        edge = start("edge", "serve", "--state", berlin, log=log)
+        stack.callback(edge.wait)
+        stack.callback(edge.kill)
+        wait_for(lambda: "still trying" in log.read_text() or edge.poll() is not None)
+        predicted = protofed_json("predict", "--state", berlin, "asked", cwd=STANDING)
+        assert holds(predicted, STANDING_RECORDED["predicted"])
+
+        cloud.restart()
+        wait_for(lambda: len(cloud.rounds("pumps")) == 4)  # the file that the release had not yet taught
+        write_recordings(berlin / "data/pumps", ["overheat"], count=1, rows=64)
+        wait_for(lambda: any("overheat" in model.classes for model in served_models(berlin)))
+        cloud.client.export("pumps", tmp_path / "model")
+        write_recordings(tmp_path / "asked", ["overheat"], count=1, rows=16, seed=1)
+        predicted = protofed_json("predict", "--state", berlin, STANDING / "asked", tmp_path / "asked")
+
+    assert [result["label"] for result in predicted] == ["leak", "rattle", "steady", "overheat"]
+    waiting = {entry["name"]: entry["waiting"] for entry in STANDING_RECORDED["status"]["classes"]}
+    expected = {name: samples + waiting.get(name, 0) for name, samples in STANDING_RECORDED["samples"].items()}
+    classifier = ExportedModel.read(tmp_path / "model").version.classifier
+    assert {name: prototype.samples for name, prototype in classifier.items()} == expected | {"overheat": 8}
