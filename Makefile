@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11
+SEED = 0
+KILLS = 100
 
-.PHONY: help install demo test lint format protos protos-check lock
+.PHONY: help install demo test chaos lint format protos protos-check lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
@@ -26,6 +28,10 @@ demo: install ## Run a cloud and three edges on the bundled digits
 
 test: install ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+chaos: install ## Kill the cloud and the edges at 100 random moments; SEED=n picks others
+	CHAOS_SEED=$(SEED) CHAOS_KILLS=$(KILLS) HF_HUB_DISABLE_PROGRESS_BARS=1 \
+		$(BIN)/pytest --quiet --capture=no tests/chaos/random_kills.py
 
 lint: install ## Check style, types and import rules
 	$(BIN)/ruff check .

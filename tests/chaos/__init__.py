@@ -1,0 +1,1 @@
+"""Kills a real cloud and real edges, and compares the jobs with undisturbed ones."""

@@ -1,0 +1,28 @@
+"""A small job for each learner, and the data and the encoder that they need."""
+
+from tests.harness.recordings import COLUMNS, KINDS, write_recordings
+from tests.harness.texts import WORDS, write_encoder, write_orders
+
+# Entities comes last: from then on, an edge that starts may have to import transformers.
+JOBS = {
+    "statistics": {
+        "data": "pumps",
+        "scenario": {"source": "folder", "shares": 2, "classes_per_task": 2, "samples_per_class": 6},
+        "learner": {"name": "statistics", "encoder": {"name": "window-statistics", "columns": COLUMNS, "window": 10}},
+    },
+    "prototypes": {
+        "scenario": {"source": "digits", "shares": 2, "samples_per_class": 12, "held_out_per_class": 10},
+        "learner": {"name": "prototypes", "episodes": 5, "encoder": {"image_size": 16, "channels": 1, "width": 8}},
+    },
+    "entities": {
+        "data": "orders",
+        "scenario": {"source": "texts", "shares": 2, "site_types": [["Part"], ["Action", "State"]]},
+        "learner": {"name": "entities", "types": list(WORDS), "encoder": "tiny", "trained_layers": 1, "lstm_width": 8},
+    },
+}
+
+
+def write_inputs(folder):
+    write_recordings(folder / "data/pumps", KINDS, count=5, rows=400)
+    write_orders(folder / "data/orders/orders.jsonl", 60)
+    write_encoder(folder / "models/tiny")
