@@ -5,9 +5,9 @@ from cloud_service.rounds.driver import Driver
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
 from cloud_service.rounds.steering import Steering
-from cloud_service.rounds.uploads import Uploads
 from cloud_service.security.roster import Roster
 from cloud_service.store.store import Store
+from cloud_service.transfers.uploads import Uploads
 
 
 class Cloud:

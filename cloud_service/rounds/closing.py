@@ -5,11 +5,12 @@ import logging
 import time
 
 from cloud_service.aggregators.seam import Weight
-from cloud_service.rounds import aggregating, promotion, rules, sealing
+from cloud_service.rounds import rules
 from cloud_service.store.answers import Answer
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
+from cloud_service.versions import aggregating, promotion, sealing
 from shared.model.scores import pool
 from shared.names import natural_order
 from shared.rounds import Phase, Step, UpdateHeader

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cloud_service.defence.checks import check_width
 from cloud_service.rounds import rules
-from cloud_service.rounds.checks import check_width
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
 from cloud_service.security.roster import Roster

@@ -2,11 +2,11 @@
 
 import logging
 
-from cloud_service.rounds import promotion
-from cloud_service.rounds.aggregating import pools
 from cloud_service.rounds.signals import Signals
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import Store
+from cloud_service.versions import promotion
+from cloud_service.versions.aggregating import pools
 from shared.errors import BadInput, WrongState
 from shared.job.spec import JobSpec
 

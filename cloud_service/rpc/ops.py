@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from cloud_service.cloud import Cloud
-from cloud_service.rounds.imports import import_version
 from cloud_service.rpc import views
 from cloud_service.rpc.access import Context
 from cloud_service.rpc.streaming import open_upload, stream_file
 from cloud_service.store.jobs import JobState
 from cloud_service.store.members import Role
+from cloud_service.transfers.imports import import_version
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
 from shared.wire.channel import POLL_SECONDS

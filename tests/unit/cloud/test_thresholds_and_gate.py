@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from cloud_service.rounds.promotion import objection
-from cloud_service.rounds.thresholds import radii
+from cloud_service.versions.promotion import objection
+from cloud_service.versions.thresholds import radii
 from shared.model.prototypes import Spread
 from shared.model.scores import Scores, Tally
 

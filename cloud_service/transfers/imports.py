@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterable
 
 from cloud_service.aggregators.seam import ALL_CHECKS
-from cloud_service.rounds.uploads import spool, verify
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
+from cloud_service.transfers.uploads import spool, verify
 from shared import disk
 from shared.errors import AlreadyExists, BadInput
 from shared.job.spec import JobSpec

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Collection
 from pathlib import Path
 
 from cloud_service.aggregators.seam import Check
-from cloud_service.rounds.checks import check_header, check_tensors
+from cloud_service.defence.checks import check_header, check_tensors
 from cloud_service.rounds.dispatch import Dispatcher
 from cloud_service.rounds.signals import Signals
 from cloud_service.security.roster import Roster

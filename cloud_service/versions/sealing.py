@@ -1,9 +1,9 @@
 """Makes a pending version's classifier from the edges' reports."""
 
-from cloud_service.rounds.aggregating import pools
-from cloud_service.rounds.thresholds import radii
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import Store
+from cloud_service.versions.aggregating import pools
+from cloud_service.versions.thresholds import radii
 from shared.job.class_names import ClassNames
 from shared.model.prototypes import Prototype, PrototypeSet, check_prototypes, merge
 

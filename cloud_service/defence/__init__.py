@@ -1,0 +1,1 @@
+"""What keeps a faulty edge from spoiling the model."""

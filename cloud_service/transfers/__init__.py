@@ -1,0 +1,1 @@
+"""Tensor files on their way in and out."""

@@ -1,0 +1,1 @@
+"""A version from its making to its expiry."""
