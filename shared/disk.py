@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import sqlite3
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,11 +12,14 @@ from typing import IO, Any
 
 from shared.errors import BadInput, ProtofedError
 
+_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
+
 
 def is_storage_fault(error: BaseException) -> bool:
     """Whether the disk or the mount is at fault, so that the same work may succeed once someone has seen to it."""
-    faults = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
-    return isinstance(error, OSError) and error.errno in faults
+    if isinstance(error, OSError):
+        return error.errno in _FAULTS
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
 
 def sync(path: Path) -> None:
@@ -64,7 +68,7 @@ def read_document(path: Path, version: int, kind: str) -> dict[str, Any]:
         newer = fields["format"] > version
     except OSError as error:
         raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise BadInput(f"{path} is not a protofed {kind}, or is damaged") from None
     if newer:
         raise BadInput(f"the {kind} {path} was written by a newer protofed: upgrade this one")

@@ -20,8 +20,16 @@ class AlreadyExists(BadInput):
     """Something else has that name."""
 
 
+class Refused(BadInput):
+    """An edge's answer fails the checks."""
+
+
 class WrongState(ProtofedError):
     """The job is not where the call needs it to be."""
+
+
+class Corrupt(WrongState):
+    """A stored file is missing, or does not match its hash."""
 
 
 class Unauthenticated(ProtofedError):

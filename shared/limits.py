@@ -7,6 +7,8 @@ ROUNDS = 1_000_000
 SHARES = 1_000
 CLASSES = 1_000
 ENTITY_TYPES = 100
+# Figures from training in one update.
+METRICS = 100
 # Classes times width. An update's two sets must fit in one gRPC message of 4 MiB.
 PROTOTYPE_VALUES = 384_000
 UPDATE_BYTES = 8 * 1024**3
@@ -26,3 +28,7 @@ TEXT_LENGTH = 100_000
 TABLE_CELLS = 5_000_000
 # Unpacked, as a workbook is usually a zip file.
 WORKBOOK_BYTES = 256 * 1024**2
+# In each direction. gRPC buffers every open stream, so further transfers are told to come back.
+TRANSFERS_AT_ONCE = 16
+# From one address.
+FAILED_SIGN_INS_A_MINUTE = 60

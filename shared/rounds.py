@@ -50,6 +50,8 @@ class Assignment:
     """The earlier job that `version` is from, when initialising a job that starts from one."""
     promoted: Version | None = None
     """To be scored on the same samples as `version`, under gated promotion."""
+    effort: float = 1.0
+    """The part of its usual training that the edge should do."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Holding:
     """Tasks that have had all their rounds. Both counts are 0 unless the job is a standing one."""
     promoted_version: int
     promoted_sha256: str
+    last_included_round: int = 0
 
 
 @dataclass(frozen=True)

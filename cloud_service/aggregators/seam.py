@@ -19,9 +19,16 @@ class Check(Enum):
     """The names, shapes and types are the base version's."""
     FINITE = auto()
     """No value is NaN or infinite."""
+    VARIANCES = auto()
+    """No batch-norm variance is negative."""
+    NORM = auto()
+    """The change from the base version is within the job's bounds. It means nothing to a `Pooling` aggregator."""
+    SCATTER = auto()
+    """The tensors are totals that some samples could have given, and fit the prototypes."""
 
 
-ALL_CHECKS = frozenset(Check)
+ALL_CHECKS = frozenset(Check) - {Check.SCATTER}
+"""All that apply to a network's weights."""
 
 
 @dataclass(frozen=True)

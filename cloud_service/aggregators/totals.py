@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
-from shared.errors import ProtofedError
+from cloud_service.aggregators.seam import Aggregate, Check, Update, Weight
 from shared.job import settings
 from shared.job.class_names import ClassNames
 from shared.job.learners import StatisticsSettings
@@ -54,7 +53,7 @@ def shrunk(scatter: Scatter, classes: PrototypeSet, learner: StatisticsSettings)
 
 class TotalsAggregator:
     Settings = settings.Settings
-    checks = ALL_CHECKS
+    checks = frozenset({Check.MANIFEST, Check.FINITE, Check.SCATTER})
 
     def __init__(self, settings: settings.Settings) -> None:
         self.settings = settings
@@ -77,8 +76,6 @@ def _with_latest(state: Tensors, updates: Sequence[Update], withdrawn: Collectio
     for update in updates:
         arrays: dict[str, Array] = {}
         for name, prototype in update.new_prototypes.items():
-            if (width := len(prototype.vector)) * (width + 1) // 2 != update.tensors.manifest["scatter"].size:
-                raise ProtofedError(f"the prototypes from {update.edge} are not as wide as its scatter matrix")
             arrays |= {f"mean/{name}": prototype.vector, f"count/{name}": np.array(prototype.samples, "<i8")}
         for part in (update.tensors, in_memory(arrays)):
             sources |= {f"{update.edge}/{name}": (part, name) for name in part.manifest}

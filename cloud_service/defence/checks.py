@@ -1,15 +1,20 @@
 """What an update must satisfy before it is recorded."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from cloud_service.aggregators.seam import Check
+from shared import limits
 from shared.errors import BadInput
 from shared.model.prototypes import PrototypeSet, width
 from shared.model.tensors import Manifest, Tensors, slices
 from shared.model.version import Version
 from shared.rounds import UpdateHeader
+
+WEIGHTS, STATISTICS, EMBEDDINGS = "weights", "batch-norm statistics", "embeddings"
+"""The groups of an answer's values, each with a norm of its own."""
 
 
 def check_header(header: UpdateHeader, base: Version | None) -> None:
@@ -20,6 +25,12 @@ def check_header(header: UpdateHeader, base: Version | None) -> None:
     check_width([header.old_prototypes, header.new_prototypes], base)
 
 
+def check_size(header: UpdateHeader, base: Version | None, checks: Collection[Check]) -> None:
+    """Before any of it is stored."""
+    if base and Check.MANIFEST in checks and header.tensors.size > 2 * base.tensors.size + limits.TENSOR_HEADER_BYTES:
+        raise BadInput(f"its {header.tensors.size} bytes cannot be the tensors of a model of {base.tensors.size}")
+
+
 def check_width(sets: Sequence[PrototypeSet], base: Version | None) -> None:
     classifier = base.classifier if base and base.classifier else {}
     widths = sorted({found for prototypes in (*sets, classifier) if (found := width(prototypes))})
@@ -27,13 +38,24 @@ def check_width(sets: Sequence[PrototypeSet], base: Version | None) -> None:
         raise BadInput(f"prototypes of widths {widths} cannot belong to one model")
 
 
-def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Check]) -> None:
+def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Check]) -> dict[str, float]:
+    """The norms of the change from `base`, if those are among the checks."""
     if base and Check.MANIFEST in checks:
         _check_manifest(update.manifest, base.manifest)
-    if Check.FINITE in checks:
-        for part in slices(update.manifest):
-            if not np.isfinite(update.read(part)).all():
-                raise BadInput(f"tensor {part.name!r} holds NaN or infinity")
+    squares: dict[str, float] = {}
+    for part in slices({name: spec for name, spec in update.manifest.items() if spec.dtype.kind == "f"}):
+        values = update.read(part)
+        if Check.FINITE in checks and not np.isfinite(values).all():
+            raise BadInput(f"tensor {part.name[:200]!r} holds NaN or infinity")
+        if Check.VARIANCES in checks and part.name.endswith("running_var") and (values < 0).any():
+            raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
+        if base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]:
+            # They follow the data and not the optimiser, so they move by another order than the weights do.
+            group = STATISTICS if part.name.endswith(("running_mean", "running_var")) else WEIGHTS
+            with np.errstate(all="ignore"):
+                change = np.subtract(values, base.read(part), dtype=np.float64)
+                squares[group] = squares.get(group, 0.0) + float(np.einsum("i,i", change, change))
+    return {group: math.sqrt(total) for group, total in squares.items()}
 
 
 def _check_manifest(found: Manifest, expected: Manifest) -> None:
@@ -41,6 +63,6 @@ def _check_manifest(found: Manifest, expected: Manifest) -> None:
         if name not in found:
             raise BadInput(f"tensor {name!r} is missing")
         if name not in expected:
-            raise BadInput(f"tensor {name!r} is not part of the model")
+            raise BadInput(f"tensor {name[:200]!r} is not part of the model")
         if found[name] != expected[name]:
             raise BadInput(f"tensor {name!r} is {found[name]}, not {expected[name]}")

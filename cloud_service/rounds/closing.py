@@ -3,29 +3,45 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 from cloud_service.aggregators.seam import Weight
+from cloud_service.defence.refusals import refuse
+from cloud_service.defence.screening import Screening
 from cloud_service.rounds import rules
 from cloud_service.store.answers import Answer
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
-from cloud_service.versions import aggregating, promotion, sealing
+from cloud_service.versions import aggregating, promotion, sealing, soundness
+from shared.errors import ProtofedError
 from shared.model.scores import pool
-from shared.names import natural_order
+from shared.names import natural_order, some
 from shared.rounds import Phase, Step, UpdateHeader
 
 log = logging.getLogger(__name__)
 
 
-async def close_step(store: Store, job: Job) -> None:
-    step = job.step
+async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> None:
+    """Unless it turns out that the step must stay open. `take_roll` is called within the closing transaction."""
+    step, screening = job.step, Screening(store, job)
+    if causes := screening.causes():
+        with store.transaction():
+            for edge_id, cause in causes.items():
+                refuse(store, job, edge_id, cause)
+        return
+
+    def record() -> None:
+        take_roll()
+        store.jobs.set_usual(job, screening.usual)
+
     if step.takes_update:
-        await _publish_version(store, job)
+        await _publish_version(store, job, record)
         return
     with store.transaction():
+        record()
         if step.phase is Phase.SEALING:
-            store.history.seal(job.id, step.round, sealing.classifier(store, job))
+            store.history.seal(job.id, step.round, *sealing.classifier(store, job))
         _move_on(store, job)
     if step.phase is not Phase.IDLE:
         planned = "" if job.spec.standing else f" of {job.last_round}"
@@ -33,31 +49,34 @@ async def close_step(store: Store, job: Job) -> None:
             log.info("%s: round %d%s: %s", job.name, completed.number, planned, _describe(completed))
 
 
-async def _publish_version(store: Store, job: Job) -> None:
+async def _publish_version(store: Store, job: Job, record: Callable[[], None]) -> None:
     step, updates = job.step, store.answers.updates(job.step)
-    answered = {update.edge_id for update in updates}
     if job.spec.standing:  # its shares are numbered as the edges happened to join
         updates.sort(key=lambda update: natural_order(update.edge))
-    base = store.history.version(job.id, step.version)
-    if not updates and not (job.revised and step.round > 1):
-        _abandon(store, job)
+    if not updates and not (job.spec.standing and job.revised and step.round > 1):
+        with store.transaction():
+            record()
+            _abandon(store, job)
         return
-    if base is None:
+    if not await soundness.updates_hold(store, job, updates):
+        return
+    if (base := store.history.version(job.id, step.version)) is None:
         built = await asyncio.to_thread(aggregating.adopt, store.files, job, updates[0])
     else:
-        withdrawn = store.history.withdrawals(job.id)
+        await soundness.require_base(store, job, base)
+        withdrawn = aggregating.leaving(store, job, updates)
         built = await asyncio.to_thread(aggregating.aggregate, store.files, job, base, updates, withdrawn)
 
     # Meanwhile an operator may have cancelled or changed the job or revoked an edge, or an absent edge has answered.
     now = store.jobs.get(job.id)
-    if (
-        now.ended
-        or now.revision != job.revision
-        or answered != {s.edge_id for s in store.jobs.shares(now) if s.answered}
-    ):
+    answered = {share.edge_id for share in store.jobs.shares(now) if share.answered}
+    if now.ended or now.revision != job.revision or answered != {update.edge_id for update in updates}:
         return
     with store.transaction():
-        store.history.add_version(job.id, built.version)
+        record()
+        store.history.add_version(job.id, built.version, built.state)
+        for update in updates:
+            store.attendance.clear_problem(job, update.edge_id)
         for update, weight in zip(updates, built.weights, strict=False):  # version 0 has no weights
             store.history.add_contribution(job.id, step.round, _contribution(update, weight))
             store.jobs.use_up_task(job, update.share)
@@ -67,11 +86,13 @@ async def _publish_version(store: Store, job: Job) -> None:
 
 
 def _abandon(store: Store, job: Job) -> None:
-    """Every edge of a standing job has sat the step out or gone away. The round's number is used again."""
-    with store.transaction():
-        store.standing.catch_up(job)
-        store.standing.end_burst(job, job.step.round - 1)
-        store.jobs.move_to(Step(job.id, job.step.round - 1, Phase.IDLE))
+    """No edge has given an update. A standing job goes back to rest, and uses the round's number again."""
+    if not job.spec.standing:  # the same round would end the same way
+        problems = [share.problem.removeprefix(f"{job.name}: ") for share in store.jobs.shares(job) if share.problem]
+        raise ProtofedError(f"no update is left: {some(problems)}")
+    store.standing.catch_up(job)
+    store.standing.end_burst(job, job.step.round - 1)
+    store.jobs.move_to(Step(job.id, job.step.round - 1, Phase.IDLE))
 
 
 def _contribution(update: Answer[UpdateHeader], weight: Weight) -> Contribution:

@@ -1,12 +1,9 @@
-"""Hands out assignments, and takes the answers that are not updates."""
+"""Hands out assignments."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from cloud_service.defence.checks import check_width
 from cloud_service.rounds import rules
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
@@ -14,18 +11,12 @@ from cloud_service.security.roster import Roster
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
-from shared import limits
-from shared.errors import BadInput, WrongState
-from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Scores
+from shared.errors import WrongState
 from shared.model.version import Version
-from shared.names import printable
 from shared.rounds import Assignment, Holding, Phase, Step
 from shared.wire.channel import POLL_SECONDS
 from shared.wire.messages import encode_holdings
 from shared.wire.v1.federation_pb2 import Holdings
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,7 @@ class News:
     assignment: Assignment | None
     ended: list[str]
     holdings: Holdings | None
+    refusals: list[str]
 
 
 class Dispatcher:
@@ -45,18 +37,19 @@ class Dispatcher:
     async def poll(self, edge: Member, stored_job_ids: Sequence[str], known_holdings: str | None) -> News:
         """Wait for the edge's next assignment, for a job that it stores to end, or for its holdings to change."""
         deadline = time.monotonic() + POLL_SECONDS
+        stored_job_ids = sorted(self._store.jobs.ids().intersection(stored_job_ids))
         with self._presence.polling(edge.id):
             while True:
                 self._roster.in_session(edge, edge.session)
                 holdings = None if known_holdings is None else encode_holdings(self._holdings(edge))
-                news = News(
-                    self._assignment(edge),
-                    [job.id for job in map(self._store.jobs.find, stored_job_ids) if job and job.ended],
-                    holdings if holdings and holdings.revision != known_holdings else None,
-                )
+                holdings = holdings if holdings and holdings.revision != known_holdings else None
+                assignment = self._assignment(edge)
+                ended = [job_id for job_id in stored_job_ids if self._store.jobs.get(job_id).ended]
                 remaining = deadline - time.monotonic()
-                if news.assignment or news.ended or news.holdings or remaining <= 0 or self._signals.stopping:
-                    return news
+                if assignment or ended or holdings or remaining <= 0 or self._signals.stopping:
+                    jobs = [*self._store.jobs.held_by(edge.id), *map(self._store.jobs.get, ended)]
+                    refusals = (self._store.attendance.recent_refusal(job, edge.id) for job in jobs)
+                    return News(assignment, ended, holdings, list(filter(None, refusals)))
                 await self._signals.edges.wait(remaining)
 
     def _holdings(self, edge: Member) -> Iterator[Holding]:
@@ -68,7 +61,8 @@ class Dispatcher:
             share = self._store.jobs.share_of(job, edge.id) if job.spec.standing else None
             tasks = (share.tasks_done, share.tasks_spent) if share else (0, 0)
             promoted_sha256 = self._store.history.model_sha256(job.id, job.promoted)
-            yield Holding(job.id, job.spec, job.ended, *tasks, job.promoted, promoted_sha256)
+            included = share.last_included_round if share else 0
+            yield Holding(job.id, job.spec, job.ended, *tasks, job.promoted, promoted_sha256, included)
 
     def _assignment(self, edge: Member) -> Assignment | None:
         for job in self._store.jobs.held_by(edge.id):
@@ -85,6 +79,7 @@ class Dispatcher:
                     self._store.history.version(job_id, number),
                     earlier.spec if earlier else None,
                     self._rival(job),
+                    share.effort,
                 )
         return None
 
@@ -101,7 +96,7 @@ class Dispatcher:
         if job.step.phase is not Phase.INITIALISING:
             return share.awaited and job.step.phase is not Phase.IDLE
         waited = time.time() - job.round_started_at
-        return share in rules.builders(self._store.jobs.shares(job), self._presence.online, waited)
+        return share in rules.builders(job.spec, self._store.jobs.shares(job), self._presence.online, waited)
 
     def awaiting(self, edge: Member, step: Step) -> Job:
         """The job, provided that it is at this step and still needs this edge's answer."""
@@ -121,13 +116,13 @@ class Dispatcher:
             return False
         return True
 
-    def version(self, edge: Member, job_id: str, number: int, *, start: bool = False) -> tuple[Version, Path]:
-        """With its file. Of an earlier job, an edge gets only the one version that its own job starts from."""
+    def version(self, edge: Member, job_id: str, number: int, *, start: bool = False) -> tuple[Job, Version]:
+        """With the job that made it. Of an earlier job, an edge gets only the version that its own starts from."""
         job = self._store.jobs.find(job_id)
         if job and self._store.jobs.share_of(job, edge.id):
             owner = (number == job.start_version and self._earlier(job)) if start else job
             if owner and (version := self._store.history.version(owner.id, number)):
-                return version, self._store.files.version(owner.id, number)
+                return owner, version
         raise WrongState(f"{edge.name} holds no share in a job with such a version")
 
     def announce(self, edge: Member, job_id: str, task: int) -> None:
@@ -139,33 +134,3 @@ class Dispatcher:
             self._signals.job_changed()
         else:
             self._signals.heard_from_edge()
-
-    def sit_out(self, edge: Member, step: Step, problem: str = "") -> None:
-        job = self.awaiting(edge, step)
-        if not job.spec.standing:
-            raise BadInput(f"only a standing job goes on without an edge, and {job.name!r} is none")
-        problem = printable(problem[: limits.REASON_LENGTH])
-        self._store.standing.sit_out(job, edge.id, problem)
-        if problem:
-            log.warning("%s: %s sits out round %d's %s: %s", job.name, edge.name, step.round, step.phase, problem)
-        self._signals.job_changed()  # another edge may now be asked for version 0
-
-    def take_prototypes(self, edge: Member, step: Step, prototypes: PrototypeSet) -> None:
-        if self._is_news(edge, step, Phase.SEALING):
-            check_width([prototypes], self._store.history.version(step.job_id, step.round - 1))
-            self._store.answers.add_prototypes(step, edge.id, prototypes)
-            self._signals.heard_from_edge()
-
-    def take_scores(self, edge: Member, step: Step, scores: Scores) -> None:
-        if self._is_news(edge, step, Phase.SCORING):
-            self._store.answers.add_scores(step, edge.id, scores)
-            self._signals.heard_from_edge()
-
-    def _is_news(self, edge: Member, step: Step, phase: Phase) -> bool:
-        """False for a repeat of an answer that is recorded."""
-        if step.phase is not phase:
-            raise BadInput(f"this call answers a {phase} step, not a {step.phase} step")
-        if self._store.answers.has(step, edge.id):
-            return False
-        self.awaiting(edge, step)
-        return True

@@ -4,39 +4,46 @@ import asyncio
 import logging
 import sqlite3
 import time
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
 
-from cloud_service.rounds import rules
+from cloud_service.rounds import pacing, rules
+from cloud_service.rounds.clocks import Clocks
 from cloud_service.rounds.closing import close_step
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
+from cloud_service.rounds.steering import Steering
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Role
 from cloud_service.store.store import Store
-from shared import disk, limits
-from shared.errors import AlreadyExists, BadInput, ProtofedError, WrongState, cause_of
+from cloud_service.versions import retention
+from shared import disk, logs
+from shared.errors import AlreadyExists, BadInput, Corrupt, ProtofedError, WrongState, cause_of
 from shared.job import plugins
 from shared.job.spec import JobSpec
-from shared.names import printable
 from shared.rounds import Phase
 
 log = logging.getLogger(__name__)
 
-_STORAGE_RETRY_SECONDS = 5
+_STORAGE_RETRY_SECONDS = 2
 _ROLL_CALL_SECONDS = 1.0
 
 
 class Driver:
-    def __init__(self, store: Store, presence: Presence, signals: Signals) -> None:
+    def __init__(self, store: Store, presence: Presence, clocks: Clocks, steering: Steering, signals: Signals) -> None:
         self._store = store
         self._jobs = store.jobs
         self._presence = presence
+        self._clocks = clocks
+        self._steering = steering
         self._signals = signals
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
-        self._store.files.sweep_arrivals()
+        self._store.files.sweep_strays(self._jobs.ids())
         for job in self._jobs.all():
-            self._store.files.sweep(job)
+            retention.sweep(self._store, job)
             if not job.ended:
                 self._launch(job)
 
@@ -70,78 +77,116 @@ class Driver:
             raise WrongState(f"start_from: the job {earlier.name!r} has no sealed version yet")
         return latest[0].number
 
-    def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
-        if job.state is not state:
-            if job.ended:
-                raise WrongState(f"the job {job.name!r} has ended: it is {job.state}")
-            error = printable(error[: limits.REASON_LENGTH])
-            self._jobs.set_state(job, state, error)
-            log.info("%s: %s", job.name, f"{state}: {error}" if error else state)
-            self._signals.job_changed()
-        return self._jobs.get(job.id)
-
     def waiting_for(self, job: Job) -> str | None:
-        shares = self._jobs.shares(job)
-        if job.spec.standing:
-            return rules.standing_waiting_for(job, shares, self._presence.expected, time.time())
-        return rules.waiting_for(job.step.phase, shares, self._presence.online, len(self._standby(shares)))
+        if self._clocks.of(job).stands_still:
+            return "the cloud's disk, which is full or failing: see its log"
+        return self._reason(job, self._roll(job))
+
+    def _reason(self, job: Job, roll: rules.Roll) -> str | None:
+        if job.step.phase is not Phase.IDLE:
+            return rules.waiting_for(roll)
+        due = self._burst_due_at(job, roll)
+        return (
+            "new data" if due is None else "its interval to pass, to learn what is new" if due > time.time() else None
+        )
+
+    def _burst_due_at(self, job: Job, roll: rules.Roll) -> float | None:
+        return rules.burst_due_at(job, [share for share in roll.shares if roll.online(share.edge_id)])
+
+    def _roll(self, job: Job) -> rules.Roll:
+        shares, clock = self._jobs.shares(job), self._clocks.of(job)
+        clock.note([s.number for s in shares if s.answered], quorum_met=not rules.shortfall(job.spec, shares))
+        online = self._presence.online if job.spec.requires_every_edge else self._presence.expected
+        standby = len(self._standby(job, shares))
+        return rules.Roll(job.spec, job.step.phase, shares, online, standby, clock.seconds, clock.quorum_at)
 
     def _launch(self, job: Job) -> None:
-        task = asyncio.create_task(self._drive(job.id))
+        task = asyncio.create_task(self._drive(job.id), context=Context())  # not that of whoever submitted it
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _drive(self, job_id: str) -> None:
         while not (job := self._jobs.get(job_id)).ended:
-            try:
-                await self._advance(job)
-            except Exception as error:
-                if disk.is_storage_fault(error) or isinstance(error, sqlite3.OperationalError):
-                    log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
-                    await asyncio.sleep(_STORAGE_RETRY_SECONDS)
-                elif not (job := self._jobs.get(job_id)).ended:  # a plug-in's bug ends its own job and no other
-                    explained = isinstance(error, ProtofedError)
-                    log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=not explained)
-                    # Once a job has ended the edges delete their state, which is all that is left of months of data.
-                    state = JobState.PAUSED if job.spec.standing else JobState.FAILED
-                    self.set_state(job, state, f"the cloud cannot close round {job.step.round}: {cause_of(error)}")
-        self._store.files.sweep(job)
+            with logs.about(job=job.name, round=job.step.round, phase=job.step.phase):
+                try:
+                    await self._advance(job)
+                except Exception as error:
+                    await self._recover(self._jobs.get(job_id), error)
+        self._clocks.forget(job)
+        with suppress(OSError):  # the next start tries again
+            retention.sweep(self._store, job)
         if job.state is JobState.FINISHED:
-            log.info("%s: finished", job.name)
+            with logs.about(job=job.name):
+                log.info("%s: finished", job.name)
+
+    async def _recover(self, job: Job, error: Exception) -> None:
+        if not disk.is_storage_fault(error) and not job.ended:  # a plug-in's bug ends its own job and no other
+            if not isinstance(error, ProtofedError):
+                log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=error)
+            # Once a job has ended the edges delete their state, which is all that is left of months of data.
+            state = JobState.PAUSED if job.spec.standing or isinstance(error, Corrupt) else JobState.FAILED
+            try:
+                self._steering.set_state(
+                    job, state, f"the cloud cannot close round {job.step.round}: {cause_of(error)}"
+                )
+                return
+            except sqlite3.DatabaseError as fault:
+                error = fault
+        if not job.ended and self._clocks.of(job).stand_still():
+            log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
+            self._signals.progressed()
+        await asyncio.sleep(_STORAGE_RETRY_SECONDS)
 
     async def _advance(self, job: Job) -> None:
-        if job.state is JobState.RUNNING:
-            self._bind(job)
-            if self.waiting_for(job) is None:
-                await close_step(self._store, job)
-                self._store.files.sweep(self._jobs.get(job.id))
-                self._signals.job_changed()
-                return
-        await self._signals.drivers.wait(self._patience(job))
+        if job.state is not JobState.RUNNING:
+            await self._signals.drivers.wait()
+            self._clocks.forget(job)  # a pause is no edge's fault
+            return
+        self._bind(job)
+        roll = self._roll(job)
+        if self._reason(job, roll) is None:
+            progress = partial(self._presence.progress, step=job.step)
+            answered_at = self._clocks.of(job).answered_at
+            await close_step(self._store, job, lambda: pacing.take_roll(self._store, job, roll, answered_at, progress))
+            self._signals.job_changed()
+            self._tidy(self._jobs.get(job.id))
+        else:
+            await self._signals.drivers.wait(self._patience(job, roll))
+            if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
+                self._tidy(now)
 
-    def _patience(self, job: Job) -> float | None:
+    def _tidy(self, job: Job) -> None:
+        retention.expire(self._store, job)
+        retention.sweep(self._store, job)
+
+    def _patience(self, job: Job, roll: rules.Roll) -> float | None:
         """Seconds until the clock alone could move the job on. No signal tells of an edge that has fallen silent."""
-        if not job.spec.standing or job.state is not JobState.RUNNING:
-            return None
-        if job.step.phase is not Phase.IDLE:
-            return _ROLL_CALL_SECONDS
-        due = rules.burst_due_at(job, [s for s in self._jobs.shares(job) if self._presence.expected(s.edge_id)])
-        return None if due is None else max(due - time.time(), 0)
+        if job.step.phase is Phase.IDLE:
+            due = self._burst_due_at(job, roll)
+            return None if due is None else max(due - time.time(), 0)
+        left = rules.closes_at(roll) - roll.seconds
+        return left if 0 < left < _ROLL_CALL_SECONDS else _ROLL_CALL_SECONDS
 
     def _bind(self, job: Job) -> None:
+        def lost(edge_id: int | None) -> bool:
+            overdue = self._presence.silence(edge_id) > job.spec.quorum.deadline_seconds
+            return overdue and not self._presence.expected(edge_id)
+
         shares = self._jobs.shares(job)
-        if bindings := rules.bindings(shares, self._standby(shares)):
+        if bindings := rules.bindings(job.spec, shares, self._standby(job, shares), lost):
             with self._store.transaction():
                 for share, edge_id in bindings.items():
                     self._jobs.bind(job, share, edge_id)
-                self._jobs.start_clock(job)
-            log.info("%s: shares held by %s", job.name, ", ".join(str(s.edge) for s in self._jobs.shares(job)))
+                if job.step.phase is Phase.INITIALISING:
+                    self._jobs.start_clock(job)
+            holders = (share.edge or "nobody" for share in self._jobs.shares(job))
+            log.info("%s: shares held by %s", job.name, ", ".join(holders))
             self._signals.job_changed()
 
-    def _standby(self, shares: list[Share]) -> list[int]:
-        """The edges, by name, that could take a vacant share."""
+    def _standby(self, job: Job, shares: list[Share]) -> list[int]:
+        """The edges, by name, that could take a share."""
         bound = {share.edge_id for share in shares}
-        if None not in bound:
+        if job.spec.standing or (job.spec.requires_every_edge and None not in bound):
             return []
         edges = self._store.members.with_role(Role.EDGE)
         return [e.id for e in edges if not e.revoked and e.id not in bound and self._presence.online(e.id)]

@@ -1,6 +1,5 @@
 """Which edges are there right now, and how far they have got. A restarted cloud learns it again in seconds."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -16,11 +15,18 @@ class Presence:
         self._signals = signals
         self._started_at = time.monotonic()
         self._last_seen: dict[int | None, float] = {}
+        self._hung_up: set[int | None] = set()
         self._polls: Counter[int | None] = Counter()
         self._progress: dict[int | None, tuple[Step, float]] = {}
 
     def online(self, edge_id: int | None) -> bool:
-        return self._polls[edge_id] > 0 or time.monotonic() - self._last_seen.get(edge_id, -math.inf) < OFFLINE_SECONDS
+        if self._polls[edge_id] > 0:
+            return True
+        return edge_id in self._last_seen and edge_id not in self._hung_up and self.silence(edge_id) < OFFLINE_SECONDS
+
+    def silence(self, edge_id: int | None) -> float:
+        """Seconds since the edge was last heard, or since the cloud started."""
+        return 0.0 if self._polls[edge_id] else time.monotonic() - self._last_seen.get(edge_id, self._started_at)
 
     def expected(self, edge_id: int | None) -> bool:
         """Online, or not yet back because the cloud itself has only just started."""
@@ -43,7 +49,8 @@ class Presence:
             yield
             self._saw(edge_id)
         except BaseException:
-            self._last_seen.pop(edge_id, None)  # it hung up or was turned away, so it should not be given a share
+            self._last_seen[edge_id] = time.monotonic()
+            self._hung_up.add(edge_id)  # or was turned away, so it should not be given a share
             raise
         finally:
             self._polls[edge_id] -= 1
@@ -51,5 +58,6 @@ class Presence:
     def _saw(self, edge_id: int) -> None:
         arrived = not self.online(edge_id)
         self._last_seen[edge_id] = time.monotonic()
+        self._hung_up.discard(edge_id)
         if arrived:
             self._signals.heard_from_edge()

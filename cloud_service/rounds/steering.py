@@ -3,22 +3,35 @@
 import logging
 
 from cloud_service.rounds.signals import Signals
-from cloud_service.store.jobs import Job
+from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
 from cloud_service.versions import promotion
 from cloud_service.versions.aggregating import pools
+from shared import limits
 from shared.errors import BadInput, WrongState
 from shared.job.spec import JobSpec
+from shared.names import printable
 
 log = logging.getLogger(__name__)
 
-_CHANGEABLE = ("rounds", "scenario", "classes", "unknown", "promotion")
+_CHANGEABLE = ("rounds", "scenario", "classes", "unknown", "promotion", "quorum", "bounds", "retention")
 
 
 class Steering:
     def __init__(self, store: Store, signals: Signals) -> None:
         self._store = store
         self._signals = signals
+
+    def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
+        if job.state is not state:
+            if job.ended:
+                raise WrongState(f"the job {job.name!r} has ended: it is {job.state}")
+            error = printable(error[: limits.REASON_LENGTH])
+            self._store.jobs.set_state(job, state, error)
+            log.log(
+                logging.ERROR if error else logging.INFO, "%s: %s", job.name, f"{state}: {error}" if error else state
+            )
+        return self._changed(job)
 
     def update(self, spec: JobSpec) -> tuple[Job, bool]:
         """The job, and whether it has changed."""
@@ -35,6 +48,8 @@ class Steering:
             )
         with self._store.transaction():
             self._store.standing.replace_spec(job, spec)
+            if changed:
+                self._store.standing.revive(job_id=job.id)
             if "classes" in changed or spec.unknown.false_alarms != job.spec.unknown.false_alarms:
                 self._store.standing.revise(job)
             if "promotion" in changed and not job.pinned:

@@ -1,18 +1,22 @@
 """The gate that every call passes: who is calling, may they, and what becomes of an error."""
 
+import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import grpc
 
+from cloud_service.rpc.auditing import audited
 from cloud_service.security.roster import Roster
 from cloud_service.store.members import Member, Role
-from shared import limits
-from shared.errors import Busy, Forbidden, ProtofedError
+from shared import limits, logs
+from shared.errors import Busy, Forbidden, ProtofedError, Unauthenticated
+from shared.wire import transfer
 from shared.wire.status import status_code
 
 log = logging.getLogger(__name__)
@@ -43,9 +47,15 @@ def bearer_token(context: Context) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+def peer_address(context: Context) -> str:
+    """Without the port. gRPC gives it as, say, ipv6:%5B::1%5D:50412."""
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+
+
 class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
+        self._last_fault = ""
 
     async def intercept_service(
         self,
@@ -62,30 +72,72 @@ class Gate(grpc.aio.ServerInterceptor):
         behaviour = getattr(handler, shape)
 
         async def answer(request: Any, context: Context) -> Any:
-            async with self._guard(method, context):
+            async with self._guard(method, request, context):
                 return await behaviour(request, context)
 
-        async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
-            async with self._guard(method, context):
-                async for response in behaviour(request, context):
-                    yield response
+        async def stream(request: Any, context: Context) -> None:
+            # Written here, and not yielded: gRPC would not close the generator, which holds a slot, if the call ended.
+            async with self._guard(method, request, context), aclosing(behaviour(request, context)) as responses:
+                async for response in responses:
+                    self._roster.authenticate(bearer_token(context))
+                    await _write(context, response)
 
         return handler._replace(**{shape: stream if handler.response_streaming else answer})
 
     @asynccontextmanager
-    async def _guard(self, method: str, context: Context) -> AsyncIterator[None]:
+    async def _guard(self, method: str, request: Any, context: Context) -> AsyncIterator[None]:
         try:
-            if method not in _SELF_CHECKING:
-                self._admit(method, context)
-            yield
+            with self._signing_in(method, context), self._admitted(method, request, context):
+                yield
+            return
         except ProtofedError as error:
-            await context.abort(status_code(error), str(error)[: limits.REASON_LENGTH])
-        except (OSError, sqlite3.OperationalError) as error:
-            log.warning("cannot use the state folder: %s", error)
-            await context.abort(status_code(Busy()), "the cloud cannot use its disk: see its log")
+            code, details = status_code(error), str(error)[: limits.REASON_LENGTH]
+        except (OSError, sqlite3.DatabaseError) as error:
+            if str(error) != self._last_fault:
+                log.warning("cannot use the state folder: %s", error)
+            self._last_fault = str(error)
+            code, details = status_code(Busy()), "the cloud's disk is full or failing: see its log"
+        await context.abort(code, details)
 
-    def _admit(self, method: str, context: Context) -> None:
-        member = self._roster.authenticate(bearer_token(context))
-        if member.role not in allowed_roles(method):
-            raise Forbidden(f"{member.name} has the role {member.role}, which may not call {method.split('/')[-1]}")
-        caller.set(member)
+    @contextmanager
+    def _signing_in(self, method: str, context: Context) -> Iterator[None]:
+        """A good credential works whatever the count, or one machine could lock out all behind its address."""
+        if self._roster.knows(bearer_token(context)):
+            yield
+            return
+        sign_ins, address = self._roster.sign_ins, peer_address(context)
+        if objection := sign_ins.objection(address):
+            raise (Busy if method in _SELF_CHECKING else Unauthenticated)(objection)
+        try:
+            yield
+        except (Unauthenticated, Forbidden) as error:
+            sign_ins.fail(address, str(error))
+            raise
+
+    @contextmanager
+    def _admitted(self, method: str, request: Any, context: Context) -> Iterator[None]:
+        if method in _SELF_CHECKING:
+            yield
+            return
+        member, roles, name = (
+            self._roster.authenticate(bearer_token(context)),
+            allowed_roles(method),
+            method.split("/")[-1],
+        )
+        with ExitStack() as stack:
+            stack.enter_context(logs.about(**{"edge" if member.role is Role.EDGE else "operator": member.name}))
+            # An edge's attempts are left out, or one plant could fill the disk.
+            if roles == {Role.ADMIN} and member.role is not Role.EDGE and name != "ListAuditEntries":
+                stack.enter_context(audited(self._roster.audit, member.name, peer_address(context), name, request))
+            if member.role not in roles:
+                raise Forbidden(f"{member.name} has the role {member.role}, which may not call {name}")
+            caller.set(member)
+            yield
+
+
+async def _write(context: Context, response: Any) -> None:
+    try:
+        async with asyncio.timeout(transfer.STALL_SECONDS):
+            await context.write(response)
+    except TimeoutError:
+        raise Busy(f"nothing has been read for {transfer.STALL_SECONDS:.0f} s: resume the download") from None

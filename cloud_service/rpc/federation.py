@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 
 from cloud_service.cloud import Cloud
-from cloud_service.rpc.access import Context, bearer_token, caller
-from cloud_service.rpc.streaming import open_upload, stream_file
-from cloud_service.store.jobs import JobState
+from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
+from cloud_service.rpc.streaming import Upload
 from cloud_service.store.members import Member
+from shared.rounds import Phase
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer
@@ -20,7 +20,8 @@ class FederationHandlers(FederationServiceServicer):
         return self._cloud.roster.in_session(caller.get(), session)
 
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
-        edge = self._cloud.roster.enrol(bearer_token(context), request.invite_secret, request.proposed_name)
+        token, address = bearer_token(context), peer_address(context)
+        edge = self._cloud.roster.enrol(token, request.invite_secret, request.proposed_name, address)
         return pb.EnrolResponse(name=edge.name)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
@@ -34,6 +35,7 @@ class FederationHandlers(FederationServiceServicer):
             assignment=messages.encode_assignment(news.assignment) if news.assignment else None,
             ended_job_ids=news.ended,
             holdings=news.holdings,
+            refusals=news.refusals,
         )
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
@@ -44,10 +46,13 @@ class FederationHandlers(FederationServiceServicer):
         self, request: pb.FetchVersionRequest, context: Context
     ) -> AsyncIterator[pb.FetchVersionResponse]:
         edge = self._edge(request.session)
-        _, path = self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
-        async for chunk in stream_file(path, request.offset):
-            self._edge(request.session)
-            yield pb.FetchVersionResponse(chunk=chunk)
+        owner, version = self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
+        downloads, job = self._cloud.downloads, self._cloud.store.jobs.get(request.job_id)
+        with downloads.slots.take(edge):
+            path = await downloads.sound_file(owner, version, job, recheck=request.recheck)
+            async for chunk in downloads.chunks(path, request.offset):
+                self._edge(request.session)
+                yield pb.FetchVersionResponse(chunk=chunk)
 
     async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
@@ -57,30 +62,40 @@ class FederationHandlers(FederationServiceServicer):
     async def UploadUpdate(
         self, request_iterator: AsyncIterator[pb.UploadUpdateRequest], context: Context
     ) -> pb.UploadUpdateResponse:
-        start, chunks = await open_upload(request_iterator)
-        edge, step = self._edge(start.session), messages.decode_step(start.step)
-        await self._cloud.uploads.receive(edge, step, messages.decode_header(start.header), start.offset, chunks)
+        edge, reports, uploads = caller.get(), self._cloud.reports, self._cloud.uploads
+        with uploads.slots.take(edge):
+            upload = Upload(request_iterator, lambda: self._edge(edge.session))
+            start = await upload.start()
+            edge, step = self._edge(start.session), messages.decode_step(start.step)
+            if reports.is_news(edge, step, Phase.TRAINING, Phase.INITIALISING):
+                with reports.judging(edge, step):
+                    await uploads.receive(
+                        edge, step, messages.decode_header(start.header), start.offset, upload.chunks()
+                    )
         return pb.UploadUpdateResponse()
 
     async def ReportPrototypes(
         self, request: pb.ReportPrototypesRequest, context: Context
     ) -> pb.ReportPrototypesResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        self._cloud.dispatcher.take_prototypes(edge, step, messages.decode_prototypes(request.prototypes))
+        if self._cloud.reports.is_news(edge, step, Phase.SEALING):
+            with self._cloud.reports.judging(edge, step):
+                self._cloud.reports.take_prototypes(edge, step, messages.decode_prototypes(request.prototypes))
         return pb.ReportPrototypesResponse()
 
     async def ReportScores(self, request: pb.ReportScoresRequest, context: Context) -> pb.ReportScoresResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        self._cloud.dispatcher.take_scores(edge, step, messages.decode_scores(request))
+        if self._cloud.reports.is_news(edge, step, Phase.SCORING):
+            with self._cloud.reports.judging(edge, step):
+                self._cloud.reports.take_scores(edge, step, messages.decode_scores(request))
         return pb.ReportScoresResponse()
 
     async def ReportFailure(self, request: pb.ReportFailureRequest, context: Context) -> pb.ReportFailureResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        job = self._cloud.dispatcher.awaiting(edge, step)
-        if job.spec.standing:
-            self._cloud.dispatcher.sit_out(edge, step, request.reason)
+        if request.refused:
+            self._cloud.reports.refuse(edge, step, request.reason)
         else:
-            self._cloud.driver.set_state(job, JobState.FAILED, f"{edge.name}: {request.reason}")
+            self._cloud.reports.take_failure(edge, step, request.reason)
         return pb.ReportFailureResponse()
 
     async def AnnounceTask(self, request: pb.AnnounceTaskRequest, context: Context) -> pb.AnnounceTaskResponse:
@@ -88,9 +103,9 @@ class FederationHandlers(FederationServiceServicer):
         return pb.AnnounceTaskResponse()
 
     async def SitOut(self, request: pb.SitOutRequest, context: Context) -> pb.SitOutResponse:
-        self._cloud.dispatcher.sit_out(self._edge(request.session), messages.decode_step(request.step))
+        self._cloud.reports.sit_out(self._edge(request.session), messages.decode_step(request.step))
         return pb.SitOutResponse()
 
     async def DescribeVersion(self, request: pb.DescribeVersionRequest, context: Context) -> pb.DescribeVersionResponse:
-        version, _ = self._cloud.dispatcher.version(self._edge(request.session), request.job_id, request.version)
+        _, version = self._cloud.dispatcher.version(self._edge(request.session), request.job_id, request.version)
         return pb.DescribeVersionResponse(version=messages.encode_version(version))

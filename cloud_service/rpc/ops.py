@@ -4,12 +4,14 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from cloud_service.cloud import Cloud
-from cloud_service.rpc import views
-from cloud_service.rpc.access import Context
-from cloud_service.rpc.streaming import open_upload, stream_file
+from cloud_service.rpc import auditing, views
+from cloud_service.rpc.access import Context, bearer_token, caller
+from cloud_service.rpc.streaming import Upload
 from cloud_service.store.jobs import JobState
 from cloud_service.store.members import Role
+from cloud_service.transfers.admission import Slots
 from cloud_service.transfers.imports import import_version
+from shared import limits
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
 from shared.wire.channel import POLL_SECONDS
@@ -19,6 +21,7 @@ from shared.wire.v1 import ops_pb2 as pb
 from shared.wire.v1.ops_pb2_grpc import OpsServiceServicer
 
 _ROUNDS_IN_A_PAGE = 25
+_ENTRIES_IN_A_PAGE = 500
 _ROLES = {pb.OPERATOR_ROLE_VIEWER: Role.VIEWER, pb.OPERATOR_ROLE_ADMIN: Role.ADMIN}
 
 
@@ -27,18 +30,25 @@ class OpsHandlers(OpsServiceServicer):
         self._public = public
         self._cloud = cloud
         self._store = cloud.store
+        self._slots = Slots("exports and imports", each=limits.TRANSFERS_AT_ONCE)  # so that no round keeps them waiting
 
     async def CreateInvite(self, request: pb.CreateInviteRequest, context: Context) -> pb.CreateInviteResponse:
-        secret = self._cloud.roster.invite(request.name, reusable=request.reusable, valid_seconds=request.valid_seconds)
+        secret = self._cloud.roster.invite(
+            request.name, reusable=request.reusable, valid_seconds=request.valid_seconds, replaces=request.replaces
+        )
         return pb.CreateInviteResponse(invite=replace(self._public, token=secret).as_invite())
+
+    async def RevokeInvites(self, request: pb.RevokeInvitesRequest, context: Context) -> pb.RevokeInvitesResponse:
+        return pb.RevokeInvitesResponse(count=self._cloud.roster.revoke_invites(request.name))
 
     async def ListEdges(self, request: pb.ListEdgesRequest, context: Context) -> pb.ListEdgesResponse:
         edges = self._store.members.with_role(Role.EDGE)
         return pb.ListEdgesResponse(edges=[views.edge_view(self._cloud, edge) for edge in edges])
 
     async def RevokeEdge(self, request: pb.RevokeEdgeRequest, context: Context) -> pb.RevokeEdgeResponse:
-        self._cloud.roster.revoke_edge(request.name)
-        withdrawn, kept = self._cloud.steering.withdraw(request.name) if request.withdraw else ([], [])
+        with self._store.transaction():
+            self._cloud.roster.revoke_edge(request.name)
+            withdrawn, kept = self._cloud.steering.withdraw(request.name) if request.withdraw else ([], [])
         return pb.RevokeEdgeResponse(withdrawn_from=[job.name for job in withdrawn], kept_in=[job.name for job in kept])
 
     async def AddOperator(self, request: pb.AddOperatorRequest, context: Context) -> pb.AddOperatorResponse:
@@ -57,6 +67,12 @@ class OpsHandlers(OpsServiceServicer):
         self._cloud.roster.revoke_operator(request.name)
         return pb.RevokeOperatorResponse()
 
+    async def ListAuditEntries(
+        self, request: pb.ListAuditEntriesRequest, context: Context
+    ) -> pb.ListAuditEntriesResponse:
+        entries = self._store.audit.page(request.before, _ENTRIES_IN_A_PAGE)
+        return pb.ListAuditEntriesResponse(entries=map(views.audit_view, entries))
+
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
         job, created = self._cloud.driver.submit(JobSpec.from_json(request.job_json))
         return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
@@ -72,11 +88,12 @@ class OpsHandlers(OpsServiceServicer):
         news = self._cloud.signals.watchers
         if request.known_revision == news.revision:
             await news.wait(POLL_SECONDS)
+            self._cloud.roster.authenticate(bearer_token(context))
         job = self._store.jobs.named(request.name)
         rounds = self._store.history.rounds(job.id, after=request.after_round, most=_ROUNDS_IN_A_PAGE + 1)
         return pb.GetJobResponse(
             job=views.job_view(self._cloud, job),
-            rounds=map(views.round_view, rounds[:_ROUNDS_IN_A_PAGE]),
+            rounds=[views.round_view(self._cloud, job, completed) for completed in rounds[:_ROUNDS_IN_A_PAGE]],
             more_rounds=len(rounds) > _ROUNDS_IN_A_PAGE,
             revision=news.revision,
         )
@@ -91,7 +108,7 @@ class OpsHandlers(OpsServiceServicer):
         return pb.CancelJobResponse(job=self._set_state(request.name, JobState.CANCELLED))
 
     def _set_state(self, name: str, state: JobState) -> pb.Job:
-        return views.job_view(self._cloud, self._cloud.driver.set_state(self._store.jobs.named(name), state))
+        return views.job_view(self._cloud, self._cloud.steering.set_state(self._store.jobs.named(name), state))
 
     async def GetRound(self, request: pb.GetRoundRequest, context: Context) -> pb.GetRoundResponse:
         job = self._store.jobs.named(request.job)
@@ -112,15 +129,19 @@ class OpsHandlers(OpsServiceServicer):
     ) -> AsyncIterator[pb.ExportVersionResponse]:
         job = self._store.jobs.named(request.job)
         start = views.export_view(self._cloud, job, request.version if request.HasField("version") else None)
-        yield pb.ExportVersionResponse(start=start)
-        async for chunk in stream_file(self._store.files.version(job.id, start.version.number)):
-            yield pb.ExportVersionResponse(chunk=chunk)
+        with self._slots.take(caller.get()):
+            path = await self._cloud.downloads.sound_file(job, decode_version(start.version), recheck=True)
+            yield pb.ExportVersionResponse(start=start)
+            async for chunk in self._cloud.downloads.chunks(path):
+                yield pb.ExportVersionResponse(chunk=chunk)
 
     async def ImportVersion(
         self, request_iterator: AsyncIterator[pb.ImportVersionRequest], context: Context
     ) -> pb.ImportVersionResponse:
-        start, chunks = await open_upload(request_iterator)
-        job = await import_version(
-            self._store, JobSpec.from_json(start.job_json), decode_version(start.version), chunks
-        )
+        with self._slots.take(caller.get()):
+            upload = Upload(request_iterator, lambda: self._cloud.roster.authenticate(bearer_token(context)))
+            start = await upload.start()
+            auditing.subject.set(auditing.describe(start))
+            spec, version = JobSpec.from_json(start.job_json), decode_version(start.version)
+            job = await import_version(self._store, self._cloud.uploads.room, spec, version, upload.chunks())
         return pb.ImportVersionResponse(job=views.job_view(self._cloud, job))

@@ -1,25 +1,49 @@
-"""The two ends of a file that is streamed."""
+"""Reads an upload's messages, for as long as they keep coming and the caller may still send them."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from pathlib import Path
+import time
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from shared.errors import BadInput
-from shared.wire.transfer import read_chunks
+from google.protobuf.message import DecodeError
+
+from shared.errors import BadInput, Busy
+from shared.wire import transfer
+
+_RECHECK_SECONDS = 0.5
 
 
-async def stream_file(path: Path, offset: int = 0) -> AsyncIterator[bytes]:
-    """Read in a thread, so as not to hold up the other calls."""
-    chunks = read_chunks(path, min(offset, path.stat().st_size))
-    while chunk := await asyncio.to_thread(next, chunks, b""):
-        yield chunk
+class Upload:
+    def __init__(self, requests: AsyncIterator[Any], check: Callable[[], object]) -> None:
+        """`check` is called often, and raises once the caller has been revoked or replaced."""
+        self._requests = aiter(requests)
+        self._check = check
+        self._moved_at = time.monotonic()
 
+    async def start(self) -> Any:
+        first = await self._next()
+        if first is None or not first.HasField("start"):
+            raise BadInput("an upload begins with a start message")
+        return first.start
 
-async def open_upload(requests: AsyncIterator[Any]) -> tuple[Any, AsyncIterator[bytes]]:
-    """The `start` of the first message, and the chunks of the others."""
-    parts = aiter(requests)
-    first = await anext(parts, None)
-    if first is None or not first.HasField("start"):
-        raise BadInput("an upload begins with a start message")
-    return first.start, (part.chunk async for part in parts)
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while (part := await self._next()) is not None:
+            if not part.HasField("chunk"):
+                raise BadInput("after its start message, an upload holds only chunks")
+            if chunk := part.chunk:
+                yield chunk
+                self._moved_at = time.monotonic()
+
+    async def _next(self) -> Any:
+        pending = asyncio.ensure_future(anext(self._requests, None))
+        try:
+            while not pending.done():
+                await asyncio.wait([pending], timeout=_RECHECK_SECONDS)
+                self._check()
+                if time.monotonic() - self._moved_at > transfer.STALL_SECONDS:
+                    raise Busy(f"nothing has arrived for {transfer.STALL_SECONDS:.0f} s: resume the upload")
+            return pending.result()
+        except DecodeError:
+            raise BadInput("the upload holds a message that is not one of this call's") from None
+        finally:
+            pending.cancel()

@@ -1,8 +1,10 @@
 """The cloud's records as operators see them."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from cloud_service.cloud import Cloud
+from cloud_service.store.audit import Entry
 from cloud_service.store.history import Round, SealedVersion
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.members import Member
@@ -46,6 +48,7 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         error=job.error,
         model_sha256=latest.model_sha256 if latest else "",
         classes=sorted(latest.classifier or {}) if latest else [],
+        stale_classes=sealed.stale if sealed else [],
         metrics=pool(tallies),
         metrics_by_label={label: pb.Metrics(values=values) for label, values in pool_by_label(tallies).items()},
         shares=[
@@ -55,6 +58,8 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
                 online=cloud.presence.online(share.edge_id),
                 progress=1.0 if share.answered else cloud.presence.progress(share.edge_id, job.step),
                 problem=share.problem,
+                late_rounds=share.late_rounds,
+                effort=share.effort,
             )
             for share in cloud.store.jobs.shares(job)
         ],
@@ -64,7 +69,7 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
     return view
 
 
-def round_view(completed: Round) -> pb.Round:
+def round_view(cloud: Cloud, job: Job, completed: Round) -> pb.Round:
     return pb.Round(
         number=completed.number,
         model_sha256=completed.model_sha256,
@@ -82,6 +87,11 @@ def round_view(completed: Round) -> pb.Round:
             )
             for part in completed.contributions
         ],
+        absent=[
+            pb.Absence(name=a.edge, share=a.share, phase=messages.PHASE_CODES[a.phase], kind=a.kind, reason=a.reason)
+            for a in cloud.store.attendance.absences(job.id, completed.number)
+        ],
+        stale_classes=completed.stale,
     )
 
 
@@ -89,10 +99,12 @@ def round_with_prototypes(cloud: Cloud, job: Job, number: int) -> pb.Round:
     found = cloud.store.history.rounds(job.id, after=number - 1, most=1)
     if not found or found[0].number != number:
         raise NotFound(f"the job {job.name!r} has no completed round {number}: `job show` lists them")
-    view = round_view(found[0])
-    for part, update in zip(view.edges, cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING)), strict=True):
-        part.old_prototypes.CopyFrom(messages.encode_prototypes(update.content.old_prototypes))
-        part.new_prototypes.CopyFrom(messages.encode_prototypes(update.content.new_prototypes))
+    view = round_view(cloud, job, found[0])
+    headers = {sent.share: sent.content for sent in cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING))}
+    for part in view.edges:
+        if header := headers.get(part.share):  # they expire with the round's version
+            part.old_prototypes.CopyFrom(messages.encode_prototypes(header.old_prototypes))
+            part.new_prototypes.CopyFrom(messages.encode_prototypes(header.new_prototypes))
     return view
 
 
@@ -119,3 +131,7 @@ def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionR
     return pb.ExportVersionResponse.Start(
         job_json=job.spec.json_for_peers(), version=messages.encode_version(version), metrics=sealed[-1].metrics
     )
+
+
+def audit_view(entry: Entry) -> pb.AuditEntry:
+    return pb.AuditEntry(**{**asdict(entry), "time": datetime.fromtimestamp(entry.time, UTC)})

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cloud_service.rounds.signals import Signals
+from cloud_service.rounds.steering import Steering
+from cloud_service.security.sign_ins import SignIns
 from cloud_service.store.members import Invite, Member, Role
 from cloud_service.store.store import Store
 from shared import limits
@@ -18,10 +20,14 @@ log = logging.getLogger(__name__)
 
 FIRST_ADMIN = "admin"
 _SHORTEST_TOKEN = 32
+_SESSIONS_LOST = 1_000_000
 
 
 class Roster:
-    def __init__(self, store: Store, signals: Signals) -> None:
+    def __init__(self, store: Store, steering: Steering, signals: Signals) -> None:
+        self.sign_ins = SignIns()
+        self.audit = store.audit
+        self._steering = steering
         self._store = store
         self._members = store.members
         self._signals = signals
@@ -36,6 +42,7 @@ class Roster:
                 if admin:
                     self._members.revoke(admin)
                 self._members.add(FIRST_ADMIN, Role.ADMIN, token_hash(token))
+                self.audit.add("ReplaceAdmin" if admin else "CreateAdmin", FIRST_ADMIN)
         replace(public, token=token).write(path)
 
     def authenticate(self, token: str) -> Member:
@@ -46,6 +53,10 @@ class Roster:
             raise Unauthenticated("the cloud does not know this credential")
         return _unrevoked(member)
 
+    def knows(self, token: str) -> bool:
+        """Whether this is, or was, someone's credential."""
+        return self._members.with_token(token_hash(token)) is not None
+
     def identify(self, secret: str) -> tuple[str, str]:
         """The name and the role that a credential or an invite's secret stands for."""
         if invite := self._members.invite(token_hash(secret)):
@@ -53,26 +64,43 @@ class Roster:
         member = self.authenticate(secret)
         return member.name, member.role
 
-    def invite(self, name: str, *, reusable: bool, valid_seconds: int) -> str:
+    def invite(self, name: str, *, reusable: bool, valid_seconds: int, replaces: str = "") -> str:
         """The new invite's secret."""
         check_name(name)
-        if not reusable and self._members.named(name):
+        old = self._named(replaces, "edge", Role.EDGE) if replaces else None
+        if old and reusable:
+            raise BadInput("only one edge can replace another, so such an invite cannot be reusable")
+        if not reusable and self._members.named(name) not in (None, old):
             raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder")
         secret = new_token()
         expires_at = time.time() + valid_seconds if valid_seconds else None
-        self._members.add_invite(Invite(token_hash(secret), name, reusable, expires_at))
+        self._members.add_invite(
+            Invite(token_hash(secret), name, reusable, expires_at, replaces=old.id if old else None)
+        )
         return secret
 
-    def enrol(self, token: str, invite_secret: str, proposed_name: str) -> Member:
-        if self._members.with_token(token_hash(token)):
+    def revoke_invites(self, name: str) -> int:
+        """The edges that have enrolled with them stay."""
+        if not (count := self._members.void_invites(name)):
+            raise NotFound(f"no invite named {name[:80]!r} can still be used")
+        return count
+
+    def enrol(self, token: str, invite_secret: str, proposed_name: str, address: str) -> Member:
+        if self.knows(token):
             return self.authenticate(token)  # a repeat, after an answer that was lost
         invite = _usable(self._members.invite(token_hash(invite_secret)))
         if len(token) < _SHORTEST_TOKEN:
             raise BadInput(f"an edge's credential needs at least {_SHORTEST_TOKEN} characters")
         name = check_name(proposed_name or self._unused_name(invite.name)) if invite.reusable else invite.name
         with self._store.transaction():
+            old = self._members.get(invite.replaces) if invite.replaces else None
+            if old and self._named(old.name, "edge", Role.EDGE).id == old.id:  # or the name is now another edge's
+                self.revoke_edge(old.name)
+                self._steering.withdraw(old.name)
             self._members.add(name, Role.EDGE, token_hash(token))
             self._members.use_invite(invite)
+            subject = f"invite {invite.name}" + (f", replacing {old.name}" if old else "")
+            self.audit.add("Enrol", subject, actor=name, address=address)
         log.info("%s enrolled", name)
         return self.authenticate(token)
 
@@ -82,7 +110,9 @@ class Roster:
 
     def open_session(self, edge: Member, device: str, software_version: str) -> Member:
         device, software_version = (printable(text[: limits.NAME_LENGTH]) for text in (device, software_version))
-        edge = self._members.open_session(edge, device, software_version)
+        with self._store.transaction():
+            edge = self._members.open_session(edge, device, software_version)
+            self._store.standing.revive(edge_id=edge.id)
         self._signals.job_changed()  # ends the old session's poll
         log.info("%s connected, on %s", edge.name, device)
         return edge
@@ -90,6 +120,8 @@ class Roster:
     def in_session(self, edge: Member, session: int) -> Member:
         """The edge as it is now, provided that it is still entitled to this session. Ask again after every wait."""
         edge = _unrevoked(self._members.get(edge.id))
+        if edge.session < session <= edge.session + _SESSIONS_LOST:  # opened after the backup that this cloud is from
+            return self._members.set_session(edge, session)
         if edge.session != session:
             raise Fenced(f"another process has connected as {edge.name}: run each edge's state folder only once")
         return edge

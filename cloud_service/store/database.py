@@ -131,6 +131,47 @@ MIGRATIONS = [
 
     CREATE INDEX answers_by_edge ON answers (job_id, phase, edge_id, round);
     """,
+    """
+    -- As JSON: the largest norms that the job's rounds have found usual, and the norms of an update.
+    ALTER TABLE jobs ADD usual TEXT NOT NULL DEFAULT '{}';
+    ALTER TABLE answers ADD norms TEXT NOT NULL DEFAULT '{}';
+
+    ALTER TABLE shares ADD effort REAL NOT NULL DEFAULT 1;
+    ALTER TABLE shares ADD late_rounds INTEGER NOT NULL DEFAULT 0;
+    -- A standing job starts no more rounds for the tasks below this.
+    ALTER TABLE shares ADD tasks_lapsed INTEGER NOT NULL DEFAULT 0;
+
+    -- The file of the aggregator's state, the stale classes as JSON, and whether retention has taken the version.
+    ALTER TABLE versions ADD state_size INTEGER;
+    ALTER TABLE versions ADD state_sha256 TEXT;
+    ALTER TABLE versions ADD stale TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE versions ADD expired INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX kept_versions ON versions (job_id, number) WHERE NOT expired;
+
+    ALTER TABLE invites ADD replaces INTEGER REFERENCES members;
+
+    -- The steps that went without an edge's answer.
+    CREATE TABLE absences (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        round INTEGER NOT NULL,
+        phase TEXT NOT NULL,
+        share INTEGER NOT NULL,
+        edge_id INTEGER NOT NULL REFERENCES members,
+        kind TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        PRIMARY KEY (job_id, round, phase, edge_id)
+    );
+
+    CREATE TABLE audit (
+        id INTEGER PRIMARY KEY,
+        time REAL NOT NULL,
+        actor TEXT NOT NULL,
+        address TEXT NOT NULL,
+        action TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        outcome TEXT NOT NULL
+    );
+    """,
 ]
 
 
@@ -142,18 +183,24 @@ def connect(path: Path) -> sqlite3.Connection:
         # FULL: an answer that has been acknowledged must outlive a power cut, not only a crash.
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > len(MIGRATIONS):
+            raise BadInput(f"{path} was written by a newer protofed: upgrade this one")
+        if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        for version, script in enumerate(MIGRATIONS[found:], found + 1):
+            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {version}; COMMIT")
     except sqlite3.DatabaseError as error:
-        raise BadInput(f"cannot open the cloud's database {path}: {error}") from None
-    if found > len(MIGRATIONS):
-        raise BadInput(f"{path} was written by a newer protofed: upgrade this one")
-    for version, script in enumerate(MIGRATIONS[found:], found + 1):
-        connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {version}; COMMIT")
+        remedy = "" if isinstance(error, sqlite3.OperationalError) else "; it is damaged, so restore a backup"
+        raise BadInput(f"cannot open the cloud's database {path}: {error}{remedy}") from None
     return connection
 
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """All or nothing. Never await inside one: every handler shares the connection."""
+    """All or nothing. One inside another is part of it. Never await inside: every handler shares the connection."""
+    if connection.in_transaction:
+        yield
+        return
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield

@@ -1,10 +1,13 @@
 """Where a job's tensor files lie."""
 
+import shutil
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 
 from cloud_service.store.jobs import Job
 from shared import disk
+from shared.model.integrity import Integrity
 from shared.model.tensor_file import FileDigest, write_tensors
 from shared.model.tensors import Tensors
 from shared.rounds import Step
@@ -15,6 +18,7 @@ class JobFiles:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self.integrity = Integrity()
 
     def version(self, job_id: str, number: int) -> Path:
         return self._root / job_id / f"version-{number}.safetensors"
@@ -39,25 +43,33 @@ class JobFiles:
         """A new name for a file that belongs to no job yet."""
         return disk.make_folder(self._root) / f"arriving-{uuid.uuid4().hex}"
 
-    def sweep_arrivals(self) -> None:
+    def sweep_strays(self, job_ids: Collection[str]) -> None:
+        """Delete what imports that were cut short have left."""
         for path in self._root.glob("arriving-*"):
             path.unlink()
+        for folder in self._root.glob("[0-9a-f]" * 32):
+            if folder.name not in job_ids:
+                shutil.rmtree(folder)
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._root.parent).free
 
     def write(self, path: Path, tensors: Tensors) -> FileDigest:
         draft = path.with_name(f"draft-{path.name}")
-        digest = write_tensors(draft, tensors)
-        disk.publish(draft, path)
+        try:
+            digest = write_tensors(draft, tensors)
+            disk.publish(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)  # on a full disk, it would keep the records from being written too
+        self.integrity.trust(path, digest)
         return digest
 
-    def sweep(self, job: Job) -> None:
-        """Delete what no record names, and what no further step can need."""
-        step, folder = job.step, self._root / job.id
-        newest = -1 if step.version is None else step.version
-        spare = {*folder.glob("draft-*"), *folder.glob("update-*"), *folder.glob("aggregator-*")}
-        spare.add(self.version(job.id, newest + 1))
-        if not job.ended:
-            spare.discard(self.aggregator_state(job.id, newest))
-            if step.takes_update:
-                spare.difference_update(folder.glob(f"update-{step.round}-*"))
-        for path in spare:
+    def sweep(self, job: Job, named: Collection[Path]) -> None:
+        """Delete the job's files but for those that records name, and the uploads of the step that is open."""
+        folder = self._root / job.id
+        spare = {path for kind in ("draft", "update", "aggregator", "version") for path in folder.glob(f"{kind}-*")}
+        if job.step.takes_update and not job.ended:
+            spare.difference_update(folder.glob(f"update-{job.step.round}-*"))
+        for path in spare.difference(named):
             path.unlink(missing_ok=True)

@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
 
 from shared.model.prototypes import PrototypeSet
 from shared.model.tensor_file import FileDigest
@@ -30,6 +30,7 @@ class Round:
     seconds: float
     metrics: Mapping[str, float]
     contributions: Sequence[Contribution]
+    stale: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -40,35 +41,48 @@ class SealedVersion:
     classes: int
     metrics: Mapping[str, float]
     held_back: str
+    stale: Sequence[str]
+    """The classes whose prototypes were taken under other weights."""
 
 
 class History:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
 
-    def add_version(self, job_id: str, version: Version) -> None:
+    def add_version(self, job_id: str, version: Version, state: FileDigest | None = None) -> None:
         pooled = messages.encode_prototypes(version.pooled).SerializeToString()
+        files = (*astuple(version.tensors), *(astuple(state) if state else (None, None)))
         self._sql(
-            "INSERT INTO versions (job_id, number, size, sha256, frozen_sha256, classifier) VALUES (?, ?, ?, ?, ?, ?)",
-            (job_id, version.number, version.tensors.size, version.tensors.sha256, version.frozen_sha256, pooled),
+            "INSERT INTO versions (job_id, number, size, sha256, state_size, state_sha256, frozen_sha256, classifier)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (job_id, version.number, *files, version.frozen_sha256, pooled),
         )
 
-    def seal(self, job_id: str, number: int, classifier: PrototypeSet) -> None:
+    def aggregator_state(self, job_id: str, number: int) -> FileDigest | None:
+        """None if the version has no such state, or was stored in a format that kept no hash of it."""
+        query = "SELECT state_size, state_sha256 FROM versions WHERE (job_id, number) = (?, ?) AND state_size"
+        row = self._sql(query, (job_id, number)).fetchone()
+        return FileDigest(*row) if row else None
+
+    def seal(self, job_id: str, number: int, classifier: PrototypeSet, stale: Collection[str] = ()) -> None:
         pending = self.version(job_id, number)
         assert pending is not None
         self._sql(
-            "UPDATE versions SET model_sha256 = ?, classes = ?, classifier = ? WHERE job_id = ? AND number = ?",
+            "UPDATE versions SET model_sha256 = ?, classes = ?, classifier = ?, stale = ?"
+            " WHERE (job_id, number) = (?, ?)",
             (
                 replace(pending, classifier=classifier).model_sha256,
                 len(classifier),
                 messages.encode_prototypes(classifier).SerializeToString(),
+                json.dumps(sorted(stale)),
                 job_id,
                 number,
             ),
         )
 
     def version(self, job_id: str, number: int | None) -> Version | None:
-        row = self._sql("SELECT * FROM versions WHERE job_id = ? AND number = ?", (job_id, number)).fetchone()
+        query = "SELECT * FROM versions WHERE job_id = ? AND number = ? AND NOT expired"
+        row = self._sql(query, (job_id, number)).fetchone()
         if row is None:
             return None
         prototypes = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"] or b""))
@@ -78,9 +92,20 @@ class History:
     def model_sha256(self, job_id: str, number: int) -> str:
         """Empty unless there is such a sealed version."""
         row = self._sql(
-            "SELECT model_sha256 FROM versions WHERE job_id = ? AND number = ?", (job_id, number)
+            "SELECT model_sha256 FROM versions WHERE job_id = ? AND number = ? AND NOT expired", (job_id, number)
         ).fetchone()
         return str(row["model_sha256"] or "") if row else ""
+
+    def kept(self, job_id: str) -> dict[int, FileDigest]:
+        """The files of the versions that have not expired, pending ones too."""
+        rows = self._sql("SELECT number, size, sha256 FROM versions WHERE job_id = ? AND NOT expired", (job_id,))
+        return {number: FileDigest(size, sha256) for number, size, sha256 in rows}
+
+    def expire(self, job_id: str, number: int) -> None:
+        """Its hash and its round's figures stay."""
+        self._sql(
+            "UPDATE versions SET expired = 1, classifier = NULL WHERE (job_id, number) = (?, ?)", (job_id, number)
+        )
 
     def hold_back(self, job_id: str, number: int, reason: str) -> None:
         self._sql("UPDATE versions SET held_back = ? WHERE job_id = ? AND number = ?", (reason, job_id, number))
@@ -88,12 +113,15 @@ class History:
     def sealed_versions(self, job_id: str, *, last: int = -1) -> list[SealedVersion]:
         """Oldest first: all of them, or the `last` few."""
         rows = self._sql(
-            "SELECT number, model_sha256, size, classes, metrics, held_back"
+            "SELECT number, model_sha256, size, classes, metrics, held_back, stale"
             " FROM versions LEFT JOIN rounds USING (job_id, number)"
-            " WHERE job_id = ? AND model_sha256 IS NOT NULL ORDER BY number DESC LIMIT ?",
+            " WHERE job_id = ? AND model_sha256 IS NOT NULL AND NOT expired ORDER BY number DESC LIMIT ?",
             (job_id, last),
         ).fetchall()
-        return [SealedVersion(**{**row, "metrics": json.loads(row["metrics"] or "{}")}) for row in reversed(rows)]
+        return [
+            SealedVersion(**{**row, "metrics": json.loads(row["metrics"] or "{}"), "stale": json.loads(row["stale"])})
+            for row in reversed(rows)
+        ]
 
     def add_contribution(self, job_id: str, number: int, contribution: Contribution) -> None:
         self._sql(
@@ -105,6 +133,11 @@ class History:
     def taught_by(self, edge: str) -> set[str]:
         """The ids of the jobs with a version that includes an update from this edge."""
         return {job_id for (job_id,) in self._sql("SELECT DISTINCT job_id FROM contributions WHERE edge = ?", (edge,))}
+
+    def last_shares(self, job_id: str) -> dict[str, int]:
+        """For each edge that has taught the job, the share for which it last did."""
+        query = "SELECT edge, share, max(round) FROM contributions WHERE job_id = ? GROUP BY edge"
+        return {edge: share for edge, share, _ in self._sql(query, (job_id,))}
 
     def add_withdrawal(self, job_id: str, edge: str) -> None:
         self._sql("INSERT OR IGNORE INTO withdrawals VALUES (?, ?)", (job_id, edge))
@@ -121,13 +154,13 @@ class History:
 
     def rounds(self, job_id: str, *, after: int, most: int) -> list[Round]:
         rows = self._sql(
-            "SELECT number, model_sha256, seconds, metrics FROM rounds JOIN versions USING (job_id, number)"
+            "SELECT number, model_sha256, seconds, metrics, stale FROM rounds JOIN versions USING (job_id, number)"
             " WHERE job_id = ? AND number > ? ORDER BY number LIMIT ?",
             (job_id, after, most),
         ).fetchall()
         return [
-            Round(number, model_sha256, seconds, json.loads(metrics), self._contributions(job_id, number))
-            for number, model_sha256, seconds, metrics in rows
+            Round(number, sha256, seconds, json.loads(metrics), self._contributions(job_id, number), json.loads(stale))
+            for number, sha256, seconds, metrics, stale in rows
         ]
 
     def last_scored_round(self, job_id: str) -> int:

@@ -1,8 +1,10 @@
 """Jobs, where each stands, and which edge holds each share."""
 
+import json
 import sqlite3
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -72,10 +74,13 @@ class Share:
     answered: bool
     """In the job's current step."""
     sits_out: bool = False
-    """Of the current step. Only a standing job allows it."""
+    """Of the current step: it has nothing to give, has failed, or its answer was refused."""
     problem: str = ""
     tasks_announced: int = 0
     tasks_spent: int = 0
+    tasks_lapsed: int = 0
+    effort: float = 1.0
+    late_rounds: int = 0
     unreported: bool = False
     """In an idle job: it was away when its last update was sealed or scored, or nobody scored the latest version."""
 
@@ -113,6 +118,9 @@ class Jobs:
 
     def all(self) -> list[Job]:
         return self._select("TRUE")
+
+    def ids(self) -> set[str]:
+        return {job_id for (job_id,) in self._sql("SELECT id FROM jobs")}
 
     def find(self, job_id: str) -> Job | None:
         return next(iter(self._select("id = ?", job_id)), None)
@@ -166,6 +174,17 @@ class Jobs:
     def promote(self, job: Job, version: int, *, pinned: bool) -> None:
         self._sql("UPDATE jobs SET promoted = ?, pinned = ? WHERE id = ?", (version, pinned, job.id))
 
+    def usual(self, job: Job) -> dict[str, float]:
+        return dict(json.loads(self._sql("SELECT usual FROM jobs WHERE id = ?", (job.id,)).fetchone()[0]))
+
+    def set_usual(self, job: Job, usual: Mapping[str, float]) -> None:
+        self._sql("UPDATE jobs SET usual = ? WHERE id = ?", (json.dumps(usual), job.id))
+
+    def start_versions(self, job: Job) -> set[int]:
+        """Its versions that other jobs have yet to start from."""
+        waiting = self._select("state IN ('running', 'paused') AND phase = ?", Phase.INITIALISING)
+        return {other.start_version or 0 for other in waiting if other.spec.start_from == job.name}
+
     def start_clock(self, job: Job) -> None:
         self._sql("UPDATE jobs SET round_started_at = ? WHERE id = ?", (time.time(), job.id))
 
@@ -180,6 +199,7 @@ class Jobs:
         rows = self._sql(
             "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round, s.sits_out, s.problem,"
             f" s.tasks_announced, s.tasks_spent, {_UNREPORTED if job.step.phase is Phase.IDLE else 0} AS unreported,"
+            " s.tasks_lapsed, s.effort, s.late_rounds,"
             " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
             " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
             f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",
@@ -190,7 +210,8 @@ class Jobs:
     def bind(self, job: Job, share: int, edge_id: int | None) -> None:
         """The share keeps its task cursor. Its new holder has staged nothing yet."""
         self._sql(
-            "UPDATE shares SET edge_id = ?, last_included_round = 0 WHERE job_id = ? AND number = ?",
+            "UPDATE shares SET edge_id = ?, last_included_round = 0, sits_out = 0, problem = '', effort = 1,"
+            " late_rounds = 0 WHERE job_id = ? AND number = ?",
             (edge_id, job.id, share),
         )
 

@@ -35,6 +35,8 @@ class Invite:
     reusable: bool
     expires_at: float | None
     used: bool = False
+    replaces: int | None = None
+    """The id of the edge that leaves when this invite is used."""
 
 
 class Members:
@@ -78,10 +80,19 @@ class Members:
         )
         return self.get(edge.id)
 
+    def set_session(self, edge: Member, session: int) -> Member:
+        self._sql("UPDATE members SET session = ? WHERE id = ?", (session, edge.id))
+        return self.get(edge.id)
+
+    def void_invites(self, name: str) -> int:
+        """End the invites of this name that could still be used, and say how many there were."""
+        query = "DELETE FROM invites WHERE name = ? AND (reusable OR NOT used) AND coalesce(expires_at > ?, TRUE)"
+        return self._sql(query, (name, time.time())).rowcount
+
     def add_invite(self, invite: Invite) -> None:
         self._sql(
-            "INSERT INTO invites (secret_sha256, name, reusable, expires_at) VALUES (?, ?, ?, ?)",
-            (invite.secret_sha256, invite.name, invite.reusable, invite.expires_at),
+            "INSERT INTO invites (secret_sha256, name, reusable, expires_at, replaces) VALUES (?, ?, ?, ?, ?)",
+            (invite.secret_sha256, invite.name, invite.reusable, invite.expires_at, invite.replaces),
         )
 
     def invite(self, secret_sha256: str) -> Invite | None:

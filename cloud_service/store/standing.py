@@ -31,12 +31,17 @@ class Standing:
         if job.step.phase is Phase.INITIALISING:  # whatever kept it from building version 0 may be mended
             self._set_share(job, edge_id, "sits_out = 0")
 
-    def sit_out(self, job: Job, edge_id: int, problem: str) -> None:
-        """Its news lapses until it is announced again, or a task that cannot be done would start endless rounds."""
-        self._set_share(job, edge_id, "sits_out = 1, tasks_announced = 0, problem = ?", problem)
+    def drop_news(self, job: Job, edge_id: int) -> None:
+        """Until it is announced again, or a task that cannot be done would start endless rounds."""
+        self._set_share(job, edge_id, "tasks_announced = 0")
 
-    def clear_problem(self, job: Job, edge_id: int) -> None:
-        self._set_share(job, edge_id, "problem = ''")
+    def let_lapse(self, job: Job, edge_id: int) -> None:
+        """The tasks that the edge has now start no more rounds, however often they are announced."""
+        self._set_share(job, edge_id, "tasks_lapsed = max(tasks_announced, tasks_done + 1)")
+
+    def revive(self, *, job_id: str | None = None, edge_id: int | None = None) -> None:
+        """Give a job's or an edge's lapsed tasks another chance, as something has changed."""
+        self._sql("UPDATE shares SET tasks_lapsed = 0 WHERE job_id = ? OR edge_id = ?", (job_id, edge_id))
 
     def begin_burst(self, job: Job) -> None:
         last_round = job.step.round + job.spec.rounds

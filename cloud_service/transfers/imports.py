@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import AsyncIterable
 
 from cloud_service.aggregators.seam import ALL_CHECKS
+from cloud_service.defence.checks import check_tensors
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
-from cloud_service.transfers.uploads import spool, verify
+from cloud_service.transfers.admission import Room
+from cloud_service.transfers.spooling import arrived, spool
 from shared import disk
 from shared.errors import AlreadyExists, BadInput
 from shared.job.spec import JobSpec
@@ -14,13 +16,16 @@ from shared.model.version import Version
 from shared.rounds import Phase, Step
 
 
-async def import_version(store: Store, spec: JobSpec, version: Version, chunks: AsyncIterable[bytes]) -> Job:
+async def import_version(
+    store: Store, room: Room, spec: JobSpec, version: Version, chunks: AsyncIterable[bytes]
+) -> Job:
     if version.classifier is None or not version.number:
         raise BadInput("only a sealed version can be imported")
     draft = store.files.arriving()
     try:
-        await spool(draft, 0, version.tensors.size, chunks)
-        await asyncio.to_thread(verify, draft, version.tensors, None, ALL_CHECKS)
+        with room.reserve(draft, version.tensors.size):
+            await spool(draft, 0, version.tensors.size, chunks)
+        await asyncio.to_thread(lambda: check_tensors(arrived(draft, version.tensors), None, ALL_CHECKS))
         if existing := store.jobs.find_named(spec.name):
             if version.model_sha256 not in [v.model_sha256 for v in store.history.sealed_versions(existing.id, last=1)]:
                 raise AlreadyExists(f"a job with another model is already named {spec.name!r}: try --name")

@@ -1,18 +1,23 @@
-"""Takes in updates: spooled to disk, checked, recorded, and only then acknowledged."""
+"""Takes in updates: admitted, spooled to disk, checked, recorded, and only then acknowledged."""
 
 import asyncio
-from collections.abc import AsyncIterable, Collection
+from collections.abc import AsyncIterable, AsyncIterator, Collection
 from pathlib import Path
 
 from cloud_service.aggregators.seam import Check
-from cloud_service.defence.checks import check_header, check_tensors
+from cloud_service.defence.checks import WEIGHTS, check_header, check_size, check_tensors
+from cloud_service.defence.scatter import check_scatter
 from cloud_service.rounds.dispatch import Dispatcher
 from cloud_service.rounds.signals import Signals
 from cloud_service.security.roster import Roster
+from cloud_service.store.jobs import Job
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
-from shared import disk
-from shared.errors import BadInput, Busy, Damaged
+from cloud_service.transfers.admission import Room, Slots
+from cloud_service.transfers.downloads import Downloads
+from cloud_service.transfers.spooling import arrived, spool
+from cloud_service.versions.aggregating import pools
+from shared.errors import BadInput, Damaged
 from shared.job import plugins
 from shared.model.tensor_file import FileDigest, TensorFile
 from shared.rounds import Step, UpdateHeader
@@ -20,82 +25,74 @@ from shared.wire.transfer import bytes_held
 
 
 class Uploads:
-    def __init__(self, store: Store, roster: Roster, dispatcher: Dispatcher, signals: Signals) -> None:
+    def __init__(
+        self, store: Store, roster: Roster, dispatcher: Dispatcher, downloads: Downloads, signals: Signals
+    ) -> None:
+        self.slots = Slots("uploads", each=1)
+        self.room = Room(store.files)
+        self.bytes_taken = 0
         self._store = store
         self._roster = roster
         self._dispatcher = dispatcher
+        self._downloads = downloads
         self._signals = signals
-        self._uploading: set[int] = set()
 
     def locate(self, edge: Member, step: Step, digest: FileDigest) -> int | None:
         """The offset to resume from, or None if the edge's update is recorded."""
         if self._store.answers.has(step, edge.id):
             return None
         self._dispatcher.awaiting(edge, step)
-        return bytes_held(self._store.files.update(step, edge.id, digest))
+        return min(bytes_held(self._store.files.update(step, edge.id, digest)), digest.size)
 
     async def receive(
         self, edge: Member, step: Step, header: UpdateHeader, offset: int, chunks: AsyncIterable[bytes]
     ) -> None:
-        if not step.takes_update:
-            raise BadInput(f"a {step.phase} step takes no update")
-        if self._store.answers.has(step, edge.id):
-            return  # the first recorded update wins
-        if edge.id in self._uploading:
-            raise Busy(f"an earlier upload from {edge.name} is still open")
-        self._uploading.add(edge.id)
+        job = self._dispatcher.awaiting(edge, step)
+        base, checks = self._store.history.version(job.id, step.version), _checks(job)
+        check_header(header, base)
+        check_size(header, base, checks)
+        path = self._store.files.begin_update(step, edge.id, header.tensors)
+        state = base and self._store.history.aggregator_state(job.id, base.number)
+        next_version = (base or header).tensors.size + (state.size if state else 0)
         try:
-            await self._receive(edge, step, header, offset, chunks)
-        except BadInput as error:
-            raise BadInput(f"the update from {edge.name} is refused: {error}") from None
+            with self.room.reserve(path, header.tensors.size, next_version):
+                await spool(path, offset, header.tensors.size, self._while_wanted(edge, step, chunks))
+        except BadInput:
+            path.unlink(missing_ok=True)
+            raise
+        try:
+            self._dispatcher.awaiting(edge, step)
+            base_path = await self._downloads.sound_file(job, base) if base else None
+            norms = await asyncio.to_thread(_verify, path, header, base_path, checks)
+            if (bound := job.spec.bounds.norm) and norms.get(WEIGHTS, 0) > bound:
+                raise BadInput(f"its weights move by {norms[WEIGHTS]:.3g} (bounds.norm is {bound:g})")
+            self._store.files.integrity.trust(path, header.tensors)
+        except (BadInput, Damaged):
+            path.unlink(missing_ok=True)
+            raise
         except FileNotFoundError:
             self._dispatcher.awaiting(edge, step)  # the usual cause: the step closed, and its files were swept
-            raise
-        finally:
-            self._uploading.remove(edge.id)
-
-    async def _receive(
-        self, edge: Member, step: Step, header: UpdateHeader, offset: int, chunks: AsyncIterable[bytes]
-    ) -> None:
-        job = self._dispatcher.awaiting(edge, step)
-        base = self._store.history.version(job.id, step.version)
-        check_header(header, base)
-        path = self._store.files.begin_update(step, edge.id, header.tensors)
-        await spool(path, offset, header.tensors.size, chunks)
-
-        base_path = self._store.files.version(job.id, base.number) if base else None
-        checks = plugins.find("aggregator", job.spec.aggregator).load().checks
-        try:
-            await asyncio.to_thread(verify, path, header.tensors, base_path, checks)
-        except (BadInput, Damaged):
-            path.unlink()
             raise
 
         self._roster.in_session(edge, edge.session)
         self._dispatcher.awaiting(edge, step)
-        with self._store.transaction():
-            self._store.answers.add_update(step, edge.id, header)
-            self._store.standing.clear_problem(job, edge.id)
+        self._store.answers.add_update(step, edge.id, header, norms)
+        self.bytes_taken += header.tensors.size
         self._signals.heard_from_edge()
 
-
-async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes]) -> None:
-    if offset > bytes_held(path):
-        raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
-    with path.open("ab") as file:
-        file.truncate(offset)
+    async def _while_wanted(self, edge: Member, step: Step, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        """An edge on a narrow link must not spend the next round on an update that has missed this one."""
         async for chunk in chunks:
-            offset += len(chunk)
-            if offset > size:
-                raise BadInput(f"it is longer than the {size} bytes that its header states")
-            await asyncio.to_thread(file.write, chunk)
-    if offset < size:
-        raise Damaged(f"the upload ended after {offset} of {size} bytes")
+            self._dispatcher.awaiting(edge, step)
+            yield chunk
 
 
-def verify(path: Path, digest: FileDigest, base_path: Path | None, checks: Collection[Check]) -> None:
-    if FileDigest.of(path) != digest:
-        raise Damaged("the upload does not match its SHA-256")
-    check_tensors(TensorFile(path), TensorFile(base_path) if base_path else None, checks)
-    disk.sync(path)
-    disk.sync(path.parent)
+def _checks(job: Job) -> Collection[Check]:
+    declared = frozenset[Check](plugins.find("aggregator", job.spec.aggregator).load().checks)
+    return declared - {Check.NORM} if pools(job.spec) else declared
+
+
+def _verify(path: Path, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]) -> dict[str, float]:
+    update = arrived(path, header.tensors)
+    norms = check_tensors(update, TensorFile(base_path) if base_path else None, checks)
+    return norms | check_scatter(update, header.new_prototypes) if Check.SCATTER in checks else norms

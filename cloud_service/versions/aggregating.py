@@ -1,4 +1,4 @@
-"""Makes a version's files from a step's updates. It runs in a thread, and so touches no record."""
+"""Makes a version's files from a step's updates. `adopt` and `aggregate` run in a thread, and touch no record."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -8,12 +8,13 @@ from cloud_service.aggregators.seam import Aggregate, Aggregator, Pooling, Updat
 from cloud_service.store.answers import Answer
 from cloud_service.store.files import JobFiles
 from cloud_service.store.jobs import Job
+from cloud_service.store.store import Store
 from shared.errors import ProtofedError
 from shared.job import plugins
 from shared.job.class_names import ClassNames
 from shared.job.spec import JobSpec
 from shared.model.prototypes import check_prototypes, merge
-from shared.model.tensor_file import TensorFile
+from shared.model.tensor_file import FileDigest, TensorFile
 from shared.model.version import Version
 from shared.rounds import UpdateHeader
 
@@ -24,10 +25,22 @@ Updates = Sequence[Answer[UpdateHeader]]
 class Built:
     version: Version
     weights: Sequence[Weight] = ()
+    state: FileDigest | None = None
 
 
 def pools(spec: JobSpec) -> bool:
     return issubclass(plugins.find("aggregator", spec.aggregator).load(), Pooling)
+
+
+def leaving(store: Store, job: Job, updates: Updates) -> set[str]:
+    """The edges whose totals go: those withdrawn, and those whose share of a scenario another edge now sends."""
+    replaced = set()
+    if not job.spec.standing and pools(job.spec):
+        senders = {update.share: update.edge for update in updates}
+        replaced = {
+            edge for edge, share in store.history.last_shares(job.id).items() if senders.get(share, edge) != edge
+        }
+    return store.history.withdrawals(job.id) | replaced
 
 
 def adopt(files: JobFiles, job: Job, update: Answer[UpdateHeader]) -> Built:
@@ -52,10 +65,10 @@ def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdr
         given = [float(weight.value) for weight in result.weights]
         raise ProtofedError(f"the aggregator must give {len(updates)} finite weights, and gave {given}")
     number = job.step.round
-    if result.state:
-        files.write(files.aggregator_state(job.id, number), result.state)
+    kept = files.write(files.aggregator_state(job.id, number), result.state) if result.state else None
     digest = files.write(files.version(job.id, number), result.version)
-    return Built(Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes)), result.weights)
+    version = Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes))
+    return Built(version, result.weights, kept)
 
 
 def _spooled(files: JobFiles, job: Job, update: Answer[UpdateHeader], names: ClassNames | None) -> Update:

@@ -38,7 +38,8 @@ def submit(
         if existing := [job for job in jobs if job.name == spec.name]:
             answer = pb.SubmitJobResponse(job=existing[0])
         else:
-            answer = client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=spec.json_for_peers()), timeout=CALL_SECONDS)
+            request = pb.SubmitJobRequest(job_json=spec.json_for_peers(for_cloud=True))
+            answer = client.rpc.SubmitJob(request, timeout=CALL_SECONDS)
     if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
         raise WrongState(f"{spec.name} was submitted before, and is {state_name(answer.job)}: try --set name=ANOTHER")
     if as_json:
@@ -57,7 +58,7 @@ def update(
     cloud: CloudAddress = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give a standing job the file's class rules, promotion, false-alarm rate and pace."""
+    """Give a standing job the file's class rules, promotion, false-alarm rate, pace, quorum, bounds and retention."""
     from shared.job.file import read_job
 
     spec = read_job(locate_job(job_file), overrides or [])

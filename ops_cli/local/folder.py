@@ -36,7 +36,7 @@ class RunFolder:
             same = earlier.get("data") == record["data"] and JobSpec.check(earlier.get("job")) == job
             if same and not overwrite and not self.summary.exists():
                 return True
-            has_results = any(self.state.glob("cloud/jobs/*/version-1.*")) or self.model.exists()
+            has_results = any(self.state.glob("cloud/jobs/*/version-[1-9]*")) or self.model.exists()
             if has_results and not overwrite:
                 raise BadInput(f"{self.path} holds an earlier run: choose another --out, or pass --overwrite")
         elif parts:

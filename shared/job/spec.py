@@ -3,16 +3,26 @@
 import json
 from typing import Any, ClassVar, Self, get_args
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from shared import limits
 from shared.errors import BadInput, suggestion
 from shared.job.encoders import EncoderChoice, WindowSettings
 from shared.job.learners import EntitySettings, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
+from shared.job.resilience import Bounds, Quorum, Retention
 from shared.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
 from shared.job.settings import Component, Name, Settings
 from shared.names import folded
+
+_CLOUD_KEYS = {"quorum", "bounds", "retention"}
 
 
 class AggregatorChoice(Component):
@@ -43,6 +53,21 @@ class JobSpec(Settings):
     classes: ClassRules = ClassRules()
     unknown: Unknown = Unknown()
     promotion: Promotion = Promotion()
+    quorum: Quorum = Quorum()
+    bounds: Bounds = Bounds()
+    retention: Retention = Retention()
+
+    @model_serializer(mode="wrap")
+    def _without_unused_cloud_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that models and edges' records stay readable by the releases that lack these keys."""
+        unused = {key for key in _CLOUD_KEYS if getattr(self, key) == JobSpec.model_fields[key].default}
+        return {key: value for key, value in dump(self).items() if key not in unused}
+
+    @model_validator(mode="after")
+    def _quorum_can_be_met(self) -> Self:
+        if not isinstance(self.scenario, InboxScenario) and (self.quorum.edges or 0) > self.scenario.shares:
+            raise ValueError(f"a quorum of {self.quorum.edges} cannot be met by {self.scenario.shares} shares")
+        return self
 
     @model_validator(mode="after")
     def _parts_fit_the_learner(self) -> Self:
@@ -90,6 +115,10 @@ class JobSpec(Settings):
         return isinstance(self.scenario, InboxScenario)
 
     @property
+    def requires_every_edge(self) -> bool:
+        return not isinstance(self.scenario, InboxScenario) and self.quorum.edges in (None, self.scenario.shares)
+
+    @property
     def reads_texts(self) -> bool:
         scenario = self.scenario
         return self.learner.name == "entities" if isinstance(scenario, InboxScenario) else scenario.holds_texts
@@ -114,9 +143,9 @@ class JobSpec(Settings):
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
-    def json_for_peers(self) -> str:
-        """Leaves out the later keys that the job does not use, so that the first release can still read it."""
-        job = self.model_dump(mode="json")
+    def json_for_peers(self, *, for_cloud: bool = False) -> str:
+        """Leaves out the later keys that the reader has no use for, so that the first release can still read it."""
+        job = self.model_dump(mode="json", exclude=None if for_cloud else _CLOUD_KEYS)
         for key in ("classes", "unknown", "promotion"):
             if getattr(self, key) == JobSpec.model_fields[key].default:
                 del job[key]

@@ -117,6 +117,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
         version=encode_version(assignment.version) if assignment.version else None,
         start_job_json=assignment.start_job.json_for_peers() if assignment.start_job else "",
         promoted=encode_version(assignment.promoted) if assignment.promoted else None,
+        effort=assignment.effort,
     )
 
 
@@ -130,6 +131,7 @@ def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
         version=decode_version(message.version) if message.HasField("version") else None,
         start_job=JobSpec.from_json(message.start_job_json) if message.start_job_json else None,
         promoted=decode_version(message.promoted) if message.HasField("promoted") else None,
+        effort=message.effort if 0 < message.effort < 1 else 1.0,
     )
 
 
@@ -144,6 +146,7 @@ def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
                 tasks_spent=holding.tasks_spent,
                 promoted_version=holding.promoted_version,
                 promoted_sha256=holding.promoted_sha256,
+                last_included_round=holding.last_included_round,
             )
             for holding in holdings
         ]
@@ -161,6 +164,7 @@ def decode_holding(message: federation_pb2.Holding) -> Holding:
         tasks_spent=message.tasks_spent,
         promoted_version=message.promoted_version,
         promoted_sha256=message.promoted_sha256,
+        last_included_round=message.last_included_round,
     )
 
 
@@ -177,9 +181,11 @@ def encode_header(header: UpdateHeader) -> federation_pb2.UpdateHeader:
 
 
 def decode_header(message: federation_pb2.UpdateHeader) -> UpdateHeader:
+    if len(message.metrics) > limits.METRICS:
+        raise BadInput(f"{len(message.metrics)} training metrics are past the limit of {limits.METRICS}")
     for name, value in message.metrics.items():
         if not math.isfinite(value):
-            raise BadInput(f"training ended with {name} = {value}; try a lower learning rate")
+            raise BadInput(f"training ended with {check_name(name)} = {value}; try a lower learning rate")
     return UpdateHeader(
         tensors=decode_digest(message.tensors),
         base_version=message.base_version,

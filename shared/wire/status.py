@@ -19,7 +19,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.ProtofedError]] = {
     _Code.RESOURCE_EXHAUSTED: errors.Busy,
     _Code.DATA_LOSS: errors.Damaged,
 }
-_CODES = {error: code for code, error in _ERRORS.items()}
+_CODES: dict[type, grpc.StatusCode] = {error: code for code, error in _ERRORS.items()}
 # What a client sees when the link breaks or the server stops, depending on the moment.
 _NO_ANSWER = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
 
@@ -38,7 +38,8 @@ _CLOUD_CAUSES = {
 
 
 def status_code(error: errors.ProtofedError) -> grpc.StatusCode:
-    return _CODES.get(type(error), _Code.UNKNOWN)
+    """That of the nearest class that has one."""
+    return next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), _Code.UNKNOWN)
 
 
 def cause_in(details: str, causes: Mapping[str, str]) -> str:

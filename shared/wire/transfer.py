@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CHUNK_BYTES = 1024**2
+STALL_SECONDS = 120.0
+"""A transfer may take any time, but is given up, and then resumed, when one chunk takes longer than this."""
 
 
 def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:

@@ -28,7 +28,9 @@ def admitted(profile):
     names = set()
     with open_channel(profile) as channel:
         for method in METHODS:
-            request = b"\x08\x63" if method.name == "NextAssignment" else b""  # a wrong session, so that it answers now
+            request = (
+                b"\x08\xff\xff\xff\x7f" if method.name == "NextAssignment" else b""
+            )  # a wrong session, so that it answers now
             call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(iter([request]))
             try:
                 list(call)

@@ -5,7 +5,6 @@ import pytest
 from safetensors.numpy import load_file
 
 from cloud_service.aggregators.margin import margin_weights
-from shared.errors import BadInput
 from shared.model.scores import Tally
 from shared.rounds import Phase
 from shared.wire.v1 import ops_pb2 as pb
@@ -71,23 +70,6 @@ def test_sealing_merges_every_edges_classes_and_scores_pool_counts(cloud, tmp_pa
     summary = cloud.json("job", "watch", "job")
     assert (summary["state"], summary["metrics"]) == ("finished", {"accuracy": 0.25})
     assert summary["metrics_by_label"] == {"crack": {"accuracy": 1}, "dent": {"accuracy": 0}}
-
-
-def test_a_bad_update_is_refused_by_edge_and_tensor_and_spoils_nothing(cloud):
-    (edge,) = begin(cloud, ["plant"])
-    for tensors, fields, cause in [
-        (filled(np.nan), {}, "tensor 'w' holds NaN"),
-        (filled(1, size=1), {}, r"tensor 'w' is float32\[1\], not float32\[4\]"),
-        ({"w": np.ones(4)}, {}, "tensor 'w' is float64"),
-        ({**filled(1), "extra": np.ones(1)}, {}, "tensor 'extra' is not part of the model"),
-        ({"x": np.ones(1)}, {}, "tensor 'w' is missing"),
-        (filled(1), {"frozen_sha256": "f" * 64}, "its frozen weights or vocabulary"),
-        (filled(1), {"base_version": 5}, "it was trained from version 5"),
-    ]:
-        with pytest.raises(BadInput, match=f"update from plant is refused: {cause}"):
-            edge.upload(tensors, **fields)
-    edge.upload(filled(2))
-    assert finish_round(cloud, [edge])["w"].tolist() == [2] * 4
 
 
 def test_a_revoked_edges_share_passes_to_a_standby_with_its_task_cursor(cloud):

@@ -41,6 +41,11 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.CreateInviteRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.CreateInviteResponse.FromString,
                 _registered_method=True)
+        self.RevokeInvites = channel.unary_unary(
+                '/protofed.v1.OpsService/RevokeInvites',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.RevokeInvitesRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.RevokeInvitesResponse.FromString,
+                _registered_method=True)
         self.ListEdges = channel.unary_unary(
                 '/protofed.v1.OpsService/ListEdges',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.ListEdgesRequest.SerializeToString,
@@ -140,6 +145,13 @@ class OpsServiceServicer:
 
     def CreateInvite(self, request, context):
         """Makes an invite, with which an edge can enrol.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeInvites(self, request, context):
+        """Ends the invites of one name that could still be used. The edges that have enrolled with them stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -279,6 +291,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.CreateInviteRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.CreateInviteResponse.SerializeToString,
             ),
+            'RevokeInvites': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeInvites,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.RevokeInvitesRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.RevokeInvitesResponse.SerializeToString,
+            ),
             'ListEdges': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEdges,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.ListEdgesRequest.FromString,
@@ -399,6 +416,33 @@ class OpsService:
             '/protofed.v1.OpsService/CreateInvite',
             protofed_dot_v1_dot_ops__pb2.CreateInviteRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.CreateInviteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeInvites(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/RevokeInvites',
+            protofed_dot_v1_dot_ops__pb2.RevokeInvitesRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.RevokeInvitesResponse.FromString,
             options,
             channel_credentials,
             insecure,

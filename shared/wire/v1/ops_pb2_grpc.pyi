@@ -37,6 +37,8 @@ class OpsServiceStub:
     def __new__(cls, channel: _aio.Channel) -> OpsServiceAsyncStub: ...
     CreateInvite: _grpc.UnaryUnaryMultiCallable[_ops_pb2.CreateInviteRequest, _ops_pb2.CreateInviteResponse]
     """Makes an invite, with which an edge can enrol."""
+    RevokeInvites: _grpc.UnaryUnaryMultiCallable[_ops_pb2.RevokeInvitesRequest, _ops_pb2.RevokeInvitesResponse]
+    """Ends the invites of one name that could still be used. The edges that have enrolled with them stay."""
     ListEdges: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListEdgesRequest, _ops_pb2.ListEdgesResponse]
     """Lists the edges, revoked ones included."""
     RevokeEdge: _grpc.UnaryUnaryMultiCallable[_ops_pb2.RevokeEdgeRequest, _ops_pb2.RevokeEdgeResponse]
@@ -83,6 +85,8 @@ class OpsServiceAsyncStub(OpsServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateInvite: _aio.UnaryUnaryMultiCallable[_ops_pb2.CreateInviteRequest, _ops_pb2.CreateInviteResponse]  # type: ignore[assignment]
     """Makes an invite, with which an edge can enrol."""
+    RevokeInvites: _aio.UnaryUnaryMultiCallable[_ops_pb2.RevokeInvitesRequest, _ops_pb2.RevokeInvitesResponse]  # type: ignore[assignment]
+    """Ends the invites of one name that could still be used. The edges that have enrolled with them stay."""
     ListEdges: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListEdgesRequest, _ops_pb2.ListEdgesResponse]  # type: ignore[assignment]
     """Lists the edges, revoked ones included."""
     RevokeEdge: _aio.UnaryUnaryMultiCallable[_ops_pb2.RevokeEdgeRequest, _ops_pb2.RevokeEdgeResponse]  # type: ignore[assignment]
@@ -132,6 +136,14 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.CreateInviteResponse, _abc.Awaitable[_ops_pb2.CreateInviteResponse]]:
         """Makes an invite, with which an edge can enrol."""
+
+    @_abc_1.abstractmethod
+    def RevokeInvites(
+        self,
+        request: _ops_pb2.RevokeInvitesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.RevokeInvitesResponse, _abc.Awaitable[_ops_pb2.RevokeInvitesResponse]]:
+        """Ends the invites of one name that could still be used. The edges that have enrolled with them stay."""
 
     @_abc_1.abstractmethod
     def ListEdges(

@@ -1,0 +1,58 @@
+"""How long each job's step has been open. Nothing here is stored, so deadlines start again with the cloud."""
+
+import math
+import time
+from collections.abc import Iterable
+
+from cloud_service.store.jobs import Job
+from shared.rounds import Step
+
+# Longer than the pause after which an edge, or the cloud itself, tries to store again.
+_STANDSTILL_SECONDS = 5.0
+
+
+class Clock:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.quorum_at: float | None = None
+        self.answered_at: dict[int, float] = {}
+        """By share."""
+        self._seconds = 0.0
+        self._read_at = time.monotonic()
+        self._still_until = -math.inf
+
+    @property
+    def seconds(self) -> float:
+        now = time.monotonic()
+        self._seconds += max(now - max(self._read_at, self._still_until), 0)
+        self._read_at = now
+        return self._seconds
+
+    @property
+    def stands_still(self) -> bool:
+        return time.monotonic() < self._still_until
+
+    def stand_still(self) -> bool:
+        """The cloud cannot store, which is no edge's fault. Says whether that is news."""
+        news, self._seconds = not self.stands_still, self.seconds
+        self._still_until = time.monotonic() + _STANDSTILL_SECONDS
+        return news
+
+    def note(self, answered: Iterable[int], *, quorum_met: bool) -> None:
+        now = self.seconds
+        self.answered_at = {share: self.answered_at.get(share, now) for share in answered}
+        if not quorum_met or self.quorum_at is None:
+            self.quorum_at = now if quorum_met else None
+
+
+class Clocks:
+    def __init__(self) -> None:
+        self._clocks: dict[str, Clock] = {}
+
+    def of(self, job: Job) -> Clock:
+        if job.id not in self._clocks or self._clocks[job.id].step != job.step:
+            self._clocks[job.id] = Clock(job.step)
+        return self._clocks[job.id]
+
+    def forget(self, job: Job) -> None:
+        self._clocks.pop(job.id, None)
