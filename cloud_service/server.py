@@ -22,6 +22,7 @@ from shared import disk
 from shared.wire.channel import SERVER_OPTIONS
 from shared.wire.credentials import Address
 from shared.wire.listening import open_port
+from shared.wire.tls.supplied import CertificateFiles
 from shared.wire.v1 import access_pb2_grpc, federation_pb2_grpc, ops_pb2_grpc
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,9 @@ class CloudOptions:
     advertise: Address | None = None
     extra_hosts: Sequence[str] = ()
     admin_profile: Path | None = None
+    certificate: CertificateFiles | None = None
+    other_cas: str = ""
+    """What invites and profiles trust beside the cloud's own CA."""
 
 
 def serve(options: CloudOptions) -> None:
@@ -58,7 +62,16 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
     with disk.own_folder(options.state), closing(Store(options.state)) as store:
         cloud = Cloud(store)
         server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
-        bound, public = open_port(server, options.state, options.listen, options.advertise, options.extra_hosts)
+        bound, public = open_port(
+            server,
+            options.state,
+            options.listen,
+            options.advertise,
+            options.extra_hosts,
+            log=log,
+            files=options.certificate,
+            other_cas=options.other_cas,
+        )
 
         access_pb2_grpc.add_AccessServiceServicer_to_server(AccessHandlers(cloud.roster), server)
         federation_pb2_grpc.add_FederationServiceServicer_to_server(FederationHandlers(cloud), server)

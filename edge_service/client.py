@@ -16,8 +16,9 @@ from shared import limits
 from shared.errors import BadInput, Unreachable
 from shared.names import check_name
 from shared.wire import status
-from shared.wire.channel import open_channel, open_local_channel
+from shared.wire.channel import open_channel_via, open_local_channel
 from shared.wire.credentials import Profile
+from shared.wire.proxy import usual_route
 from shared.wire.v1 import site_pb2 as pb
 from shared.wire.v1.site_pb2_grpc import SiteServiceStub
 
@@ -60,11 +61,12 @@ class SiteClient:
     def remote(cls, profile_file: str | os.PathLike[str], *, timeout: float = TIMEOUT_SECONDS) -> Self:
         """Over TLS, with a copy of the site.profile that `edge serve --listen` writes."""
         profile = Profile.read(Path(profile_file))
+        proxy = usual_route(profile.address).proxy
 
         def no_answer(details: str) -> str:
-            return f"cannot reach the edge at {profile.address}: {status.cause_in(details, _PORT_CAUSES)}"
+            return status.cannot_reach(f"the edge at {profile.address}", proxy, details, _PORT_CAUSES)
 
-        return cls(open_channel(profile), no_answer, timeout)
+        return cls(open_channel_via(profile, proxy), no_answer, timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -17,6 +17,7 @@ from edge_service.store import EdgeStore, first_free_site
 from shared import disk
 from shared.errors import Unauthenticated
 from shared.wire.credentials import Address, Profile
+from shared.wire.tls import trust
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ def serve(options: EdgeOptions) -> NoReturn:
         stack.enter_context(disk.own_folder(folder))
         neighbours = Neighbours(options.state / "running" if options.replica else None)
         store = EdgeStore(folder)
+        if options.invite:
+            _update_trust(store.profile_path, options.invite)
         profile = store.credential(options.invite)
         if options.cloud:
             profile = replace(profile, address=str(options.cloud))
@@ -72,3 +75,13 @@ def serve(options: EdgeOptions) -> NoReturn:
             raise Unauthenticated(
                 f"{error}: to join again, delete {store.profile_path} and pass a new invite"
             ) from None
+
+
+def _update_trust(profile_path: Path, invite: Profile) -> None:
+    """An invite from the edge's own cloud says which CAs to trust from now on."""
+    stored = Profile.read(profile_path) if profile_path.exists() else invite
+    if stored.ca_certificate != invite.ca_certificate and trust.same_service(
+        stored.ca_certificate, invite.ca_certificate
+    ):
+        replace(stored, ca_certificate=invite.ca_certificate).write(profile_path)
+        log.info("now trusting the CAs in the invite")

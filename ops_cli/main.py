@@ -10,16 +10,31 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.commands import cloud, data, edge, encoder, example, invite, job, model, operator, predict, round_, run
+from ops_cli.commands import (
+    cloud,
+    data,
+    doctor,
+    edge,
+    encoder,
+    example,
+    invite,
+    job,
+    model,
+    operator,
+    predict,
+    round_,
+    run,
+)
 from ops_cli.display.terminal import say
-from ops_cli.options import ProfileFile
+from ops_cli.options import ProfileFile, ProxyUrl
 from shared.errors import BadInput, ProtofedError
+from shared.wire.proxy import choose_proxy
 
 _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer", "python_calamine", "transformers"}
 _EDGE_PACKAGES |= {"huggingface_hub"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, predict.predict, invite.invite):
+for command in (run.run, predict.predict, invite.invite, doctor.doctor):
     app.command()(command)
 for noun in (job, round_, model, data, cloud, edge, encoder, operator, example):
     app.add_typer(noun.app, no_args_is_help=True)
@@ -36,11 +51,14 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def protofed(
     profile: ProfileFile = None,
+    proxy: ProxyUrl = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Federated learning for factories whose faults keep changing. Start with: protofed run digits"""
     if profile:  # so that it may stand before the command as well as after it
         os.environ["PROTOFED_PROFILE"] = str(profile)
+    if proxy:
+        choose_proxy(proxy)
 
 
 def main() -> None:

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from shared.wire.credentials import Profile
+
 
 def setting(name: str, description: str, metavar: str | None = None, **more: Any) -> Any:
     """The option --some-name, which the variable PROTOFED_SOME_NAME also sets."""
@@ -12,8 +14,19 @@ def setting(name: str, description: str, metavar: str | None = None, **more: Any
     return typer.Option(f"--{name}", envvar=variable, help=description, metavar=metavar, **more)
 
 
+def read_invite(text: str | None, file: Path | None) -> Profile | None:
+    """From --invite or --invite-file."""
+    if file and not text:
+        text = file.read_text("utf-8-sig", errors="replace")
+    return None if text is None else Profile.from_invite(text)
+
+
 ProfileFile = Annotated[Path | None, setting("profile", "Says where the cloud is, and who you are.", "FILE")]
 CloudAddress = Annotated[str | None, setting("cloud", "Reach the cloud here, not at its usual address.", "HOST:PORT")]
+ProxyUrl = Annotated[
+    str | None, setting("proxy", "http://[USER:PASSWORD@]HOST:PORT, or none. By default https_proxy.", "URL")
+]
+InviteFile = Annotated[Path | None, setting("invite-file", "Read the invite from a file.", "FILE")]
 Device = Annotated[str, setting("device", "auto, cpu, cuda or cuda:N.", "DEVICE")]
 ModelsFolder = Annotated[
     Path | None, setting("models", "Pretrained models, to use before the hub's.", "DIR", exists=True, file_okay=False)

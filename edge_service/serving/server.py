@@ -70,7 +70,7 @@ def _on_port(handlers: SiteHandlers, state: Path, listen: Address, advertise: Ad
     profile_path = state / "site.profile"
     token = site_token(profile_path)
     server = _server(handlers, [Gate(token)])
-    bound, public = open_port(server, disk.make_folder(state / "tls"), listen, advertise)
+    bound, public = open_port(server, disk.make_folder(state / "tls"), listen, advertise, log=log)
     with _running(server):
         replace(public, token=token).write(profile_path)
         log.info("predicting on %s as %s; site profile: %s", bound, public.address, profile_path)

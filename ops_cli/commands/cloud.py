@@ -9,9 +9,10 @@ from ops_cli.client import connect
 from ops_cli.display.terminal import print_json, start_logging
 from ops_cli.local.stopping import stop_when_stdin_closes
 from ops_cli.options import AsJson, CloudAddress, ProfileFile, Tethered, setting
-from shared.errors import ProtofedError
+from shared.errors import BadInput, ProtofedError
 from shared.wire.channel import OFFLINE_SECONDS
 from shared.wire.credentials import Address
+from shared.wire.tls.trust import SYSTEM_ROOTS
 
 app = typer.Typer(name="cloud", help="Run the cloud, or check on it.")
 
@@ -23,16 +24,31 @@ def serve(
     advertise: Annotated[str | None, setting("advertise", "The address that invites carry.", "HOST:PORT")] = None,
     hosts: Annotated[list[str] | None, setting("host", "Another name for the certificate. Repeatable.", "HOST")] = None,
     admin_profile: Annotated[Path | None, setting("admin-profile", "By default DIR/admin.profile.", "FILE")] = None,
+    tls_cert: Annotated[Path | None, setting("tls-cert", "Your own certificate and intermediates.", "FILE")] = None,
+    tls_key: Annotated[Path | None, setting("tls-key", "Its key.", "FILE")] = None,
+    tls_ca: Annotated[
+        str | None, setting("tls-ca", "Its root CA, for invites to carry. By default `system`: a public CA.", "FILE")
+    ] = None,
     tethered: Tethered = False,
 ) -> None:
     """Run the cloud. On first start it makes its CA and an admin profile."""
     from cloud_service import server
+    from shared.wire.tls.supplied import CertificateFiles, read_authorities
 
+    if bool(tls_cert) != bool(tls_key):
+        raise BadInput("--tls-cert and --tls-key belong together: give both, or neither")
+    files = CertificateFiles(tls_cert, tls_key) if tls_cert and tls_key else None
+    if tls_ca and tls_ca != "system":
+        other_cas = read_authorities(Path(tls_ca))
+    else:
+        other_cas = SYSTEM_ROOTS if files or tls_ca else ""
     if tethered:
         stop_when_stdin_closes()
     start_logging()
     public = Address.parse(advertise) if advertise else None
-    server.serve(server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile))
+    server.serve(
+        server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas)
+    )
 
 
 @app.command()

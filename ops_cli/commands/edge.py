@@ -11,10 +11,22 @@ from ops_cli.client import connect
 from ops_cli.display.documents import edge_document
 from ops_cli.display.terminal import print_json, print_table, say, start_logging
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
-from ops_cli.options import AsJson, CloudAddress, Device, ModelsFolder, ProfileFile, Tethered, setting
+from ops_cli.options import (
+    AsJson,
+    CloudAddress,
+    Device,
+    InviteFile,
+    ModelsFolder,
+    ProfileFile,
+    ProxyUrl,
+    Tethered,
+    read_invite,
+    setting,
+)
 from shared.errors import BadInput
 from shared.wire.channel import CALL_SECONDS
-from shared.wire.credentials import Address, Profile
+from shared.wire.credentials import Address
+from shared.wire.proxy import choose_proxy
 from shared.wire.v1 import ops_pb2 as pb
 
 app = typer.Typer(name="edge", help="Run an edge and see what it has taken in, or list and revoke edges.")
@@ -28,10 +40,11 @@ def serve(
     ] = None,
     models: ModelsFolder = None,
     invite: Annotated[str | None, setting("invite", "Needed on the first start only.", "TEXT")] = None,
-    invite_file: Annotated[Path | None, setting("invite-file", "Read the invite from a file.", "FILE")] = None,
+    invite_file: InviteFile = None,
     name: Annotated[str, setting("name", "The name to ask for, with a reusable invite.", "NAME")] = "",
     replica: Annotated[bool, setting("replica", "Take the first free STATE/site-N as state and name.")] = False,
     cloud: CloudAddress = None,
+    proxy: ProxyUrl = None,
     device: Device = "auto",
     threads: Annotated[int | None, setting("threads", "By default a fair part of the cores.", "N", min=1)] = None,
     health_file: Annotated[Path | None, setting("health-file", "Touched whenever the cloud answers.", "FILE")] = None,
@@ -42,9 +55,9 @@ def serve(
     """Run an edge. It only dials out, and waits for as long as the cloud is away."""
     if tethered:
         stop_when_stdin_closes()
-    if invite_file and not invite:
-        invite = invite_file.read_text("utf-8-sig", errors="replace")
-    invited = None if invite is None else Profile.from_invite(invite)
+    if proxy:
+        choose_proxy(proxy)
+    invited = read_invite(invite, invite_file)
     address, port, public = (Address.parse(text) if text else None for text in (cloud, listen, advertise))
     if public and not port:
         raise BadInput("--advertise names the address of --listen: give both")

@@ -13,6 +13,7 @@ from typing import Self
 
 from ops_cli.display.terminal import say
 from shared.errors import ProtofedError
+from shared.wire.proxy import DIRECT, choose_proxy
 
 _STOP_SECONDS = 5
 
@@ -27,7 +28,7 @@ class Child:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PROTOFED_")}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ops_cli", *map(str, arguments), "--tethered"],
-            env={**environment, **secrets},
+            env={**environment, "PROTOFED_PROXY": DIRECT, **secrets},  # https_proxy stays, for the model hub
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -70,6 +71,7 @@ class Children:
         self._children: list[Child] = []
         self._shown: set[str] = set()
         logs.mkdir(exist_ok=True)
+        choose_proxy(DIRECT)  # from here on, this process's cloud is one of them
 
     def start(self, name: str, *arguments: object, **secrets: str) -> None:
         """Run `protofed ARGUMENTS`. Secrets go in the environment, where other users cannot list them."""

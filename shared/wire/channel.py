@@ -4,6 +4,8 @@ import grpc
 
 from shared import limits
 from shared.wire.credentials import Profile
+from shared.wire.proxy import Proxy, cloud_route
+from shared.wire.tls import trust
 
 POLL_SECONDS = 20.0
 """A long poll ends with an empty reply after this long: a cancelled call would leak on the server."""
@@ -41,12 +43,18 @@ _CLIENT_OPTIONS = [
 
 
 def open_channel(profile: Profile) -> grpc.Channel:
-    """A TLS channel that trusts only the service's own CA, and sends the profile's token with every call."""
+    """A channel to the cloud, through the proxy if one is set."""
+    return open_channel_via(profile, cloud_route(profile.address).proxy)
+
+
+def open_channel_via(profile: Profile, proxy: Proxy | None) -> grpc.Channel:
+    """A TLS channel that trusts only what the profile does, and sends the profile's token with every call."""
     credentials = grpc.composite_channel_credentials(
-        grpc.ssl_channel_credentials(profile.ca_certificate.encode()),
+        grpc.ssl_channel_credentials(trust.roots(profile.ca_certificate).encode()),
         grpc.access_token_call_credentials(profile.token),
     )
-    return grpc.secure_channel(f"dns:///{profile.address}", credentials, _CLIENT_OPTIONS)
+    route = ("grpc.http_proxy", proxy.secret_url) if proxy else ("grpc.enable_http_proxy", 0)
+    return grpc.secure_channel(f"dns:///{profile.address}", credentials, [*_CLIENT_OPTIONS, route])
 
 
 def open_local_channel(target: str) -> grpc.Channel:

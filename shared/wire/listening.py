@@ -1,14 +1,18 @@
 """Opens a service's TLS port, with a certificate for every name that it may be called by."""
 
+import logging
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 from shared.errors import ProtofedError
-from shared.wire.authority import Authority
 from shared.wire.credentials import Address, Profile
+from shared.wire.tls.authority import Authority
+from shared.wire.tls.issued import IssuedCertificate
+from shared.wire.tls.supplied import CertificateFiles, SuppliedCertificate
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -19,14 +23,35 @@ def open_port(
     listen: Address,
     advertise: Address | None,
     extra_hosts: Sequence[str] = (),
+    *,
+    log: logging.Logger,
+    files: CertificateFiles | None = None,
+    other_cas: str = "",
 ) -> tuple[Address, Profile]:
-    """Where the server now listens, and a profile without a token that tells callers how to reach it."""
+    """Where the server now listens, and a profile without a token that tells callers how to reach it.
+
+    The certificate is that in `files`, or else one from the folder's CA. The profile trusts `other_cas` and that CA.
+    """
     authority = Authority.open(ca_folder)
+    trusted = other_cas + authority.certificate_pem
     own_host = socket.gethostname() if listen.host in _EVERY_INTERFACE else listen.host
-    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host, (advertise or listen).host, *extra_hosts}
-    port = _bind(server, listen, grpc.ssl_server_credentials([authority.issue(hosts.difference(_EVERY_INTERFACE))]))
-    public = Profile(str(advertise or Address(own_host, port)), authority.certificate_pem, token="")
-    return Address(listen.host, port), public
+    given = [advertise.host if advertise else own_host, *extra_hosts]
+    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host, *given}.difference(_EVERY_INTERFACE)
+    certificate = SuppliedCertificate(files, trusted, given, log) if files else IssuedCertificate(authority, hosts, log)
+    port = _bind(server, listen, _credentials(certificate))
+    return Address(listen.host, port), Profile(str(advertise or Address(own_host, port)), trusted, token="")
+
+
+def _credentials(certificate: IssuedCertificate | SuppliedCertificate) -> grpc.ServerCredentials:
+    """gRPC asks for news before each handshake, one at a time, so nothing needs a timer or a lock."""
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([certificate.pair])
+
+    def news() -> Any:  # the type stubs leave out that None means no change
+        return configuration() if certificate.refresh() else None
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), news)
 
 
 def _bind(server: grpc.Server | grpc.aio.Server, address: Address, credentials: grpc.ServerCredentials) -> int:

@@ -9,11 +9,13 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from shared import disk
 from shared.errors import BadInput
 
+CA_NAME = "protofed CA"
 _CA_LIFE = timedelta(days=20 * 365)
 _SERVER_LIFE = timedelta(days=825)  # the longest that Apple's systems accept
 _CLOCK_SKEW = timedelta(days=1)
@@ -31,7 +33,7 @@ class Authority:
         key_path, certificate_path = folder / "ca.key", folder / "ca.pem"
         if not certificate_path.exists():  # it is written last, so it stands for both
             key = ec.generate_private_key(ec.SECP256R1())
-            name = _common_name(f"protofed CA {x509.random_serial_number() % 16**8:08x}")
+            name = _common_name(f"{CA_NAME} {x509.random_serial_number() % 16**8:08x}")
             signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
             certificate = (
                 _draft(name, name, key, _CA_LIFE)
@@ -39,7 +41,7 @@ class Authority:
                 .add_extension(signs_certificates, critical=True)
                 .sign(key, hashes.SHA256())
             )
-            disk.write_bytes(key_path, _key_pem(key), secret=True)
+            disk.write_bytes(key_path, key_pem(key), secret=True)
             disk.write_bytes(certificate_path, certificate.public_bytes(_PEM))
         try:
             stored_key = serialization.load_pem_private_key(key_path.read_bytes(), None)
@@ -62,7 +64,7 @@ class Authority:
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
             .sign(self.key, hashes.SHA256())
         )
-        return _key_pem(key), certificate.public_bytes(_PEM)
+        return key_pem(key), certificate.public_bytes(_PEM)
 
 
 def _draft(
@@ -92,5 +94,5 @@ def _subject(host: str) -> x509.GeneralName:
         return x509.DNSName(host.encode("idna").decode())
 
 
-def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+def key_pem(key: PrivateKeyTypes) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

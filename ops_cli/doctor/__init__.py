@@ -1,0 +1,1 @@
+"""Finds what stands between this machine and the cloud."""

@@ -1,0 +1,1 @@
+"""Certificates: who issues them, which one a server shows, and which a caller trusts."""
