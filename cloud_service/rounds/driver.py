@@ -151,9 +151,18 @@ class Driver:
             self._signals.job_changed()
             self._tidy(self._jobs.get(job.id))
         else:
+            builders = self._builders(job)
             await self._signals.drivers.wait(self._patience(job, roll))
+            if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
+                self._signals.edges.ring()
             if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
                 self._tidy(now)
+
+    def _builders(self, job: Job) -> list[Share]:
+        if job.step.phase is not Phase.INITIALISING:
+            return []
+        waited = time.time() - job.round_started_at
+        return rules.builders(job.spec, self._jobs.shares(job), self._presence.online, waited)
 
     def _tidy(self, job: Job) -> None:
         retention.expire(self._store, job)
