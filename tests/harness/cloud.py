@@ -23,6 +23,7 @@ class LiveCloud:
         self.profile = state / "admin.profile"
         self.log = state.with_suffix(".log")
         self.address = f"127.0.0.1:{closed_port()}"
+        self.job_name = "job"
         self._variables = variables
         self._stack = ExitStack()
 
@@ -61,9 +62,9 @@ class LiveCloud:
     def invite(self, name, **terms):
         return self.rpc.CreateInvite(pb.CreateInviteRequest(name=name, **terms)).invite
 
-    def enrol(self, name):
+    def enrol(self, name, **terms):
         """A new edge's credential."""
-        invite = Profile.from_invite(self.invite(name))
+        invite = Profile.from_invite(self.invite(name, **terms))
         credential = Profile(invite.address, invite.ca_certificate, new_token())
         with closing(Link(credential)) as link:
             link.enrol(invite.token, "")
@@ -76,11 +77,11 @@ class LiveCloud:
         return link
 
     def submit(self, shares=1, **keys):
-        job = {"name": "job", "rounds": 2, "scenario": {"source": "digits", "shares": shares}} | keys
+        job = {"name": self.job_name, "rounds": 2, "scenario": {"source": "digits", "shares": shares}} | keys
         return self.rpc.SubmitJob(pb.SubmitJobRequest(job_json=json.dumps(job)))
 
-    def job(self, name="job"):
-        return self.client.job(name)[0]
+    def job(self, name=None):
+        return self.client.job(name or self.job_name)[0]
 
-    def rounds(self, name="job"):
-        return self.client.job(name)[1]
+    def rounds(self, name=None):
+        return self.client.job(name or self.job_name)[1]

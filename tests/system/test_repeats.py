@@ -8,29 +8,9 @@ from edge_service.agent.link import Link
 from shared.errors import Damaged, Fenced
 from shared.model.scores import Tally
 from shared.rounds import Phase
-from shared.wire import messages
-from shared.wire.channel import open_channel
 from shared.wire.credentials import Profile
-from shared.wire.status import calling
-from shared.wire.v1 import federation_pb2 as pb
-from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
 from tests.harness.command import wait_for
 from tests.harness.scripted import begin, filled, finish_round, prototypes
-
-FIRST_SESSION = 1
-
-
-def send(edge, header, content, offset=0):
-    """One attempt at an upload, with no retry."""
-    start = pb.UploadUpdateRequest.Start(
-        session=FIRST_SESSION,
-        step=messages.encode_step(edge.step),
-        header=messages.encode_header(header),
-        offset=offset,
-    )
-    parts = [pb.UploadUpdateRequest(start=start), pb.UploadUpdateRequest(chunk=content)]
-    with open_channel(edge.credential) as channel, calling("the cloud"):
-        FederationServiceStub(channel).UploadUpdate(iter(parts), timeout=60)
 
 
 @pytest.mark.parametrize("arrived", [0, 1000, -1])
@@ -39,7 +19,7 @@ def test_a_cut_upload_resumes_after_a_restart_and_counts_once(cloud, arrived):
     header, path = edge.pack(filled(7, 600))
     content = path.read_bytes()
     with pytest.raises(Damaged, match="ended after"):
-        send(edge, header, content[:arrived])
+        edge.send(header, content[:arrived])
     cloud.restart()
     path.write_bytes(bytes(len(content[:arrived])) + content[arrived:])  # so only a true resume can succeed
     edge.link.upload(edge.step, header, path)
@@ -50,7 +30,7 @@ def test_an_upload_with_the_wrong_hash_is_dropped_and_can_be_sent_again(cloud):
     (edge,) = begin(cloud, "a")
     header, path = edge.pack(filled(7))
     with pytest.raises(Damaged, match="SHA-256"):
-        send(edge, header, bytes(header.tensors.size))
+        edge.send(header, bytes(header.tensors.size))
     edge.link.upload(edge.step, header, path)
     assert finish_round(cloud, [edge])["w"][0] == 7
 
@@ -59,7 +39,7 @@ def test_the_first_recorded_answer_wins_in_every_phase(cloud):
     a, b = edges = begin(cloud, "ab", rounds=1)
     for value in (2, 100):
         header, path = a.pack(filled(value))
-        send(a, header, path.read_bytes())
+        a.send(header, path.read_bytes())
     b.upload(filled(4))
     b.upload(filled(100))
     for edge in edges:
