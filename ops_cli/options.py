@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from shared.logs import LogFormat
 from shared.wire.credentials import Profile
 
 
@@ -31,6 +32,8 @@ Device = Annotated[str, setting("device", "auto, cpu, cuda or cuda:N.", "DEVICE"
 ModelsFolder = Annotated[
     Path | None, setting("models", "Pretrained models, to use before the hub's.", "DIR", exists=True, file_okay=False)
 ]
+Logs = Annotated[LogFormat, setting("log-format", "json gives an object on each line.", case_sensitive=False)]
+MetricsAddress = Annotated[str | None, setting("metrics", "Serve Prometheus metrics, over plain HTTP.", "HOST:PORT")]
 Tethered = Annotated[bool, setting("tethered", "Stop when standard input closes.", hidden=True)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from ops_cli.client import connect
-from ops_cli.display.terminal import print_json, start_logging
+from ops_cli.display.terminal import print_json
 from ops_cli.local.stopping import stop_when_stdin_closes
-from ops_cli.options import AsJson, CloudAddress, ProfileFile, Tethered, setting
+from ops_cli.options import AsJson, CloudAddress, Logs, MetricsAddress, ProfileFile, Tethered, setting
 from shared.errors import BadInput, ProtofedError
+from shared.logs import LogFormat, start_logging
 from shared.wire.channel import OFFLINE_SECONDS
 from shared.wire.credentials import Address
 from shared.wire.tls.trust import SYSTEM_ROOTS
@@ -29,6 +30,8 @@ def serve(
     tls_ca: Annotated[
         str | None, setting("tls-ca", "Its root CA, for invites to carry. By default `system`: a public CA.", "FILE")
     ] = None,
+    metrics: MetricsAddress = None,
+    log_format: Logs = LogFormat.TEXT,
     tethered: Tethered = False,
 ) -> None:
     """Run the cloud. On first start it makes its CA and an admin profile."""
@@ -44,10 +47,10 @@ def serve(
         other_cas = SYSTEM_ROOTS if files or tls_ca else ""
     if tethered:
         stop_when_stdin_closes()
-    start_logging()
-    public = Address.parse(advertise) if advertise else None
+    start_logging(log_format)
+    public, scraped = (Address.parse(text) if text else None for text in (advertise, metrics))
     server.serve(
-        server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas)
+        server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas, scraped)
     )
 
 

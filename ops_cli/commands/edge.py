@@ -9,13 +9,15 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.display.documents import edge_document
-from ops_cli.display.terminal import print_json, print_table, say, start_logging
+from ops_cli.display.terminal import print_json, print_table, say
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
 from ops_cli.options import (
     AsJson,
     CloudAddress,
     Device,
     InviteFile,
+    Logs,
+    MetricsAddress,
     ModelsFolder,
     ProfileFile,
     ProxyUrl,
@@ -24,6 +26,7 @@ from ops_cli.options import (
     setting,
 )
 from shared.errors import BadInput
+from shared.logs import LogFormat, start_logging
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.credentials import Address
 from shared.wire.proxy import choose_proxy
@@ -50,6 +53,8 @@ def serve(
     health_file: Annotated[Path | None, setting("health-file", "Touched whenever the cloud answers.", "FILE")] = None,
     listen: Annotated[str | None, setting("listen", "Serve predictions over TCP too, with TLS.", "HOST:PORT")] = None,
     advertise: Annotated[str | None, setting("advertise", "The address in site.profile.", "HOST:PORT")] = None,
+    metrics: MetricsAddress = None,
+    log_format: Logs = LogFormat.TEXT,
     tethered: Tethered = False,
 ) -> None:
     """Run an edge. It only dials out, and waits for as long as the cloud is away."""
@@ -58,7 +63,7 @@ def serve(
     if proxy:
         choose_proxy(proxy)
     invited = read_invite(invite, invite_file)
-    address, port, public = (Address.parse(text) if text else None for text in (cloud, listen, advertise))
+    address, port, public, scraped = (Address.parse(at) if at else None for at in (cloud, listen, advertise, metrics))
     if public and not port:
         raise BadInput("--advertise names the address of --listen: give both")
     if data and not data.is_dir():
@@ -66,11 +71,11 @@ def serve(
 
     from edge_service import service
 
-    start_logging()
+    start_logging(log_format)
     interrupt_on_signals()
     options = service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
-        service.serve(replace(options, serves=not tethered, listen=port, advertise=public))
+        service.serve(replace(options, serves=not tethered, listen=port, advertise=public, metrics=scraped))
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ops_cli.client import connect
-from ops_cli.display.terminal import print_json
+from ops_cli.display.terminal import print_json, say
 from ops_cli.options import AsJson, CloudAddress, ProfileFile
 from shared.errors import BadInput
 from shared.wire.channel import CALL_SECONDS
@@ -19,13 +19,21 @@ def invite(
     name: Annotated[str, typer.Argument(help="The edge's name.")],
     reusable: Annotated[bool, typer.Option("--reusable", help="Let any number of edges enrol with it.")] = False,
     expires: Annotated[str, typer.Option(metavar="TIME", help="Such as 30m, 12h or 7d; or never.")] = "7d",
+    replaces: Annotated[
+        str, typer.Option(metavar="EDGE", help="Once it is used, revoke this edge and withdraw its totals.")
+    ] = "",
+    revoke: Annotated[bool, typer.Option("--revoke", help="End the invites of this name instead.")] = False,
     profile: ProfileFile = None,
     cloud: CloudAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Print an invite, with which an edge can enrol."""
-    request = pb.CreateInviteRequest(name=name, reusable=reusable, valid_seconds=_seconds(expires))
+    request = pb.CreateInviteRequest(name=name, reusable=reusable, valid_seconds=_seconds(expires), replaces=replaces)
     with connect(profile, cloud) as client:
+        if revoke:
+            count = client.rpc.RevokeInvites(pb.RevokeInvitesRequest(name=name), timeout=CALL_SECONDS).count
+            print_json({"name": name, "revoked": count}) if as_json else say(f"Invites revoked: {count}")
+            return
         text = client.rpc.CreateInvite(request, timeout=CALL_SECONDS).invite
     if as_json:
         print_json({"name": name, "invite": text})

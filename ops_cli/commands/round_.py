@@ -24,14 +24,21 @@ def show(
     cloud: CloudAddress = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each edge's part in a round. --json adds the prototypes behind the weights."""
+    """Show each edge's part in a round, and who was missing. --json adds the prototypes behind the weights."""
     with connect(profile, cloud) as client:
         completed = client.rpc.GetRound(pb.GetRoundRequest(job=job, number=number), timeout=CALL_SECONDS).round
     document = round_document(completed)
     if as_json:
         print_json(document)
         return
-    print_fields({"round": number, "scores": figures.scores(completed.metrics), "model_sha256": completed.model_sha256})
+    print_fields(
+        {
+            "round": number,
+            "scores": figures.scores(completed.metrics),
+            "stale": ", ".join(completed.stale_classes),
+            "model_sha256": completed.model_sha256,
+        }
+    )
     print()
     print_table(
         [
@@ -46,6 +53,11 @@ def show(
             for edge in document["edges"]
         ]
     )
+    if absent := document["absent"]:
+        print()
+        print_table(
+            [{"WITHOUT": a["name"], "WHEN": a["phase"], "WHY": a["kind"], "REASON": a["reason"] or ""} for a in absent]
+        )
 
 
 def _figure(value: float | None) -> str:

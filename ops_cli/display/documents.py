@@ -14,8 +14,8 @@ def state_name(job: pb.Job) -> str:
     return pb.JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
 
 
-def phase_name(job: pb.Job) -> str | None:
-    return model_pb2.Phase.Name(job.phase).removeprefix("PHASE_").lower() if job.phase else None
+def phase_name(of: pb.Job | pb.Absence) -> str | None:
+    return model_pb2.Phase.Name(of.phase).removeprefix("PHASE_").lower() if of.phase else None
 
 
 def job_document(job: pb.Job) -> Document:
@@ -35,6 +35,8 @@ def job_document(job: pb.Job) -> Document:
         "pinned": job.pinned,
         "held_back": job.held_back or None,
         "problems": {share.edge: share.problem for share in job.shares if share.problem},
+        "late": [share.edge for share in job.shares if share.late_rounds],
+        "stale_classes": list(job.stale_classes),
     }
 
 
@@ -45,9 +47,18 @@ def summary_document(job: pb.Job, rounds: Iterable[pb.Round]) -> Document:
         "metrics_by_label": {
             label: _sorted(metrics.values) for label, metrics in _sorted(job.metrics_by_label).items()
         },
-        "shares": [{"share": share.number, "edge": share.edge or None} for share in job.shares],
+        "shares": [_share(share) for share in job.shares],
         "job": json.loads(job.job_json),
         "rounds": [round_document(completed) for completed in rounds],
+    }
+
+
+def _share(share: pb.Share) -> Document:
+    return {
+        "share": share.number,
+        "edge": share.edge or None,
+        "late_rounds": share.late_rounds,
+        "effort": share.effort or 1.0,
     }
 
 
@@ -58,6 +69,18 @@ def round_document(completed: pb.Round) -> Document:
         "seconds": round(completed.seconds, 3),
         "metrics": _sorted(completed.metrics),
         "edges": [_contribution(part) for part in completed.edges],
+        "absent": [_absence(absence) for absence in completed.absent],
+        "stale_classes": list(completed.stale_classes),
+    }
+
+
+def _absence(absence: pb.Absence) -> Document:
+    return {
+        "name": absence.name,
+        "share": absence.share,
+        "phase": phase_name(absence),
+        "kind": absence.kind,
+        "reason": absence.reason or None,
     }
 
 
@@ -99,6 +122,17 @@ def version_document(version: pb.VersionSummary) -> Document:
         "metrics": _sorted(version.metrics),
         "promoted": version.promoted,
         "held_back": version.held_back or None,
+    }
+
+
+def audit_document(entry: pb.AuditEntry) -> Document:
+    return {
+        "time": entry.time.ToJsonString(),
+        "actor": entry.actor or None,
+        "address": entry.address,
+        "action": entry.action,
+        "subject": entry.subject,
+        "outcome": entry.outcome,
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from shared.names import some
+from shared.wire.v1 import model_pb2
 from shared.wire.v1 import ops_pb2 as pb
 
 _ACCURACIES = {"accuracy": "accuracy", "old_accuracy": "old", "new_accuracy": "new"}
@@ -17,6 +18,8 @@ def scores(metrics: Mapping[str, float]) -> str:
 
 def round_line(completed: pb.Round, job: pb.Job) -> str:
     weights = [f"{part.name} {part.weight:.3f}" for part in completed.edges]
+    absent = [f"{a.name} ({a.kind})" for a in completed.absent if a.phase == model_pb2.PHASE_TRAINING]
     planned = job.rounds_planned
     number = f"{completed.number:{len(str(planned))}}" + ("" if job.standing else f"/{planned}")
-    return f"round {number}  {scores(completed.metrics) or 'not scored'}  weights: {some(weights, _WEIGHTS_SHOWN)}"
+    line = f"round {number}  {scores(completed.metrics) or 'not scored'}  weights: {some(weights, _WEIGHTS_SHOWN)}"
+    return f"{line}  without: {some(absent, _WEIGHTS_SHOWN)}" if absent else line

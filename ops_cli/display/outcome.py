@@ -33,6 +33,7 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "not scored": unscored and f"{some(unscored, _LABELS_SHOWN)} (no site annotates it in held-out texts)",
             "classes": some(job.classes, _LABELS_SHOWN),
             "not learnt": unlearnt and f"{some(unlearnt, _LABELS_SHOWN)} (no edge has enough samples)",
+            "stale": job.stale_classes and f"{some(job.stale_classes, _LABELS_SHOWN)} (no fresh prototypes came)",
             "model_sha256": job.model_sha256,
             **(more or {}),
         }
@@ -46,7 +47,9 @@ def serving(job: pb.Job) -> str:
 def alerts(job: pb.Job) -> list[str]:
     """What an operator should see to."""
     held_back = [f"the latest version is held back ({job.held_back})"] if job.held_back else []
-    return held_back + [f"{share.edge} sits out ({share.problem})" for share in job.shares if share.problem]
+    problems = [f"{share.edge} sits out ({share.problem})" for share in job.shares if share.problem]
+    slow = [f"{share.edge} has been late, and is given less work" for share in job.shares if 0 < share.effort < 1]
+    return held_back + problems + slow
 
 
 def raise_unless_finished(job: pb.Job) -> None:

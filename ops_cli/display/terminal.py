@@ -1,7 +1,6 @@
 """Writes to the terminal. Users' text is never read as markup or as control codes."""
 
 import json
-import logging
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -48,17 +47,3 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
-
-
-class _OneLine(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return printable(super().formatMessage(record))
-
-
-def start_logging() -> None:
-    """A service's log: ours from INFO, libraries' from WARNING."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
-    logging.basicConfig(handlers=[handler])
-    for package in ("cloud_service", "edge_service"):
-        logging.getLogger(package).setLevel(logging.INFO)
