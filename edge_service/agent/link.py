@@ -82,15 +82,15 @@ class Link:
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
         partial = path.with_suffix(".partial")
+        request = pb.FetchVersionRequest(session=self._session, job_id=job_id, version=version.number, start=start)
 
         def resume() -> None:
-            request = pb.FetchVersionRequest(
-                session=self._session, job_id=job_id, version=version.number, offset=bytes_held(partial), start=start
-            )
+            request.offset = bytes_held(partial)
             with partial.open("ab") as file:
                 file.writelines(part.chunk for part in self._stub.FetchVersion(request, timeout=TRANSFER_SECONDS))
             if FileDigest.of(partial) != version.tensors:
                 partial.unlink()
+                request.recheck = True
                 raise Damaged(f"version {version.number} does not match its hash")
 
         self._persist(resume)
@@ -127,9 +127,12 @@ class Link:
         )
         self._persist(lambda: self._stub.ReportScores(request, timeout=CALL_SECONDS))
 
-    def report_failure(self, step: Step, reason: str) -> None:
+    def report_failure(self, step: Step, reason: str, *, refused: bool = False) -> None:
+        """`refused` says that the work is done, but that the edge's own checks refuse the result."""
         reason = printable(reason[: limits.REASON_LENGTH])
-        request = pb.ReportFailureRequest(session=self._session, step=messages.encode_step(step), reason=reason)
+        request = pb.ReportFailureRequest(
+            session=self._session, step=messages.encode_step(step), reason=reason, refused=refused
+        )
         self._persist(lambda: self._stub.ReportFailure(request, timeout=CALL_SECONDS))
 
     def _attempt(self, call: Callable[[], Result]) -> Result:
