@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from cloud_service.cloud import Cloud
+from cloud_service.metrics import CloudMetrics
 from cloud_service.rpc.access import Gate
 from cloud_service.rpc.federation import FederationHandlers
 from cloud_service.rpc.ops import OpsHandlers
 from cloud_service.rpc.probes import AccessHandlers
 from cloud_service.store.store import Store
 from shared import disk
+from shared.metrics import exposing
 from shared.wire.channel import SERVER_OPTIONS
 from shared.wire.credentials import Address
 from shared.wire.listening import open_port
@@ -41,6 +43,7 @@ class CloudOptions:
     certificate: CertificateFiles | None = None
     other_cas: str = ""
     """What invites and profiles trust beside the cloud's own CA."""
+    metrics: Address | None = None
 
 
 def serve(options: CloudOptions) -> None:
@@ -59,8 +62,9 @@ def serve(options: CloudOptions) -> None:
 
 @asynccontextmanager
 async def running(options: CloudOptions) -> AsyncIterator[None]:
-    with disk.own_folder(options.state), closing(Store(options.state)) as store:
+    with disk.own_folder(options.state), closing(Store(options.state)) as store, ExitStack() as stack:
         cloud = Cloud(store)
+        stack.enter_context(exposing(options.metrics, CloudMetrics(cloud)))
         server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
         bound, public = open_port(
             server,

@@ -1,13 +1,15 @@
 """Starts an edge: its state folder, its credential, its session."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import torch
 
+from edge_service import metrics
 from edge_service.agent.link import Link
 from edge_service.agent.loop import Agent
 from edge_service.hardware import Host, Neighbours, choose_device
@@ -16,6 +18,7 @@ from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, first_free_site
 from shared import disk
 from shared.errors import Unauthenticated
+from shared.metrics import exposing
 from shared.wire.credentials import Address, Profile
 from shared.wire.tls import trust
 
@@ -37,6 +40,7 @@ class EdgeOptions:
     serves: bool = True
     listen: Address | None = None
     advertise: Address | None = None
+    metrics: Address | None = None
 
 
 def serve(options: EdgeOptions) -> NoReturn:
@@ -52,8 +56,8 @@ def serve(options: EdgeOptions) -> NoReturn:
         profile = store.credential(options.invite)
         if options.cloud:
             profile = replace(profile, address=str(options.cloud))
-        link = Link(profile, options.health_file.touch) if options.health_file else Link(profile)
-        stack.enter_context(closing(link))
+        stack.enter_context(exposing(options.metrics, metrics.EdgeMetrics(folder)))
+        link = stack.enter_context(closing(Link(profile, partial(_note_contact, options.health_file))))
         data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
         if options.replica and (data / folder.name).is_dir():  # replicas share one mount, and plants share no inbox
             data /= folder.name
@@ -75,6 +79,13 @@ def serve(options: EdgeOptions) -> NoReturn:
             raise Unauthenticated(
                 f"{error}: to join again, delete {store.profile_path} and pass a new invite"
             ) from None
+
+
+def _note_contact(health_file: Path | None) -> None:
+    metrics.last_contact.set_to_current_time()
+    if health_file:
+        with suppress(OSError):  # on a full disk the edge is unhealthy, and goes on
+            health_file.touch()
 
 
 def _update_trust(profile_path: Path, invite: Profile) -> None:

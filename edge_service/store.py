@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from safetensors.numpy import load_file
 
 from edge_service.learners.seam import State, Trained
 from shared import disk
-from shared.errors import BadInput, ProtofedError
+from shared.errors import BadInput, ProtofedError, refusing
 from shared.model.tensor_file import FileDigest, write_tensors
 from shared.model.tensors import in_memory
 from shared.model.version import Version
@@ -28,8 +28,13 @@ from shared.wire.v1 import federation_pb2
 
 FORMAT = 1
 _RECORD, _STATE, _UPDATE = "stage.json", "state.safetensors", "update.safetensors"
+_TASKS_DONE = 2  # its place in a stage's basis
 
 Pin = TypeVar("Pin", int, str)
+
+
+class StateLost(ProtofedError):
+    """What the edge has learnt in a job is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -110,11 +115,11 @@ class JobStore:
     def settle(self, assignment: Assignment) -> State:
         """Commit the stage that a version includes, discard those that none will, and return the state."""
         included = self._stage(assignment.last_included_round)
-        state = self._read_state(included) if assignment.last_included_round else State()
+        state = self._read_state(assignment.last_included_round) if assignment.last_included_round else State()
         if state is None:
-            remedy = ": restore it, or start afresh with `edge revoke --withdraw` and a new invite"
-            raise ProtofedError(
-                f"the edge's state in {included} is missing or damaged{remedy * assignment.job.standing}"
+            raise StateLost(
+                f"the edge's state in {included} is missing or damaged: "
+                "restore a backup, or start afresh with an invite that `--replaces` this edge"
             )
         for stage in self.folder.glob("round-*"):
             if stage not in (included, self._stage(assignment.step.round)):
@@ -123,12 +128,38 @@ class JobStore:
             (included / _UPDATE).unlink(missing_ok=True)
         return state
 
+    def tasks_learnt(self, round_number: int) -> int:
+        """How many of the share's tasks are in the state of that round's stage."""
+        return int(self._record(round_number)["basis"][_TASKS_DONE]) + 1 if round_number else 0
+
+    def has_stage(self, round_number: int) -> bool:
+        return self._stage(round_number).exists()
+
+    def keep_newest_stage(self) -> int:
+        """Delete all stages but the newest sound one of a training round, and return its round. 0 if there is none."""
+        rounds = sorted(int(stage.name.removeprefix("round-")) for stage in self.folder.glob("round-[1-9]*"))
+        newest = next((number for number in reversed(rounds) if self._read_state(number)), 0)
+        for number in rounds if newest else ():
+            if number != newest:
+                shutil.rmtree(self._stage(number))
+        return newest
+
+    def renumber(self, round_number: int, included_round: int, tasks_learnt: int) -> None:
+        """Let a stage stand for the one that the cloud has included."""
+        record = self._record(round_number)
+        record["basis"][_TASKS_DONE] = tasks_learnt - 1
+        disk.write_document(self._stage(round_number) / _RECORD, FORMAT, record)
+        disk.publish(self._stage(round_number), self._stage(included_round))
+
+    def discard(self, round_number: int) -> None:
+        shutil.rmtree(self._stage(round_number), ignore_errors=True)
+
     def staged(self, assignment: Assignment) -> StagedUpdate | None:
         """The update already made for this assignment. It is sent again, not made again: the cloud may hold a part."""
         stage = self._stage(assignment.step.round)
-        if not (stage / _UPDATE).exists():
+        if not ((stage / _UPDATE).exists() and (stage / _RECORD).exists()):
             return None
-        record = disk.read_document(stage / _RECORD, FORMAT, "edge state")
+        record = self._record(assignment.step.round)
         header = messages.decode_header(json_format.ParseDict(record["header"], federation_pb2.UpdateHeader()))
         usable = record["basis"] == _basis(assignment) and FileDigest.of(stage / _UPDATE) == header.tensors
         return StagedUpdate(header, stage / _UPDATE) if usable else None
@@ -148,7 +179,8 @@ class JobStore:
             frozen_sha256=frozen_sha256,
         )
         message = messages.encode_header(header)
-        messages.decode_header(message)  # a header past the limits might be too large for the cloud even to refuse
+        with refusing():  # a header past the limits might be too large for the cloud even to refuse
+            messages.decode_header(message)
         record = {
             "basis": _basis(assignment),
             "header": json_format.MessageToDict(message),
@@ -164,9 +196,13 @@ class JobStore:
     def _stage(self, round_number: int) -> Path:
         return self.folder / f"round-{round_number}"
 
-    def _read_state(self, stage: Path) -> State | None:
-        if (stage / _STATE).exists():
-            record = disk.read_document(stage / _RECORD, FORMAT, "edge state")
+    def _record(self, round_number: int) -> dict[str, Any]:
+        return disk.read_document(self._stage(round_number) / _RECORD, FORMAT, "edge state")
+
+    def _read_state(self, round_number: int) -> State | None:
+        stage = self._stage(round_number)
+        if (stage / _STATE).exists() and (stage / _RECORD).exists():
+            record = self._record(round_number)
             if FileDigest.of(stage / _STATE).sha256 == record["state_sha256"]:
                 return State(load_file(stage / _STATE), record["notes"])
         return None

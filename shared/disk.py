@@ -6,12 +6,14 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from shared.errors import BadInput, ProtofedError
 
+UNFINISHED_RESTORE = "restoring"
 _FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
 
 
@@ -47,12 +49,22 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-def write_bytes(path: Path, content: bytes, *, secret: bool = False) -> None:
+@contextmanager
+def writing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
+    """`path` gets all that is written within this, or stays as it was."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
+            yield file
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes, *, secret: bool = False) -> None:
+    with writing(path, secret=secret) as file:
         file.write(content)
-    publish(draft, path)
 
 
 def write_document(path: Path, version: int, fields: Mapping[str, object], *, secret: bool = False) -> None:
@@ -99,12 +111,21 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def own_folder(folder: Path) -> IO[bytes]:
-    """Create a state folder if need be, and lock it as `try_lock` does."""
-    path = make_folder(folder) / "lock"
-    if (lock := try_lock(path)) is None:
+def lock(path: Path, complaint: str) -> IO[bytes]:
+    """As `try_lock`, but raises if another process holds it."""
+    if (held := try_lock(path)) is None:
         time.sleep(0.1)  # `is_locked` holds it for an instant
-        lock = try_lock(path)
-    if lock is None:
-        raise ProtofedError(f"another protofed process is using {folder}: stop it, or choose another folder")
-    return lock
+        held = try_lock(path)
+    if held is None:
+        raise ProtofedError(complaint)
+    return held
+
+
+def own_folder(folder: Path, *, restoring: bool = False) -> IO[bytes]:
+    """Create a state folder if need be, and lock it as `try_lock` does."""
+    complaint = f"another protofed process is using {folder}: stop it, or choose another folder"
+    held = lock(make_folder(folder) / "lock", complaint)
+    if (folder / UNFINISHED_RESTORE).exists() and not restoring:
+        held.close()
+        raise ProtofedError(f"a restore into {folder} did not finish: run it again")
+    return held

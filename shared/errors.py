@@ -1,7 +1,8 @@
 """The failures that protofed explains in a sentence. Any other exception is a bug."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ProtofedError(Exception):
@@ -58,6 +59,15 @@ class Busy(Transient):
 
 class Damaged(Transient):
     """A transfer does not match its hash."""
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Within this, bad input is an edge's answer that fails the checks."""
+    try:
+        yield
+    except BadInput as error:
+        raise Refused(str(error)) from None
 
 
 def cause_of(error: Exception) -> str:

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,17 +11,19 @@ from typing import NoReturn
 
 import torch
 
+from edge_service import metrics
 from edge_service.agent import promoted
 from edge_service.agent.heartbeat import beating
 from edge_service.agent.link import Link
+from edge_service.agent.restored import realign_scenario
 from edge_service.agent.standing import StandingJob
 from edge_service.agent.worker import Worker
 from edge_service.hardware import Host
 from edge_service.inbox.membership import Membership
 from edge_service.serving.shelf import Shelf
-from edge_service.store import EdgeStore, JobStore
-from shared import disk
-from shared.errors import Fenced, ProtofedError, Unauthenticated, WrongState, cause_of
+from edge_service.store import EdgeStore, JobStore, StateLost
+from shared import disk, logs
+from shared.errors import Fenced, ProtofedError, Refused, Unauthenticated, WrongState, cause_of
 from shared.job.spec import JobSpec
 from shared.rounds import Assignment, Step
 from shared.wire import messages
@@ -29,6 +32,7 @@ from shared.wire.v1 import federation_pb2
 log = logging.getLogger(__name__)
 
 _STORAGE_PAUSE_SECONDS = 10
+_REFUSALS_REMEMBERED = 100
 
 
 class CannotCarryOn(ProtofedError):
@@ -52,10 +56,11 @@ class Agent:
         self._data = data
         self._threads = threads
         self._shelf = shelf
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, tuple[int, Worker]] = {}  # with the share that each was opened for
         self._standing: dict[str, StandingJob] = {}
         self._holdings = federation_pb2.Holdings()
         self._complaints: dict[str, str] = {}
+        self._refusals: deque[str] = deque(maxlen=_REFUSALS_REMEMBERED)
 
     def resume(self) -> None:
         """Watch the inboxes that were being watched, whether or not the cloud is there."""
@@ -75,6 +80,8 @@ class Agent:
     def poll(self) -> None:
         """Wait for the next news, and do the assignment if one comes."""
         response = self._link.next_assignment(self._store.job_ids(), self._holdings.revision if self._shelf else None)
+        for reason in response.refusals:
+            self._note_refusal(reason)
         if response.HasField("holdings"):
             self._holdings = response.holdings
         if self._shelf:
@@ -85,7 +92,9 @@ class Agent:
                 standing.close()
             self._store.forget(job_id)
         if response.HasField("assignment"):
-            self._attempt(response.assignment)
+            step = messages.decode_step(response.assignment.step)
+            with logs.about(round=step.round, phase=step.phase), metrics.step_seconds.labels(step.phase).time():
+                metrics.steps.labels(step.phase, self._attempt(step, response.assignment)).inc()
 
     def _follow_holdings(self, shelf: Shelf) -> None:
         """After every poll, so that what failed is tried again."""
@@ -93,7 +102,7 @@ class Agent:
             with self._carrying_on(message.job_id):
                 holding = messages.decode_holding(message)
                 if holding.job.standing and not holding.ended:
-                    self._stand(holding.job_id, holding.job).settle(holding.tasks_done, holding.tasks_spent)
+                    self._stand(holding.job_id, holding.job).settle(holding)
                 promoted.follow(holding, shelf, self._link, self._store)
         shelf.warm()
 
@@ -117,24 +126,34 @@ class Agent:
         self._standing[job_id].try_to_open()
         return self._standing[job_id]
 
-    def _attempt(self, message: federation_pb2.Assignment) -> None:
-        step = messages.decode_step(message.step)
+    def _attempt(self, step: Step, message: federation_pb2.Assignment) -> str:
+        """How the step ended."""
         try:
             with beating(self._link, step) as report:
                 assignment = messages.decode_assignment(message)
-                (self._perform_standing if assignment.job.standing else self._perform)(assignment, report)
+                with logs.about(job=assignment.job.name):
+                    (self._perform_standing if assignment.job.standing else self._perform)(assignment, report)
         except (Fenced, Unauthenticated, CannotCarryOn):
             raise
         except WrongState as error:
             log.info("dropped round %d's %s: %s", step.round, step.phase, error)
+            return "dropped"
+        except Refused as error:
+            self._note_refusal(str(error))
+            self._give_up(step, str(error), refused=True)
+            return "refused"
         except Exception as error:
             if disk.is_storage_fault(error) and step.job_id not in self._standing:
                 log.warning("round %d waits for the disk: %s", step.round, error)
                 time.sleep(_STORAGE_PAUSE_SECONDS)
-                return
+                return "dropped"
             if not isinstance(error, ProtofedError):  # such as a plug-in's bug, which ends its job and not the edge
                 log.exception("round %d's %s went wrong", step.round, step.phase)
-            self._fail(step, cause_of(error))
+            if step.job_id not in self._standing:
+                log.error("cannot do round %d's %s: %s", step.round, step.phase, cause_of(error))
+            self._give_up(step, cause_of(error))
+            return "failed"
+        return "done"
 
     def _perform_standing(self, assignment: Assignment, report: Callable[[float], None]) -> None:
         standing = self._stand(assignment.step.job_id, assignment.job)
@@ -149,10 +168,14 @@ class Agent:
         store = self._store.job(job_id)
         # Sums round differently on another number of threads, and the model hash would change.
         torch.set_num_threads(store.pinned("threads", self._threads()))
-        if job_id not in self._workers:
+        if job_id not in self._workers or self._workers[job_id][0] != assignment.share:
             log.info("%s: share %d, threads %d", assignment.job.name, assignment.share, torch.get_num_threads())
-            self._workers[job_id] = self._open(assignment, store)
-        self._workers[job_id].perform(assignment, report)
+            self._workers[job_id] = assignment.share, self._open(assignment, store)
+        realign_scenario(store, assignment)
+        try:
+            self._workers[job_id][1].perform(assignment, report)
+        except StateLost as error:
+            raise CannotCarryOn(f"cannot carry on with {assignment.job.name}: {error}") from None
 
     def _open(self, assignment: Assignment, store: JobStore) -> Worker:
         try:
@@ -164,11 +187,14 @@ class Agent:
                 f"cannot carry on with {assignment.job.name}: {error}; mend that and start again, or cancel the job"
             ) from None
 
-    def _fail(self, step: Step, reason: str) -> None:
+    def _note_refusal(self, reason: str) -> None:
+        if reason not in self._refusals:
+            self._refusals.append(reason)
+            log.warning("%s", reason)
+
+    def _give_up(self, step: Step, reason: str, *, refused: bool = False) -> None:
         if step.job_id in self._standing:
             with self._carrying_on(step.job_id):
                 self._standing[step.job_id].failed(reason)
-        else:
-            log.error("failing the job: %s", reason)
-        with suppress(WrongState):  # another edge has failed it first
-            self._link.report_failure(step, reason)
+        with suppress(WrongState):  # the cloud has the refusal on record, or the job has moved on
+            self._link.report_failure(step, reason, refused=refused)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from edge_service.agent.link import Link
+from edge_service.agent.restored import realign_standing
 from edge_service.agent.worker import Worker
 from edge_service.hardware import Host
 from edge_service.inbox.inbox import Inbox
@@ -22,6 +23,7 @@ from edge_service.learners.seam import build_learner
 from edge_service.store import JobStore
 from shared.errors import ProtofedError, cause_of
 from shared.job.spec import JobSpec
+from shared.rounds import Holding
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +54,15 @@ class StandingJob:
         if self._open:
             self._open[0].tasks.job = job
 
-    def settle(self, tasks_done: int, tasks_spent: int) -> None:
-        if self._open and self._open[0].tasks.done and not tasks_done:
+    def settle(self, holding: Holding) -> None:
+        if self._open and self._open[0].tasks.done and not holding.tasks_done:
             log.warning("%s: this edge has joined anew, and teaches what is in its inbox again", self._record.job.name)
             self.close()
             delete_ledger(self._store.folder)
             self.try_to_open()
         if self._open:
-            self._open[0].tasks.settle(tasks_done, tasks_spent)
+            realign_standing(self._store, self._open[0].tasks, holding)
+            self._open[0].tasks.settle(holding.tasks_done, holding.tasks_spent)
 
     def try_to_open(self) -> None:
         """What is missing, such as the encoder, may be put in place while the edge runs."""

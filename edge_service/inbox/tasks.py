@@ -33,6 +33,18 @@ class Tasks:
             self._ledger.note("tasks_done", done)
             self._ledger.sql("DELETE FROM tasks WHERE task < ?", (spent,))
 
+    def renumber(self, learnt: int, done: int, *, once: str) -> None:
+        """The cloud calls `done` what are `learnt` tasks here. An empty task follows, to bring it this edge's state.
+
+        Repeated with the same `once` before that task is done, it changes nothing.
+        """
+        with self._ledger.transaction():
+            if (self._ledger.fact("renumbered"), self._ledger.fact("owed"), self.done) != (once, done, done):
+                self._ledger.sql("DELETE FROM tasks WHERE task < ?", (learnt,))
+                self._ledger.sql("UPDATE tasks SET task = task + ?", (done - learnt,))
+                for name, value in (("renumbered", once), ("owed", done), ("tasks_done", done)):
+                    self._ledger.note(name, value)
+
     def news(self) -> int | None:
         """The number of the last task for which there are samples, unless versions include it."""
         with self._ledger.transaction():
@@ -40,7 +52,9 @@ class Tasks:
             cut = self._ledger.rows("SELECT max(task) FROM tasks WHERE task >= ?", done)[0][0]
             if ready_changes(self._ledger, self.job):
                 return done if cut is None else int(cut) + 1
-            return None if cut is None else int(cut)
+            if cut is None:
+                return done if self._ledger.fact("owed") == done else None
+            return int(cut)
 
     def task(self, index: int) -> list[Any]:
         """With the samples of the burst's earlier tasks, so that each of its rounds can train on them."""

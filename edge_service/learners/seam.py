@@ -1,5 +1,6 @@
 """The learner seam. Register a class of this shape under the entry point group `protofed.learners`."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,6 +62,12 @@ class Turn:
     """From this site's class names to the federation's."""
     unseen: Sequence[Any] = ()
     """When sealing: samples that no model has learnt from, for setting thresholds."""
+    effort: float = 1.0
+    """When training: the part of its usual work that an edge which has been late should do."""
+
+    def affordable(self, steps: int) -> int:
+        """How many of its usual training steps to take."""
+        return math.ceil(self.effort * steps)
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,8 @@ class Trained:
 class Learner(Protocol):
     """Each result must follow from the arguments alone: after a crash, a new instance repeats the step.
 
-    torch is seeded before every step.
+    torch is seeded before every step. A learner whose update stands for all of its share's tasks so far sets
+    `cumulative = True`: at an edge that takes a share over, its first task then holds the earlier ones too.
     """
 
     Settings: ClassVar[type[settings.Settings]]

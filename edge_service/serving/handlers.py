@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from edge_service import metrics
 from edge_service.data.folders import IMAGE_SUFFIXES
 from edge_service.serving import sizes
 from edge_service.serving.choosing import Kind
@@ -41,7 +42,9 @@ class SiteHandlers(SiteServiceServicer):
             with self._spool.holding(content, suffix) as path, _renaming(path, name) as renamed:
                 version, (result,) = served.predict([str(path)])
             response = _classified(record.job, version, result, renamed(result.get("error") or ""))
-            if response.unknown and not response.error:
+            outcome = "error" if response.error else "unknown" if response.unknown else "known"
+            metrics.predictions.labels(record.job, outcome).inc()
+            if outcome == "unknown":
                 self._shelf.review(record.job).keep(stem, suffix, content, record.spec.unknown.review_size)
             return response
 
@@ -51,6 +54,7 @@ class SiteHandlers(SiteServiceServicer):
             sizes.check_call(texts)
             record, served = self._shelf.find(request.job, [Kind.TEXTS])
             version, results = served.predict(texts)
+            metrics.predictions.labels(record.job, "known").inc(len(texts))
             found = [pb.TextEntities(entities=_messages(pb.FoundEntity, result["entities"])) for result in results]
             return pb.ExtractResponse(job=record.job, version=version, results=found)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ops_cli.client import connect
+from ops_cli.commands import backups
 from ops_cli.display.terminal import print_json
 from ops_cli.local.stopping import stop_when_stdin_closes
 from ops_cli.options import AsJson, CloudAddress, Logs, MetricsAddress, ProfileFile, Tethered, setting
@@ -15,7 +16,7 @@ from shared.wire.channel import OFFLINE_SECONDS
 from shared.wire.credentials import Address
 from shared.wire.tls.trust import SYSTEM_ROOTS
 
-app = typer.Typer(name="cloud", help="Run the cloud, or check on it.")
+app = typer.Typer(name="cloud", help="Run the cloud, check on it, or back it up.")
 
 
 @app.command()
@@ -68,3 +69,7 @@ def health(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJ
         print_json({"address": client.profile.address, "state": "serving"})
     else:
         print(f"serving at {client.profile.address}")
+
+
+app.command("backup")(backups.back_up_cloud)
+app.command("restore")(backups.restore_cloud)

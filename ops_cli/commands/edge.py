@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ops_cli.client import connect
+from ops_cli.commands import backups
 from ops_cli.display.documents import edge_document
 from ops_cli.display.terminal import print_json, print_table, say
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
@@ -32,7 +33,7 @@ from shared.wire.credentials import Address
 from shared.wire.proxy import choose_proxy
 from shared.wire.v1 import ops_pb2 as pb
 
-app = typer.Typer(name="edge", help="Run an edge and see what it has taken in, or list and revoke edges.")
+app = typer.Typer(name="edge", help="Run an edge, look into it or back it up; list and revoke edges.")
 
 
 @app.command()
@@ -123,3 +124,7 @@ def revoke(
         say(f"The next version of {job} leaves out its totals.")
     for job in answer.kept_in:
         say(f"warning: {job} keeps what it taught: only an unended statistics job can take that out", "yellow")
+
+
+app.command("backup")(backups.back_up_edge)
+app.command("restore")(backups.restore_edge)

@@ -111,6 +111,7 @@ class EntityLearner:
         optimiser = torch.optim.Adam(groups, fused=True)
         proximal = Proximal(network, settings.proximal_strength)
         steps = [batch for _ in range(settings.epochs) for batch in batches(lessons, settings.batch_size, turn.random)]
+        del steps[turn.affordable(len(steps)) :]
         network.train()
         for number, batch in enumerate(steps):
             turn.report(number / len(steps))

@@ -124,8 +124,9 @@ class PrototypeLearner:
         inputs, classes = self._embedder.stack(examples), list(rows_by_class(examples).values())
         proximal = Proximal(self._network, settings.proximal)
         self._network.train()
-        for number in range(settings.episodes):
-            turn.report(number / settings.episodes)
+        episodes = turn.affordable(settings.episodes)
+        for number in range(episodes):
+            turn.report(number / episodes)
             episode = draw_episode(classes, settings.classes_per_episode, settings.episode_size, turn.random)
             if episode.teaches:
                 loss = episode.loss(self._network(inputs[episode.rows]), settings.scale)

@@ -26,16 +26,21 @@ from shared.model.tensors import Array
 
 log = logging.getLogger(__name__)
 
+_Batches = dict[tuple[str, ...], Array]
+"""Embeddings by their samples' keys. Whole batches, as a sample's neighbours sway its last digits."""
+
 
 class StatisticsLearner:
     """Here an example's input is its embedding: the encoder never changes, so the edge keeps no sample itself."""
 
     Settings = StatisticsSettings
+    cumulative = True
 
     def __init__(self, settings: StatisticsSettings, host: Host) -> None:
         self._settings = settings
         self._embedder = Embedder(settings.encoder, host, frozen=True)
         self._last: Gaussian | None = None
+        self._attempted: _Batches = {}
         self.frozen_sha256 = self._embedder.frozen_sha256
         windows = self._embedder.windows
         blank = np.zeros((len(windows.columns), windows.window)) if windows else np.zeros((32, 32, 3), np.uint8)
@@ -55,7 +60,10 @@ class StatisticsLearner:
         seen = set(state.tensors["seen"].tolist()) if state.tensors else set()
         moved_from = {sample.key: sample.was for sample in task if sample.was and _short(sample.key) in seen}
         news = [sample for sample in task if sample.key in moved_from or _short(sample.key) not in seen]
-        arrived = union(from_state(state, "waiting"), self._embedded(news, turn))
+        # A task is counted whole, so a late edge cannot do less. It goes on from where it was cut off.
+        keys = {sample.key for sample in news}
+        self._attempted = {batch: done for batch, done in self._attempted.items() if keys.issuperset(batch)}
+        arrived = union(from_state(state, "waiting"), self._embedded(news, turn, self._attempted))
         leaving = [replace(example, label=moved_from[example.key]) for example in arrived if example.key in moved_from]
         changes = Counter(example.label for example in (*arrived, *leaving))
         # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.
@@ -91,7 +99,7 @@ class StatisticsLearner:
         """The cloud has the means already. What is new is how far from them this site's samples lie."""
         own = merge([Totals(state, self._width).prototypes(self._settings.min_samples)], turn.names)
         memory = _stacked(renamed(from_state(state), turn.names))
-        unseen = _stacked(renamed(self._embedded(turn.unseen, turn), turn.names))
+        unseen = _stacked(renamed(self._embedded(turn.unseen, turn, {}), turn.names))
         reports = {}
         for label in own.keys() & pending.classifier.keys():
             gaussian, parts = self._gaussian(pending), []
@@ -115,12 +123,13 @@ class StatisticsLearner:
             self._last = Gaussian(model, self._settings.shrinkage_strength)
         return self._last
 
-    def _embedded(self, samples: Sequence[Sample], turn: Turn) -> list[Example]:
-        return [
-            replace(example, input=embedding)
-            for batch in self._embedder.batches(samples, turn.report)
-            for example, embedding in zip(batch, self._embedder.embed(batch), strict=True)
-        ]
+    def _embedded(self, samples: Sequence[Sample], turn: Turn, done: _Batches) -> list[Example]:
+        embedded: list[Example] = []
+        for batch in self._embedder.batches(samples, turn.report):
+            if (keys := tuple(example.key for example in batch)) not in done:
+                done[keys] = self._embedder.embed(batch)
+            embedded += (replace(example, input=row) for example, row in zip(batch, done[keys], strict=True))
+        return embedded
 
 
 def _stacked(examples: Sequence[Example]) -> dict[str, Array]:

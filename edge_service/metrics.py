@@ -1,0 +1,30 @@
+"""An edge's Prometheus metrics. docs/monitoring.md lists them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Summary
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from edge_service.serving.records import served_models
+
+_OWN = CollectorRegistry()
+
+last_contact = Gauge("protofed_last_contact_timestamp_seconds", "When the cloud last answered.", registry=_OWN)
+steps = Counter("protofed_steps", "Steps, by how they ended.", ["phase", "outcome"], registry=_OWN)
+step_seconds = Summary("protofed_step_seconds", "Time spent on steps.", ["phase"], registry=_OWN)
+transferred = Counter("protofed_transferred_bytes", "Bytes of tensor files.", ["direction"], registry=_OWN)
+predictions = Counter("protofed_predictions", "Inputs that were answered.", ["job_name", "outcome"], registry=_OWN)
+
+
+class EdgeMetrics(Collector):
+    def __init__(self, state: Path) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _OWN.collect()
+        served = GaugeMetricFamily("protofed_served_version", "The version that answers.", labels=["job_name"])
+        for model in served_models(self._state):
+            served.add_metric([model.job], model.version)
+        yield served

@@ -1,0 +1,70 @@
+"""`backup` and `restore`, of `protofed cloud` and of `protofed edge`."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ops_cli.display.terminal import say
+from ops_cli.options import setting
+from shared import disk
+from shared.errors import BadInput
+
+if TYPE_CHECKING:
+    from shared.archive import Kind, Member
+
+State = Annotated[Path, setting("state", "The state folder.", "DIR")]
+Out = Annotated[Path, typer.Option(metavar="FILE", help="The backup to write. - is standard output.")]
+Source = Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="A backup. - is standard input.")]
+
+
+def back_up_cloud(state: State, out: Out) -> None:
+    """Write the cloud's state to one file. The cloud may be running."""
+    from cloud_service.backup import members
+
+    _back_up(out, "cloud", members(state))
+
+
+def back_up_edge(state: State, out: Out) -> None:
+    """Write an edge's state to one file, without the plant's own folders. The edge may be running."""
+    from edge_service.backup import members
+
+    _back_up(out, "edge", members(state))
+
+
+def restore_cloud(source: Source, state: State) -> None:
+    """Make a state folder from a backup."""
+    made_at = _restore(source, "cloud", state)
+    say(f"Restored the cloud as of {made_at}. Whoever was revoked since then has access again: revoke them anew.")
+
+
+def restore_edge(source: Source, state: State) -> None:
+    """Make a state folder from a backup."""
+    say(f"Restored the edge as of {_restore(source, 'edge', state)}.")
+
+
+def _back_up(out: Path, kind: "Kind", members: Iterable["Member"]) -> None:
+    from shared import archive
+
+    if str(out) == "-" and not sys.stdout.isatty():
+        archive.write(sys.stdout.buffer, kind, members)
+        return
+    if str(out) == "-" or out.exists() or not out.parent.is_dir():
+        raise BadInput(f"--out {out}: name a new file in a folder that exists, or redirect the output")
+    with disk.writing(out, secret=True) as file:
+        archive.write(file, kind, members)
+    say(f"Wrote {out}. It holds the {kind}'s secrets: guard it as you do the state folder.")
+
+
+def _restore(source: typer.FileBinaryRead, kind: "Kind", state: Path) -> str:
+    from shared import archive
+
+    if source.seekable():
+        return archive.restore(source, kind, state)
+    with tempfile.TemporaryFile(dir=disk.make_folder(state)) as copy:  # a zip file is read from its end
+        shutil.copyfileobj(source, copy)
+        return archive.restore(copy, kind, state)
