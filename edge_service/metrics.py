@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Summary
+from prometheus_client import CollectorRegistry, Counter, Gauge, Summary, disable_created_metrics
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from edge_service.serving.records import served_models
 
+disable_created_metrics()  # type: ignore[no-untyped-call]
 _OWN = CollectorRegistry()
 
 last_contact = Gauge("protofed_last_contact_timestamp_seconds", "When the cloud last answered.", registry=_OWN)

@@ -42,9 +42,9 @@ class SiteHandlers(SiteServiceServicer):
             with self._spool.holding(content, suffix) as path, _renaming(path, name) as renamed:
                 version, (result,) = served.predict([str(path)])
             response = _classified(record.job, version, result, renamed(result.get("error") or ""))
-            outcome = "error" if response.error else "unknown" if response.unknown else "known"
-            metrics.predictions.labels(record.job, outcome).inc()
-            if outcome == "unknown":
+            if not response.error:
+                metrics.predictions.labels(record.job, "unknown" if response.unknown else "known").inc()
+            if response.unknown and not response.error:
                 self._shelf.review(record.job).keep(stem, suffix, content, record.spec.unknown.review_size)
             return response
 
