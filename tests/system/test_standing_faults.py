@@ -59,7 +59,7 @@ def test_an_edge_that_has_lost_its_state_does_not_overwrite_what_it_taught(cloud
     berlin.stop()
     shutil.rmtree(berlin.state / "jobs")
     berlin.enrol_again(cloud).drop("dots", 6)
-    assert "--withdraw" in wait_for(lambda: "".join(share.problem for share in cloud.job().shares))
+    assert "--replaces" in wait_for(lambda: "".join(share.problem for share in cloud.job().shares))
     assert list(cloud.job().classes) == ["rows"]
 
 

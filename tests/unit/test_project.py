@@ -11,6 +11,7 @@ import typer.main
 from ops_cli.main import app
 from shared.job.learners import EncoderChoice, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
+from shared.job.resilience import Bounds, Quorum, Retention
 from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from shared.job.spec import JobSpec, Scoring
 from tests.harness.command import ROOT
@@ -55,6 +56,7 @@ def test_the_docs_name_every_command_and_flag():
 
 
 SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, TextScenario, InboxScenario]
+SECTIONS += [Quorum, Bounds, Retention]
 
 
 @pytest.mark.parametrize("settings", [*SECTIONS, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()])

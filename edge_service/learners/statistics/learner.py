@@ -61,9 +61,8 @@ class StatisticsLearner:
         moved_from = {sample.key: sample.was for sample in task if sample.was and _short(sample.key) in seen}
         news = [sample for sample in task if sample.key in moved_from or _short(sample.key) not in seen]
         # A task is counted whole, so a late edge cannot do less. It goes on from where it was cut off.
-        keys = {sample.key for sample in news}
-        self._attempted = {batch: done for batch, done in self._attempted.items() if keys.issuperset(batch)}
         arrived = union(from_state(state, "waiting"), self._embedded(news, turn, self._attempted))
+        self._attempted.clear()
         leaving = [replace(example, label=moved_from[example.key]) for example in arrived if example.key in moved_from]
         changes = Counter(example.label for example in (*arrived, *leaving))
         # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.

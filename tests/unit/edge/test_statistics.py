@@ -14,6 +14,7 @@ from edge_service.data.samples import Sample
 from edge_service.hardware import Host
 from edge_service.learners.seam import Model, State, Turn, build_learner
 from edge_service.learners.statistics.gaussian import Gaussian
+from shared.errors import WrongState
 from shared.job.class_names import ClassNames
 from shared.job.settings import Settings
 from shared.job.spec import JobSpec
@@ -155,3 +156,22 @@ def test_a_sensor_that_never_changes_does_no_harm():
         sample.source[2] += 100 * (sample.label == "b")
     gaussian = Gaussian(Federation().round({"berlin": samples[:10], "suzhou": samples[10:]}), SHRINKAGE)
     assert gaussian.nearest.names(np.array([sample.source for sample in samples])) == list("ab" * 20)
+
+
+def test_an_edge_that_is_cut_off_again_and_again_gets_through_its_task(monkeypatch):
+    federation, task = Federation(), samples_of("ab" * 150)
+    learner, embed, embedded = federation.learner, federation.learner._embedder.embed, []
+    monkeypatch.setattr(learner._embedder, "embed", lambda batch: embedded.append(len(batch)) or embed(batch))
+
+    def allowing(batches):
+        def report(_):
+            if len(embedded) >= batches:
+                raise WrongState
+
+        return replace(TURN, report=report)
+
+    for batches in (2, 4):
+        with pytest.raises(WrongState):
+            learner.train(None, State(), task, allowing(batches))
+    assert_is_the_pooled_fit(federation.round({"berlin": task}), task)
+    assert sum(embedded) == len(task)
