@@ -26,3 +26,20 @@ TEXT_LENGTH = 100_000
 TABLE_CELLS = 5_000_000
 # Unpacked, as a workbook is usually a zip file.
 WORKBOOK_BYTES = 256 * 1024**2
+# A sheet is held as a full grid, however few of its cells are filled. The rest grows with the unpacked file.
+WORKBOOK_BASE_MEMORY = 320 * 1024**2
+WORKBOOK_MEMORY = 2 * 1024**3
+WORKBOOK_SECONDS = 300
+IMAGE_SIDE = 1_000_000
+IMAGE_BYTES = 1024**3
+# Unpacked.
+ARCHIVE_BYTES = 128 * 1024**2
+ARCHIVE_MEMBERS = 10_000
+# Skipped texts in one file of annotations. An export may be mostly tasks that nobody has annotated yet.
+FILE_FAULTS = 250_000
+# The lengths of one text's spans, added up.
+MARKED_CHARACTERS = 2_000_000
+# Of lists and mappings in a plug-in's settings.
+SETTING_DEPTH = 32
+# An exported model's model.json.
+DESCRIPTION_BYTES = 32 * 1024**2

@@ -8,11 +8,14 @@ from shared import limits
 from shared.errors import BadInput
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FILE_NAME_BYTES = 255
 
 
 def is_name(text: str) -> bool:
     """Whether `text` can name a job, an edge or a data set. Such a name is safe as one part of a path."""
-    return len(text) <= limits.NAME_LENGTH and re.fullmatch(r"\w[\w.-]*", text) is not None
+    if len(text) > limits.NAME_LENGTH or not re.fullmatch(r"\w[\w.-]*", text):
+        return False
+    return len(text.encode()) <= _FILE_NAME_BYTES
 
 
 def check_name(text: str) -> str:

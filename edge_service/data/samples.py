@@ -27,8 +27,10 @@ class Sample:
 
     @classmethod
     def of(cls, source: Source, label: str) -> "Sample":
-        content = source.read_bytes() if isinstance(source, Path) else source.tobytes()
-        return cls(hashlib.sha256(content).hexdigest(), label, source)
+        if not isinstance(source, Path):
+            return cls(hashlib.sha256(source.tobytes()).hexdigest(), label, source)
+        with source.open("rb") as file:
+            return cls(hashlib.file_digest(file, "sha256").hexdigest(), label, source)
 
     @property
     def where(self) -> str:

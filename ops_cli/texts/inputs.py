@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edge_service.data.annotations.records import check_length, lines
+from edge_service.data.tables.rows import check_size
 from edge_service.data.tables.sheets import WORKBOOK_SUFFIXES
 from edge_service.data.text_files import read_text
 from ops_cli.texts.csv_files import read_csv
@@ -56,7 +57,9 @@ def _read_file(name: str, column: str | None, sheet: str | None) -> Table:
         raise BadInput(f"there is no file {name}: check the path; {_IF_A_TEXT}")
     path = Path(name)
     if name.lower().endswith(".txt"):
-        rows = [Row(number, [line]) for number, line in enumerate(lines(read_text(path)), 1) if line.strip()]
+        content = read_text(path)
+        check_size(name, max(content.count("\n"), content.count("\r")), 1)
+        rows = [Row(number, [line]) for number, line in enumerate(lines(content), 1) if line.strip()]
         return _checked(Table(name, ["text"], rows), f"{name}, line")
     table = read_csv(path, column) if name.lower().endswith(_CSV) else read_workbook(path, column, sheet)
     return _checked(table, f"{name}, row")

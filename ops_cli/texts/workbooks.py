@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from python_calamine import CalamineWorkbook
-
 from edge_service.data.tables.rows import Row, first_rows, listed, matches
-from edge_service.data.tables.sheets import open_workbook, sheet_rows, visible_sheets
+from edge_service.data.tables.sheets import Workbook, open_workbook
 from ops_cli.display.terminal import say
 from ops_cli.texts.tables import Table, make_table
 from shared.errors import BadInput
@@ -19,15 +17,15 @@ def read_workbook(path: Path, column: str | None, sheet: str | None) -> Table:
     return make_table(str(path), rows, column)
 
 
-def _choose_sheet(path: Path, book: CalamineWorkbook, column: str | None, sheet: str | None) -> tuple[str, list[Row]]:
+def _choose_sheet(path: Path, book: Workbook, column: str | None, sheet: str | None) -> tuple[str, list[Row]]:
     """The sheet that is named; or else the first visible one that has the column, or failing that any cells."""
     if not sheet:
-        names = visible_sheets(book)
+        names = book.visible_sheets
     elif not (names := [book.sheet_names[place] for place in matches(sheet, book.sheet_names)]):
         raise BadInput(f"{path} has no sheet {sheet!r}: give --sheet one of {listed(book.sheet_names)}")
     filled = None
     for name in names:
-        rows = sheet_rows(path, book, name)
+        rows = book.rows(name)
         if first := first_rows(rows):
             if not column or any(row.places(column) for row in first):
                 return name, rows

@@ -67,18 +67,18 @@ def _parse(content: bytes | str, origin: str) -> object:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "tabs are not allowed in YAML: use spaces" if r"'\t'" in str(error.problem) else error.problem
-        raise BadInput(f"{origin}{line}: {problem}") from None
+        raise BadInput(f"{origin}{line}: {str(problem)[:200]}") from None
     except yaml.YAMLError:
         raise BadInput(f"{origin} is not UTF-8 text: save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{origin} is not valid YAML: {error}") from None
+    except Exception as error:  # a tag on the wrong kind of value, or an impossible escape, raises what it may
+        raise BadInput(f"{origin} is not valid YAML: {str(error)[:200]}") from None
 
 
 def _apply(override: str, job: dict[str, Any]) -> None:
     path, equals, value = override.partition("=")
     *parents, key = path.strip().split(".")
     if not equals or not key:
-        raise BadInput(f"--set {override}: expected key.path=value, such as learner.replay=false")
+        raise BadInput(f"--set {override[:200]}: expected key.path=value, such as learner.replay=false")
     if (parents, key) == ([], "name") and "name" in job:
         job.setdefault("data", job["name"])  # the job is renamed, and its data set is not
     section = job
@@ -88,4 +88,4 @@ def _apply(override: str, job: dict[str, Any]) -> None:
             # A component may have been given by its name alone.
             section[parent] = {"name": child} if isinstance(child, str) else {}
         section = section[parent]
-    section[key] = _parse(value, f"--set {override}")
+    section[key] = _parse(value, f"--set {override[:200]}")

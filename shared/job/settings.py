@@ -1,5 +1,6 @@
 """The base of everything that a job file configures: strict about keys, and helpful when one is wrong."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
@@ -8,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shared import limits
 from shared.errors import BadInput, suggestion
-from shared.names import check_class_name, check_name, folded
+from shared.names import check_class_name, check_name, folded, printable
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 """Marks a choice among fixed words, in which letter case does not matter."""
@@ -52,7 +53,7 @@ class Settings(BaseModel):
         if isinstance(given, Mapping):
             for key, value in given.items():
                 if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key!r}; {suggestion(str(key), cls.model_fields)}")
+                    raise ValueError(f"unknown key {repr(key)[:80]}; {suggestion(str(key)[:80], cls.model_fields)}")
                 if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
                     raise ValueError(f"{key} should be a number, not {str(value).lower()}")
         return given
@@ -75,7 +76,7 @@ _IN_YAML_TERMS = {
 
 
 def _explain(problem: Mapping[str, Any], where: str) -> str:
-    path = ".".join(str(part) for part in (where, *problem["loc"]) if part != "")
+    path = ".".join(printable(str(part)[:80]) for part in (where, *problem["loc"]) if part != "")
     if problem["type"] == "missing":
         return f"the key {path!r} is missing"
     if problem["type"] == "value_error":
@@ -84,6 +85,17 @@ def _explain(problem: Mapping[str, Any], where: str) -> str:
         wanted = _IN_YAML_TERMS.get(problem["type"], problem["msg"])
         cause = f"{wanted.removeprefix('Input ')}, not {repr(problem['input'])[:60]}"
     return f"{path}: {cause}" if path else cause
+
+
+def _check_plain(value: object, depth: int = 0) -> None:
+    """No schema covers a plug-in's settings here, and they must travel as JSON."""
+    if depth > limits.SETTING_DEPTH:
+        raise ValueError(f"its settings are nested past the limit of {limits.SETTING_DEPTH} levels")
+    if isinstance(value, bytes) or (isinstance(value, str) and re.search("[\ud800-\udfff]", value)):
+        raise ValueError(f"{value[:60]!r} is not UTF-8 text")
+    if isinstance(value, Mapping | list | tuple | set):
+        for part in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            _check_plain(part, depth + 1)
 
 
 class Component(BaseModel):
@@ -111,6 +123,7 @@ class Component(BaseModel):
         name = str(settings.pop("name", cls.default))
         if built_in := cls.built_in.get(name.lower()):
             return {"name": name.lower(), **built_in.model_validate(settings).model_dump(mode="json")}
+        _check_plain(settings)
         return {"name": name, **settings}
 
     @property

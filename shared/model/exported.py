@@ -5,19 +5,40 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
-from shared import disk
+from shared import disk, limits
 from shared.errors import BadInput, Damaged
 from shared.job.spec import JobSpec
 from shared.model.card import model_card
-from shared.model.prototypes import Prototype
-from shared.model.tensor_file import FileDigest
+from shared.model.prototypes import Prototype, check_prototypes
+from shared.model.tensor_file import FileDigest, TensorFile
 from shared.model.version import Version
 
 FORMAT = 2  # format 1 has no radii
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
 _CARD = "model.md"
+
+
+class _Class(BaseModel, strict=True):
+    samples: int = Field(lt=2**63)
+    radius: float = 0.0
+    vector: list[float] = Field(fail_fast=True)
+
+    @property
+    def prototype(self) -> Prototype:
+        with np.errstate(over="ignore"):  # infinity is refused with the other checks
+            return Prototype(np.array(self.vector, np.float32), self.samples, self.radius)
+
+
+class _Description(BaseModel, strict=True):
+    version: int = Field(ge=0, lt=2**32)
+    model_sha256: str
+    frozen_sha256: str
+    metrics: dict[str, float]
+    job: object
+    classifier: dict[str, _Class]
 
 
 @dataclass(frozen=True)
@@ -74,16 +95,33 @@ class ExportedModel:
             inner = folder / "model"
             hint = f"did you mean {inner}?" if inner.is_dir() else "`protofed model export` and `run` write one"
             raise BadInput(f"{folder} is not an exported model, as it has no {_DESCRIPTION}; {hint}")
-        fields = disk.read_document(folder / _DESCRIPTION, FORMAT, "model")
-        damaged = BadInput(f"the model in {folder} is damaged: its files do not match its hash; export it again")
+        for name in (_DESCRIPTION, _TENSORS):
+            if not (folder / name).is_file():  # a pipe may never end
+                raise _damaged(folder, f"it has no file {name}")
+        if (folder / _DESCRIPTION).stat().st_size > limits.DESCRIPTION_BYTES:
+            raise _damaged(folder, f"{_DESCRIPTION} is past the limit of {limits.DESCRIPTION_BYTES // 1024**2} MiB")
         try:
-            classifier = {
-                name: Prototype(np.array(entry["vector"], np.float32), entry["samples"], entry.get("radius", 0.0))
-                for name, entry in fields["classifier"].items()
-            }
-            version = Version(fields["version"], FileDigest.of(folder / _TENSORS), classifier, fields["frozen_sha256"])
-            if version.model_sha256 != fields["model_sha256"]:
-                raise damaged
-            return cls(folder, JobSpec.check(fields["job"]), version, fields["metrics"])
-        except (FileNotFoundError, KeyError, TypeError, ValueError, AttributeError):
-            raise damaged from None
+            described = _Description.model_validate(disk.read_document(folder / _DESCRIPTION, FORMAT, "model"))
+            return cls._checked(folder, described)
+        except (ValidationError, RecursionError):
+            raise _damaged(folder, f"{_DESCRIPTION} is malformed") from None
+        except OSError as error:
+            raise BadInput(f"cannot read {folder / _TENSORS}: {error.strerror}") from None
+
+    @classmethod
+    def _checked(cls, folder: Path, described: _Description) -> "ExportedModel":
+        """Anyone can work out a hash, so one that matches does not vouch for the content."""
+        classifier = {name: entry.prototype for name, entry in described.classifier.items()}
+        version = Version(described.version, FileDigest.of(folder / _TENSORS), classifier, described.frozen_sha256)
+        if version.model_sha256 != described.model_sha256:
+            raise _damaged(folder, "its files do not match its hash")
+        try:
+            check_prototypes(classifier)
+            TensorFile(folder / _TENSORS)
+            return cls(folder, JobSpec.check(described.job), version, described.metrics)
+        except BadInput as error:
+            raise _damaged(folder, str(error)) from None
+
+
+def _damaged(folder: Path, cause: str) -> BadInput:
+    return BadInput(f"the model in {folder} is damaged: {cause}; export it again")

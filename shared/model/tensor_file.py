@@ -5,6 +5,8 @@ The safetensors library holds a whole tensor in memory to slice or to save it, a
 
 import hashlib
 import json
+import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,13 +36,14 @@ _PREFIX_BYTES = 8  # holds the length of the JSON header that follows it
 _Count = Annotated[int, Field(ge=0, strict=True)]
 
 
-class _Entry(BaseModel):
+class _Entry(BaseModel, extra="forbid"):
     dtype: str
     shape: tuple[_Count, ...] = Field(max_length=32)
     data_offsets: tuple[_Count, _Count]
 
 
-_HEADER = TypeAdapter(dict[str, _Entry])
+_HEADER = TypeAdapter(dict[str, Any])
+_METADATA: TypeAdapter[dict[str, str] | None] = TypeAdapter(dict[str, str] | None)
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,12 @@ class TensorFile:
         position = 0
         for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
             if entry.dtype not in _DTYPES:
-                raise BadInput(f"tensor {name!r} has the unsupported type {entry.dtype!r}")
+                raise BadInput(f"tensor {name[:200]!r} has the unsupported type {entry.dtype[:20]!r}")
             spec = manifest[name] = TensorSpec(_DTYPES[entry.dtype], entry.shape)
+            if math.prod(filter(None, spec.shape)) * spec.dtype.itemsize > sys.maxsize:  # an empty one fits any file
+                raise BadInput(f"tensor {name[:200]!r} has an impossible shape")
             if entry.data_offsets != (position, position + spec.nbytes):
-                raise BadInput(f"tensor {name!r} does not fill its place in the file")
+                raise BadInput(f"tensor {name[:200]!r} does not fill its place in the file")
             self._offsets[name] = data_start + position
             position += spec.nbytes
         if data_start + position != path.stat().st_size:
@@ -85,12 +90,14 @@ def _read_header(path: Path) -> tuple[int, dict[str, _Entry]]:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_PREFIX_BYTES), "little")
         if length > limits.TENSOR_HEADER_BYTES:
-            raise BadInput("the tensors are not a safetensors file: its header is too long")
+            most = limits.TENSOR_HEADER_BYTES // 1024**2
+            raise BadInput(f"the tensors are not a safetensors file: its header is past the limit of {most} MiB")
         try:
-            header = json.loads(file.read(length))
-            header.pop("__metadata__", None)
-            return _PREFIX_BYTES + length, _HEADER.validate_python(header)
-        except (ValueError, TypeError, AttributeError, RecursionError):
+            header = _HEADER.validate_json(file.read(length))
+            _METADATA.validate_python(header.pop("__metadata__", None))
+            # One by one, or pydantic would list every fault of every entry.
+            return _PREFIX_BYTES + length, {name: _Entry.model_validate(entry) for name, entry in header.items()}
+        except ValueError:
             raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
 
 

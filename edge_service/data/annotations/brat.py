@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from edge_service.data.annotations.offsets import Misquoted, Quoted, Stretch, locate
-from edge_service.data.annotations.records import Fault, Record, lines
+from edge_service.data.annotations.records import Fault, Record, lines, with_plain_ends
 from edge_service.data.annotations.texts import Entity
 from edge_service.data.text_files import read_text
 from shared.errors import BadInput
@@ -22,7 +22,7 @@ def read(path: Path, content: str) -> Record | Fault:
     """`path` and `content` are those of the .ann file."""
     if (source := partner(path, ".txt")) is None:
         raise BadInput(f"its text is missing: put {path.stem}.txt beside it")
-    text = "\n".join(lines(read_text(source)))
+    text = with_plain_ends(read_text(source))
     types, spans = [], []
     for number, line in enumerate(map(str.strip, lines(content)), 1):
         if match := _SPAN.fullmatch(line):

@@ -1,13 +1,14 @@
 """Reads CoNLL: a token and its tag on each line, and a blank line after each text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby, islice
 from statistics import mode
 
 from edge_service.data.annotations.records import Fault, Record, check_length, lines
 from edge_service.data.annotations.texts import Entity
+from shared import limits
 from shared.errors import BadInput
 from shared.names import folded
 
@@ -35,9 +36,8 @@ class _Layout:
 
 
 def read(content: str) -> Iterator[Record | Fault]:
-    rows = lines(content)
-    layout = _layout([[line for _, line in block] for block in _blocks(rows[:_SAMPLE_LINES])])
-    for block in _blocks(rows):
+    layout = _layout([[line for _, line in block] for block in _blocks(islice(lines(content), _SAMPLE_LINES))])
+    for block in _blocks(lines(content)):
         try:
             check_length(len(block))
         except BadInput as error:
@@ -46,15 +46,14 @@ def read(content: str) -> Iterator[Record | Fault]:
             yield _record(block, layout)
 
 
-def _blocks(rows: Sequence[str]) -> Iterator[list[Line]]:
+def _blocks(rows: Iterable[str]) -> Iterator[list[Line]]:
+    """Of one that is too long, only enough to tell."""
     # Files that were joined end to end keep their byte-order marks. One that stands alone is a token.
     numbered = ((number, row.lstrip("\ufeff") if row[1:2].strip() else row) for number, row in enumerate(rows, 1))
     for is_break, group in groupby(numbered, lambda line: not line[1].strip() or line[1].startswith("-DOCSTART-")):
-        if not is_break:
-            block = list(group)
-            first = next((index for index, line in enumerate(block) if not _is_preamble(*line)), len(block))
-            if first < len(block):
-                yield block[first:]
+        tokens = dropwhile(lambda line: _is_preamble(*line), group)
+        if not is_break and (block := list(islice(tokens, limits.TEXT_LENGTH + 1))):
+            yield block
 
 
 def _is_preamble(number: int, line: str) -> bool:

@@ -24,5 +24,5 @@ def _entity(span: object) -> Entity:
             if isinstance(label, str):
                 return Entity(offset(start), offset(end), label)
             if isinstance(label, int):  # each project has its own numbers, so sites would not agree on them
-                raise BadInput(f'the label {label} is a number, not a name: export as "JSONL (Text label)"')
+                raise BadInput(f'the label {str(label)[:40]} is a number, not a name: export as "JSONL (Text label)"')
     raise BadInput(f'{str(span)[:60]} is not a span: expected two offsets and a type, such as [0, 4, "Part"]')

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from edge_service.data.annotations.records import Fault, lines
+from edge_service.data.annotations.records import Fault, lines, with_plain_ends
 from shared.errors import BadInput
 
 _DECODER = json.JSONDecoder(strict=False)  # a tab typed into a text is only a tab
@@ -19,12 +19,12 @@ class Value:
     prefix: str = ""
 
 
-def json_values(content: str) -> list[Value | Fault]:
-    rows = lines(content)
+def json_values(content: str) -> Iterator[Value | Fault]:
     if re.match(r"\s*(\[|\{[ \t]*[\r\n])", content):
-        return list(_document("\n".join(rows)))
+        return _document(with_plain_ends(content))
     # Files that were joined end to end keep their byte-order marks.
-    return [_line(number, row) for number, line in enumerate(rows, 1) if (row := line.lstrip("\ufeff").strip())]
+    rows = (line.lstrip("\ufeff").strip() for line in lines(content))
+    return (_line(number, row) for number, row in enumerate(rows, 1) if row)
 
 
 def offset(value: object) -> int:

@@ -65,9 +65,10 @@ def _text(fields: Mapping[str, object], spans: list[Quoted]) -> str:
     texts = {name: text for name, text in fields.items() if isinstance(text, str) and not name.endswith("ated_at")}
     if not texts:
         raise BadInput("the task holds no text: export a project that labels text")
+    quotes = {bare(span.quote) for span in spans}
 
     def rank(name: str) -> tuple[bool, bool, int]:
         whole = bare(texts[name])
-        return all(bare(span.quote) in whole for span in spans), name == "text", len(whole)
+        return all(quote in whole for quote in quotes), name == "text", len(whole)
 
     return texts[max(texts, key=rank)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
 
-from edge_service.data.annotations.records import check_length
+from edge_service.data.annotations.records import check_length, check_marked
 from shared.errors import BadInput
 
 Stretch = tuple[int, int]
@@ -32,6 +32,7 @@ class Misquoted(BadInput):
 def locate(text: str, spans: Sequence[Quoted]) -> list[list[Stretch]]:
     """Each span's stretches as indices of `text`, by the first way of counting that fits every quote."""
     check_length(len(text))
+    check_marked(text, (stretch for span in spans for stretch in span.stretches))
     furthest = 0
     for indices in _countings(text):
         found = []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from edge_service.data.annotations import brat, conll, doccano, label_studio
@@ -11,6 +12,7 @@ from edge_service.data.annotations.records import Fault, Record, annotated
 from edge_service.data.annotations.texts import Entity, ReadFile, Reading, Skipped
 from edge_service.data.folders import files_below
 from edge_service.data.text_files import read_text
+from shared import limits
 from shared.errors import BadInput
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -62,8 +64,12 @@ def _main_file(path: Path) -> Path:
 
 def _read_file(path: Path, reading: Reading, spellings: dict[str, str]) -> None:
     format_, records = _records(path)
-    before = len(reading.texts)
+    before, most_skipped = len(reading.texts), len(reading.skipped) + limits.FILE_FAULTS
     for record in records:
+        if len(reading.skipped) >= most_skipped:
+            reason = f"the limit of {limits.FILE_FAULTS:,} skipped texts is reached, so the rest is not read"
+            reading.skipped.append(Skipped(str(path), record.line, f"{reason}: correct or remove them"))
+            break
         if isinstance(record, Fault):
             reading.skipped.append(Skipped(str(path), record.line, record.reason))
             continue
@@ -86,10 +92,11 @@ def _records(path: Path) -> tuple[str, Iterable[Record | Fault]]:
         raise BadInput("the file is empty")
     if path.suffix.lower() not in _JSON_SUFFIXES and not re.match(r'\s*(\[\s*)?\{\s*"', content):
         return "conll", conll.read(content)
-    values = json_values(content)
-    if any(isinstance(value, Value) and label_studio.is_task(value.content) for value in values):
-        return "label-studio", (_json_record(value, label_studio.read) for value in values)
-    return "doccano", (_json_record(value, doccano.read) for value in values)
+    rest = json_values(content)
+    first = list(islice(rest, limits.FILE_FAULTS))
+    if any(isinstance(value, Value) and label_studio.is_task(value.content) for value in first):
+        return "label-studio", (_json_record(value, label_studio.read) for value in chain(first, rest))
+    return "doccano", (_json_record(value, doccano.read) for value in chain(first, rest))
 
 
 def _json_record(value: Value | Fault, read: Callable[[object], tuple[str, list[Entity]]]) -> Record | Fault:
@@ -99,3 +106,5 @@ def _json_record(value: Value | Fault, read: Callable[[object], tuple[str, list[
         return Record(value.line, *read(value.content), value.prefix)
     except BadInput as error:
         return Fault(value.line, f"{value.prefix}{error}")
+    except RecursionError:  # just shallow enough to decode, and too deep to quote
+        return Fault(value.line, f"{value.prefix}it is nested too deeply: export it again")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edge_service.data.annotations.texts import AnnotatedText, Entity
@@ -29,14 +29,28 @@ class Fault:
     reason: str
 
 
-def lines(content: str) -> list[str]:
-    """Unlike `splitlines`, leaves U+2028 and its kin in the text. A line end converted twice is still one."""
-    return content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+def with_plain_ends(content: str) -> str:
+    """A line end converted twice is still one."""
+    return content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines(content: str) -> Iterator[str]:
+    """Unlike `splitlines`, leaves U+2028 and its kin in the text, and holds one line at a time."""
+    return (match[0] for match in re.finditer("^.*", with_plain_ends(content), re.MULTILINE))
 
 
 def check_length(length: int) -> None:
     if length > limits.TEXT_LENGTH:
         raise BadInput(f"the text is past the limit of {limits.TEXT_LENGTH:,} characters: split it")
+
+
+def check_marked(text: str, stretches: Iterable[tuple[int, int]]) -> None:
+    """Checking a span takes time and memory for each of its characters."""
+    if sum(min(abs(end - start), len(text)) for start, end in stretches) > limits.MARKED_CHARACTERS:
+        raise BadInput(
+            f"its spans overlap so much that they are past the limit of {limits.MARKED_CHARACTERS:,} characters "
+            "together: remove the repeats"
+        )
 
 
 def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
@@ -47,6 +61,7 @@ def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
         raise BadInput("the text is empty")
     if re.search("[\ud800-\udfff]", text):
         raise BadInput("the text holds half of a character (a lone surrogate): remove it")
+    check_marked(text, ((span.start, span.end) for span in record.spans))
     spans = [_checked(text, span) for span in record.spans]
     taken = bytearray(len(text))
     entities = []

@@ -14,28 +14,44 @@ from shared.model.tensors import Array
 # Pillow knows many more, and runs another program for some of them.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"it has more than {limits.IMAGE_PIXELS // 10**6} million pixels"
+_BAND_PIXELS = 256 * 1024
 
 
 def load_pixels(source: Source, size: int, channels: int) -> Array:
     """Upright, stretched to a square, as uint8[channels, size, size]."""
-    image = _decode(source) if isinstance(source, Path) else Image.fromarray(source)
-    image = image.convert("L" if channels == 1 else "RGB").resize((size, size), Image.Resampling.BILINEAR)
+    mode = "L" if channels == 1 else "RGB"
+    image = _decode(source, mode) if isinstance(source, Path) else Image.fromarray(source).convert(mode)
+    image = image.resize((size, size), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1).copy()
 
 
-def _decode(path: Path) -> Image.Image:
+def _decode(path: Path, mode: str) -> Image.Image:
     try:
+        if path.stat().st_size > limits.IMAGE_BYTES:  # some decoders read the whole file first
+            raise ValueError(f"it is past the limit of {limits.IMAGE_BYTES // 1024**2} MiB")
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise ValueError(_TOO_LARGE)
-            return _opaque_8_bit(ImageOps.exif_transpose(file))
+            if max(file.size) > limits.IMAGE_SIDE:  # each row and column costs memory beside its pixels
+                raise ValueError(f"it has more than {limits.IMAGE_SIDE:,} pixels on one side")
+            ImageOps.exif_transpose(file, in_place=True)
+            return _converted(file, mode)
     except UnidentifiedImageError:
         cause = f"it is not one of {', '.join(_FORMATS)}"
     except Image.DecompressionBombError:
         cause = _TOO_LARGE
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
+    except Exception as error:  # each decoder has its own errors, and EXIF data brings more
+        cause = getattr(error, "strerror", None) or str(error)[:200] or "it is damaged"
     raise BadInput(f"cannot read the image {path}: {cause}")
+
+
+def _converted(image: Image.Image, mode: str) -> Image.Image:
+    """A band at a time, since every step makes a copy."""
+    result, rows = Image.new(mode, image.size), _BAND_PIXELS // image.width + 1
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        result.paste(_opaque_8_bit(band).convert(mode), (0, top))
+    return result
 
 
 def _opaque_8_bit(image: Image.Image) -> Image.Image:

@@ -5,6 +5,7 @@ import fcntl
 import io
 import logging
 import os
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def _cifar10(folder: Path) -> DataSet[Sample]:
                 parts = [CIFAR10(folder, train=train, download=True) for train in (True, False)]
         finally:
             os.close(descriptor)
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, HTTPException) as error:
         raise BadInput(
             f"cannot download CIFAR-10 into {folder} ({error}): put cifar-10-python.tar.gz there, or train/ and test/"
         ) from None

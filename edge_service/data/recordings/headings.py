@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from edge_service.data.recordings.numbers import is_number
@@ -59,10 +59,10 @@ def find_columns(path: Path, head: Row, columns: Sequence[str]) -> list[int]:
 def numeric_columns(path: Path, head: Row, body: Sequence[Row], time: int | None) -> list[int]:
     """Those that a job could name: with a heading of their own, and mostly numbers."""
     sample = body[:: len(body) // 100 + 1]
-    places = []
+    places, uses = [], Counter(head.cells)
     for place, name in enumerate(head.cells):
         cells = [cell for row in sample if re.search(r"\w", cell := row.cell(place))]
-        own_heading = name.strip() and head.cells.count(name) == 1
+        own_heading = name.strip() and uses[name] == 1
         if own_heading and place != time and 2 * sum(map(is_number, cells)) > len(cells):
             places.append(place)
     if not places:
@@ -72,7 +72,8 @@ def numeric_columns(path: Path, head: Row, body: Sequence[Row], time: int | None
 
 def readings(path: Path, rows: Sequence[Row], head: Row) -> list[Row]:
     """The rows below the headings, without empty ones, repeated headings, units at the top and totals at the end."""
-    body = [row for row in rows if row.number > head.number and row.width and not _heads_again(path, row, head)]
+    heads_again = _repeats_of(path, head)
+    body = [row for row in rows if row.number > head.number and row.width and not heads_again(row)]
     start, end = 0, len(body)
     while start < end and _describes(body[start]):
         start += 1
@@ -81,14 +82,20 @@ def readings(path: Path, rows: Sequence[Row], head: Row) -> list[Row]:
     return body[start:end]
 
 
-def _heads_again(path: Path, row: Row, head: Row) -> bool:
+def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:
     """Exports that were joined may each have their own order of columns."""
-    if not row.cells[row.width - 1].strip()[:1].isalpha() and row.cells != head.cells:  # quick, for nearly every row
-        return False
-    names, usual = ([folded(cell) for cell in given.cells[: given.width]] for given in (row, head))
-    if names != usual and len(set(names) & set(usual) - {""}) > 1:
-        raise BadInput(f"{path}, row {row.number} has other headings than row {head.number}: split the file there")
-    return names == usual
+    usual = [folded(cell) for cell in head.cells[: head.width]]
+    known = set(usual) - {""}
+
+    def heads_again(row: Row) -> bool:
+        if not row.cells[row.width - 1].strip()[:1].isalpha() and row.cells != head.cells:  # quick, for most rows
+            return False
+        names = [folded(cell) for cell in row.cells[: row.width]]
+        if names != usual and len(known.intersection(names)) > 1:
+            raise BadInput(f"{path}, row {row.number} has other headings than row {head.number}: split the file there")
+        return names == usual
+
+    return heads_again
 
 
 def _heading_row(first: Sequence[Row], columns: Sequence[str] | None) -> Row:

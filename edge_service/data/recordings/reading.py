@@ -13,7 +13,7 @@ from edge_service.data.recordings.gaps import LONGEST_FILLED, fill_short_gaps
 from edge_service.data.recordings.numbers import BadCell, Floats, decimal_marks, read_numbers
 from edge_service.data.recordings.times import Timeline, find_timeline
 from edge_service.data.tables import separated, sheets
-from edge_service.data.tables.rows import Row
+from edge_service.data.tables.rows import Row, check_size
 from shared.errors import BadInput
 from shared.names import some
 
@@ -42,6 +42,7 @@ def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
     places = headings.find_columns(path, head, columns) if columns else []
     if not (body := headings.readings(path, rows, head)):
         raise BadInput(f"{path} has no rows of numbers under its headings in row {head.number}")
+    check_size(str(path), len(body), head.width)
     _check_widths(path, head, body, separator)
     if separator.strip(" "):
         body = _short_rows_emptied(body, notes)
@@ -71,9 +72,9 @@ def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], li
         return *separated.read_rows(path, lambda rows: headings.fit(rows, columns), _SEPARATORS, trim=True), []
     best: tuple[tuple[int, bool], str, list[Row]] | None = None
     with sheets.open_workbook(path) as book:
-        names = sheets.visible_sheets(book)
+        names = book.visible_sheets
         for name in names:
-            rows = sheets.sheet_rows(path, book, name)
+            rows = book.rows(name)
             if fit := headings.fit(rows, columns):
                 score = fit[0], fit[1] > 1
                 best = (score, name, rows) if best is None or score > best[0] else best
@@ -86,14 +87,15 @@ def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], li
 
 def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) -> None:
     """A cell too many, or one too few between spaces, would move readings under another column's name."""
+    width = head.width
     for row in body:
-        if separator == " " and row.width != head.width:
+        if separator == " " and row.width != width:
             fix = "separate the columns with tabs, commas or semicolons"
         elif row.width > len(head.cells):
             fix = "give every column a heading, and put cells that hold the separator in double quotes"
         else:
             continue
-        raise BadInput(f"{path}, row {row.number} has {row.width} cells under {head.width} headings: {fix}")
+        raise BadInput(f"{path}, row {row.number} has {row.width} cells under {width} headings: {fix}")
 
 
 def _short_rows_emptied(body: Sequence[Row], notes: list[str]) -> list[Row]:
@@ -120,9 +122,9 @@ def _column(path: Path, body: Sequence[Row], place: int, name: str, marks: set[s
     try:
         values = read_numbers(cells, marks, separator)
     except BadCell as error:
-        where = f"{path}, row {body[error.index].number}, column {name!r}"
+        where = f"{path}, row {body[error.index].number}, column {name[:80]!r}"
         raise BadInput(f"{where}: {cells[error.index].strip()[:40]!r} {error}") from None
     if np.isnan(values).all():
         found = next((f"only words such as {cell.strip()[:40]!r}" for cell in cells if cell.strip()), "nothing")
-        raise BadInput(f"{path}: the column {name!r} holds {found}: export its readings as numbers")
+        raise BadInput(f"{path}: the column {name[:80]!r} holds {found}: export its readings as numbers")
     return values

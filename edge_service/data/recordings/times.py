@@ -16,7 +16,7 @@ from edge_service.data.tables.rows import Row
 from shared.names import folded
 
 _DATE = re.compile(r"(\d{1,4}|[a-zä]{3,9})[-/.年 ] ?(\d{1,2}|[a-zä]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
-_CLOCK = re.compile(r"(上午|下午)? ?(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
+_CLOCK = re.compile(r"(上午|下午)? ?(?<!\d)(\d{1,9}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
 _HEADING = re.compile(
     r"(time|time ?stamp|date ?time|elapsed( time)?|zeit(stempel)?|时间戳?)( ?[(\[/_].*)?|t ?[(\[_]m?s\W?"
 )

@@ -6,7 +6,7 @@ from itertools import islice
 
 from shared import limits
 from shared.errors import BadInput
-from shared.names import folded
+from shared.names import folded, some
 
 _HEADINGS_WITHIN = 50  # rows that are not empty
 
@@ -15,7 +15,7 @@ class StoredNumber(str):
     """A cell that a workbook holds as a number: its point is a decimal point, whatever the user's language."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     number: int  # as an editor or a spreadsheet shows it
     cells: list[str]
@@ -44,7 +44,7 @@ def matches(name: str, choices: Sequence[str]) -> list[int]:
 
 
 def listed(names: Iterable[str]) -> str:
-    return ", ".join(repr(name.strip()[:80]) for name in names if name.strip())
+    return some([repr(name.strip()[:80]) for name in names if name.strip()], 60)
 
 
 def check_size(source: str, rows: int, columns: int) -> None:

@@ -25,20 +25,31 @@ def read_rows(path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool 
     stated = re.match(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n?|\n)', content, re.IGNORECASE)
     lines = io.StringIO(content[stated.end() :] if stated else content, newline="")
 
+    def checked_lines(separator: str) -> Iterator[str]:
+        lines.seek(0)
+        for line in lines:
+            check_size(str(path), 1, line.count(separator))  # before it is split
+            yield line
+
     def rows_with(separator: str, *, strict: bool) -> Iterator[Row]:
         """Unless `strict`, a quote that is never closed swallows the rows below it."""
-        lines.seek(0)
-        reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=trim)
-        return (Row(number, cells) for number, cells in enumerate(reader, 1))
+        reader = csv.reader(checked_lines(separator), delimiter=separator, strict=strict, skipinitialspace=trim)
+        total = 0
+        for number, cells in enumerate(reader, 1):
+            check_size(str(path), total := total + (len(cells) or 1), 1)
+            yield Row(number, cells)
 
+    # Without quotes, counting is enough to refuse a huge file unread.
+    plain, ends = '"' not in content, max(content.count("\n"), content.count("\r"))
+    if plain:
+        check_size(str(path), ends, 1)
     separator = stated[1] if stated else max(separators, key=lambda choice: fit(rows_with(choice, strict=False)))
-    if '"' not in content and separator != " ":  # then counting is enough to refuse a huge file unread
-        check_size(str(path), content.count(separator) + max(content.count("\n"), content.count("\r")), 1)
+    if plain and separator != " ":
+        check_size(str(path), content.count(separator) + ends, 1)
     rows: list[Row] = []
     try:
         for row in rows_with(separator, strict=True):
             rows.append(row)
-            check_size(str(path), len(rows), len(row.cells) or 1)
     except csv.Error:
         raise BadInput(
             f"{path}, row {len(rows) + 1}: a cell opens with a double quote and does not end with one: "

@@ -1,61 +1,92 @@
 """Reads the rows of an Excel or OpenDocument workbook."""
 
+import json
+import subprocess
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
-
+from edge_service.data.tables import sheet_process
 from edge_service.data.tables.rows import Row, StoredNumber, check_size
 from shared import limits
 from shared.errors import BadInput
+from shared.names import printable
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_MEMORY_PER_BYTE = 16  # .xls keeps a number in 6 bytes
+
+
+class Workbook:
+    """Its sheets are parsed as they are asked for, by `sheet_process`."""
+
+    def __init__(self, path: Path, requests: IO[bytes], answers: IO[bytes]) -> None:
+        self._path = path
+        self._requests = requests
+        self._answers = answers
+        sheets: list[tuple[str, bool]] = self._answer()
+        self.sheet_names = [name for name, _ in sheets]
+        self.visible_sheets = [name for name, visible in sheets if visible]
+
+    def rows(self, sheet: str) -> list[Row]:
+        self._requests.write(f"{json.dumps(sheet)}\n".encode())
+        self._requests.flush()
+        top, height, width = self._answer()
+        check_size(str(self._path), height, width)
+        return [Row(number, list(map(_as_text, self._answer()))) for number in range(top, top + height)]
+
+    def _answer(self) -> Any:
+        if not (line := self._answers.readline()).endswith(b"\n"):
+            raise _unreadable(self._path, "it is damaged, or past the limit of memory or time for reading one")
+        if isinstance(answer := json.loads(line), dict):
+            if answer["locked"]:
+                raise BadInput(f"{self._path} is protected by a password: save a copy without one")
+            raise _unreadable(self._path, answer["cause"])
+        return answer
 
 
 @contextmanager
-def open_workbook(path: Path) -> Iterator[CalamineWorkbook]:
-    """Sheets are parsed as they are asked for, so whatever goes wrong inside the block is explained too."""
+def open_workbook(path: Path) -> Iterator[Workbook]:
     try:
-        _check_bytes(path)
-        # Given a path, the library would go by its suffix, and exports are often misnamed.
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            yield book
+        memory = min(limits.WORKBOOK_BASE_MEMORY + _MEMORY_PER_BYTE * _unpacked_bytes(path), limits.WORKBOOK_MEMORY)
+        command = [sys.executable, "-P", sheet_process.__file__, str(path), str(memory), str(limits.WORKBOOK_SECONDS)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+            assert run.stdin
+            assert run.stdout
+            try:
+                yield Workbook(path, run.stdin, run.stdout)
+            finally:
+                run.kill()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except PasswordError:
-        raise BadInput(f"{path} is protected by a password: save a copy without one") from None
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
-        raise BadInput(
-            f"{path} is not a workbook that can be read ({error}): "
-            "open it, delete any stray cells far from the table, and save it as .xlsx or .csv"
-        ) from None
 
 
-def visible_sheets(book: CalamineWorkbook) -> list[str]:
-    return [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-
-
-def sheet_rows(path: Path, book: CalamineWorkbook, name: str) -> list[Row]:
-    sheet = book.get_sheet_by_name(name)
-    check_size(str(path), sheet.height, sheet.width)
-    top = sheet.start[0] + 1 if sheet.start else 1
-    return [Row(number, list(map(_as_text, cells))) for number, cells in enumerate(sheet.to_python(), top)]
-
-
-def _check_bytes(path: Path) -> None:
+def _unpacked_bytes(path: Path) -> int:
     size = path.stat().st_size
     if not path.is_file():  # a pipe may never end
         raise BadInput(f"{path} is not a file")
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            size = max(size, sum(part.file_size for part in archive.infolist()))
+    try:
+        with path.open("rb") as file:
+            if size <= limits.WORKBOOK_BYTES and zipfile.is_zipfile(file):
+                with zipfile.ZipFile(file) as archive:
+                    size = max(size, sum(part.file_size for part in archive.infolist()))
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise _unreadable(path, str(error)) from None
     if size > limits.WORKBOOK_BYTES:
         raise BadInput(f"{path} is past the limit of {limits.WORKBOOK_BYTES // 1024**2} MiB unpacked: split it")
+    return size
 
 
-def _as_text(value: object) -> str:
+def _unreadable(path: Path, cause: str) -> BadInput:
+    return BadInput(
+        f"{path} is not a workbook that can be read ({printable(cause[:200])}): "
+        "open it, delete any stray cells far from the table, and save it as .xlsx or .csv"
+    )
+
+
+def _as_text(value: str | float) -> str:
     if isinstance(value, float):  # a spreadsheet shows 15 digits
         return StoredNumber(int(value) if value.is_integer() else f"{value:.15g}")
     return str(value).upper() if isinstance(value, bool) else str(value)
