@@ -61,10 +61,11 @@ def write_document(path: Path, version: int, fields: Mapping[str, object], *, se
     write_bytes(path, f"{text}\n".encode(), secret=secret)
 
 
-def read_document(path: Path, version: int, kind: str) -> dict[str, Any]:
+def read_document(path: Path, version: int, kind: str, most_bytes: int = -1) -> dict[str, Any]:
     """The fields that `write_document` stored. `kind` says in errors what the file should have been."""
     try:
-        fields: dict[str, Any] = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            fields: dict[str, Any] = json.loads(file.read(most_bytes))
         newer = fields["format"] > version
     except OSError as error:
         raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None

@@ -45,6 +45,7 @@ MARKED_CHARACTERS = 2_000_000
 SETTING_DEPTH = 32
 # An exported model's model.json.
 DESCRIPTION_BYTES = 32 * 1024**2
+PROFILE_BYTES = 4 * 1024**2
 # In each direction. gRPC buffers every open stream, so further transfers are told to come back.
 TRANSFERS_AT_ONCE = 16
 # From one address.

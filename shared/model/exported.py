@@ -103,7 +103,7 @@ class ExportedModel:
         try:
             described = _Description.model_validate(disk.read_document(folder / _DESCRIPTION, FORMAT, "model"))
             return cls._checked(folder, described)
-        except (ValidationError, RecursionError):
+        except ValidationError:
             raise _damaged(folder, f"{_DESCRIPTION} is malformed") from None
         except OSError as error:
             raise BadInput(f"cannot read {folder / _TENSORS}: {error.strerror}") from None

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from shared import disk
+from shared import disk, limits
 from shared.errors import BadInput
 
 PROFILE_FORMAT = 1
@@ -50,7 +50,7 @@ class Profile:
     token: str = field(repr=False)
 
     def __post_init__(self) -> None:
-        if not all(isinstance(value, str) and value.isascii() for value in asdict(self).values()):
+        if not all(isinstance(value, str) and value.isascii() for value in vars(self).values()):
             raise TypeError("a profile holds ASCII text")
         Address.parse(self.address)
 
@@ -59,9 +59,10 @@ class Profile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        fields = disk.read_document(path, PROFILE_FORMAT, "profile", limits.PROFILE_BYTES)
         try:
-            return cls(**disk.read_document(path, PROFILE_FORMAT, "profile"))
-        except TypeError:
+            return cls(**fields)
+        except (TypeError, BadInput):
             raise BadInput(f"{path} is not a protofed profile, or is damaged") from None
 
     def as_invite(self) -> str:
@@ -74,5 +75,5 @@ class Profile:
             raise BadInput(f"this is not an invite: `protofed invite NAME` prints one, starting with {_INVITE_PREFIX}")
         try:
             return cls(**json.loads(base64.urlsafe_b64decode(text.removeprefix(_INVITE_PREFIX) + "==")))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError, BadInput):
             raise BadInput("the invite is cut short or damaged: copy all of it") from None

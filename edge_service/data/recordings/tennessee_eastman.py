@@ -1,11 +1,7 @@
 """Reads the Braatz group's runs of the Tennessee Eastman process."""
 
-import bz2
-import gzip
-import io
-import lzma
 import tarfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,7 +21,6 @@ _ARCHIVE = "tep.tar.xz"
 _FILES = [f"d{number:02}{part}.dat" for part in ("", "_te") for number in range(len(CLASSES))]
 _BEFORE_THE_FAULT = 160  # rows of a test run
 _FILE_BYTES = 2 * 1024**2  # the largest has 0.8 MB
-_PACKINGS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _EXPECTED = f"give {_ARCHIVE}, a folder that holds it, or a folder of d00.dat to d21_te.dat"
 
 
@@ -61,33 +56,34 @@ def _contents(path: Path) -> dict[str, bytes]:
         raise BadInput(f"cannot read {path}: {error.strerror or error}") from None
 
 
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. It reads a long name whole, however long its header says that it is."""
+        if not 0 <= self.size <= limits.ARCHIVE_BYTES - self.offset:
+            raise BadInput(f"is past the limit of {limits.ARCHIVE_BYTES // 1024**2} MiB unpacked")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def _unpacked(path: Path) -> dict[str, bytes]:
     """In memory: the data folder may be read-only, and no name in the archive becomes a path."""
     with path.open("rb") as file:
-        unpack = next((opener for mark, opener in _PACKINGS.items() if file.peek().startswith(mark)), None)
         try:
-            # Left to unpack it, tarfile would read as much as any header claims.
-            content = (unpack(file) if unpack else file).read(limits.ARCHIVE_BYTES + 1)
-            if len(content) <= limits.ARCHIVE_BYTES:
-                return _runs_in(content)
-            cause = f"is past the limit of {limits.ARCHIVE_BYTES // 1024**2} MiB unpacked"
-        except BadInput as error:
-            cause = str(error)
-        except Exception:  # each layer has its own errors, and tarfile passes on those of what it calls
-            cause = "is damaged or no tar archive"
-    raise BadInput(f"cannot unpack {path}, which {cause}: {_EXPECTED}")
+            with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
+                return _runs_in(archive)
+        except Exception as error:  # each layer has its own errors, and tarfile passes on those of what it calls
+            cause = error if isinstance(error, BadInput) else "is damaged or no tar archive"
+            raise BadInput(f"cannot unpack {path}, which {cause}: {_EXPECTED}") from None
 
 
-def _runs_in(tar: bytes) -> dict[str, bytes]:
+def _runs_in(archive: tarfile.TarFile) -> dict[str, bytes]:
     contents = {}
-    with tarfile.open(fileobj=io.BytesIO(tar), mode="r:") as archive:
-        for count, member in enumerate(archive, 1):
-            if count > limits.ARCHIVE_MEMBERS:
-                raise BadInput(f"is past the limit of {limits.ARCHIVE_MEMBERS:,} files")
-            name = PurePosixPath(member.name).name
-            wanted = name in _FILES and member.isfile() and 0 <= member.size < _FILE_BYTES
-            if wanted and (file := archive.extractfile(member)):
-                contents[name] = file.read()
+    for count, member in enumerate(archive, 1):
+        if count > limits.ARCHIVE_MEMBERS:
+            raise BadInput(f"is past the limit of {limits.ARCHIVE_MEMBERS:,} files")
+        name = PurePosixPath(member.name).name
+        wanted = name in _FILES and member.isfile() and 0 <= member.size < _FILE_BYTES
+        if wanted and (file := archive.extractfile(member)):
+            contents[name] = file.read()
     return contents
 
 

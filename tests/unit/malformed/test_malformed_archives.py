@@ -74,7 +74,7 @@ ZEROS = gzip.compress(bytes(MIB))
     [
         (header("other", 1024 * MIB), 100, "2 MiB unpacked"),
         (header("name", 100 * MIB, tarfile.GNUTYPE_LONGNAME), 100, "2 MiB unpacked"),
-        (header("pax", 100 * MIB, tarfile.XHDTYPE), 1, "damaged"),
+        (header("pax", 100 * MIB, tarfile.XHDTYPE), 1, "2 MiB unpacked"),
         (header("other", 0) * 101, 1, "100 files"),
         (header("first", 0) + header("back", -512), 1, "cannot unpack"),
         (header("name", 0, tarfile.GNUTYPE_LONGNAME) * 2000, 0, "damaged"),

@@ -57,7 +57,7 @@ READERS = {"texts": lambda path: read_texts(path, "a"), "recording": lambda path
         "\n" * 1_000_000 + "a\n1\n",
         '"a"\n' + "\n" * 1_000_000,
         '"a"' + ",b" * 200_000,
-        "a" + ",b" * 2000 + "\n" + "1,x\n" * 2000,
+        "a" + ",b" * 2000 + "\n" + "1,2\n" * 2000,
         '"a",b\n' + "".join("1," * (9000 // row) + "\n" for row in range(2, 300)),
     ],
     ids=["blank lines", "quoted", "one row", "wide headings", "narrowing rows"],

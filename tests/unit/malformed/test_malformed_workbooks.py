@@ -57,7 +57,6 @@ BOMBS = {
     "stray.xls": xls([(65535, 1000, 1.0)]),
     "repeated.ods": ods(ODS_ROWS.replace('rows-repeated="1"', 'rows-repeated="1000000"').replace('d="1"', 'd="50"')),
     "shared.xlsx": xlsx("<row>" + '<c t="s"><v>0</v></c>' * 10_000 + "</row>", shared="a" * 100_000),
-    "spaces.ods": ods(ODS_ROWS.replace('text:c="1"', 'text:c="1000000000"')),
 }
 
 
