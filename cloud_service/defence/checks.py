@@ -15,6 +15,8 @@ from shared.rounds import UpdateHeader
 
 WEIGHTS, STATISTICS, EMBEDDINGS = "weights", "batch-norm statistics", "embeddings"
 """The groups of an answer's values, each with a norm of its own."""
+LARGEST = 1e150
+"""So that squares, and sums over all edges, stay finite."""
 
 
 def check_header(header: UpdateHeader, base: Version | None) -> None:
@@ -47,6 +49,8 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
         values = update.read(part)
         if Check.FINITE in checks and not np.isfinite(values).all():
             raise BadInput(f"tensor {part.name[:200]!r} holds NaN or infinity")
+        if Check.FINITE in checks and values.dtype == np.float64 and np.abs(values).max(initial=0) > LARGEST:
+            raise BadInput(f"tensor {part.name[:200]!r} holds a value past {LARGEST:g}")
         if Check.VARIANCES in checks and part.name.endswith("running_var") and (values < 0).any():
             raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
         if base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]:

@@ -30,6 +30,10 @@ class ScriptedEdge:
         self.link = cloud.link(self.credential)
         self._folder = cloud.state.parent
 
+    @property
+    def session(self):
+        return self.link._session
+
     def next(self, phase=None):
         self.assignment = messages.decode_assignment(self.link.next_assignment([]).assignment)
         self.step = self.assignment.step
