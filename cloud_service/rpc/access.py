@@ -6,16 +6,18 @@ import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from cloud_service.rpc.auditing import audited
 from cloud_service.security.roster import Roster
 from cloud_service.store.members import Member, Role
 from shared import limits, logs
-from shared.errors import Busy, Forbidden, ProtofedError, Unauthenticated
+from shared.errors import BadInput, Busy, Forbidden, ProtofedError, Unauthenticated
 from shared.wire import transfer
 from shared.wire.status import status_code
 
@@ -64,8 +66,13 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         method = handler_call_details.method
         handler = await continuation(handler_call_details)
-        if handler is None or method.startswith(f"/{_HEALTH}/"):  # an orchestrator's probe has no credential
-            return handler
+        if handler is None:
+            return None
+        decode = handler.request_deserializer
+        if method.startswith(f"/{_HEALTH}/"):  # an orchestrator's probe has no credential
+            return handler._replace(request_deserializer=partial(_decoded, decode, decode(b"")))
+        if not handler.request_streaming:
+            handler = handler._replace(request_deserializer=partial(_decoded, decode, None))
         shape = "_".join(
             "stream" if streams else "unary" for streams in (handler.request_streaming, handler.response_streaming)
         )
@@ -88,8 +95,12 @@ class Gate(grpc.aio.ServerInterceptor):
     async def _guard(self, method: str, request: Any, context: Context) -> AsyncIterator[None]:
         try:
             with self._signing_in(method, context), self._admitted(method, request, context):
+                if request is None:
+                    raise DecodeError
                 yield
             return
+        except DecodeError:
+            code, details = status_code(BadInput()), "the request is not a message of this call's"
         except ProtofedError as error:
             code, details = status_code(error), str(error)[: limits.REASON_LENGTH]
         except (OSError, sqlite3.DatabaseError) as error:
@@ -133,6 +144,14 @@ class Gate(grpc.aio.ServerInterceptor):
                 raise Forbidden(f"{member.name} has the role {member.role}, which may not call {name}")
             caller.set(member)
             yield
+
+
+def _decoded(decode: Callable[[bytes], Any], otherwise: Any, content: bytes) -> Any:
+    """Left to gRPC, a request that cannot be decoded would let anyone write a traceback to the log."""
+    try:
+        return decode(content)
+    except DecodeError:
+        return otherwise
 
 
 async def _write(context: Context, response: Any) -> None:

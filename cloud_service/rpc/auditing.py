@@ -35,7 +35,7 @@ def audited(audit: Audit, actor: str, address: str, action: str, request: Any) -
 
 
 def describe(request: Message) -> str:
-    """Only fields that are known to hold no secret."""
+    """Only fields that are known to hold no secret, and too little of each for an invite pasted there to work."""
     parts = []
     for field, value in request.ListFields():
         if field.name == "job_json":
@@ -45,5 +45,5 @@ def describe(request: Message) -> str:
             parts.append(describe(value))
         elif field.name in _SHOWN:
             known = field.enum_type and field.enum_type.values_by_number.get(value)
-            parts.append(f"{field.name}={known.name.rpartition('_')[2].lower() if known else value}")
+            parts.append(f"{field.name}={known.name.rpartition('_')[2].lower() if known else str(value)[:80]}")
     return " ".join(parts)

@@ -151,6 +151,7 @@ class Roster:
         if name == FIRST_ADMIN:
             raise BadInput(f"to replace the credential of {name!r}, delete its profile file and restart the cloud")
         self._members.revoke(self._named(name, "operator", Role.ADMIN, Role.VIEWER))
+        self._signals.progressed()  # ends the operator's waiting poll
 
     def _named(self, name: str, kind: str, *roles: Role) -> Member:
         """The latest holder of the name, so that revoking twice is harmless."""

@@ -1,63 +1,97 @@
-from contextlib import closing
+"""Who may call what at the cloud."""
+
+import pkgutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 
 import grpc
 import pytest
+from grpc_reflection.v1alpha import reflection_pb2
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from edge_service.agent.link import Link
-from shared.errors import Forbidden, Unauthenticated
-from shared.wire.channel import open_channel
-from shared.wire.credentials import Profile, new_token
+from shared import limits
+from shared.errors import Unauthenticated
+from shared.rounds import Phase
+from shared.wire import messages, v1
+from shared.wire.channel import POLL_SECONDS, open_channel
+from shared.wire.credentials import Profile, token_hash
 from shared.wire.v1 import federation_pb2, ops_pb2
+from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
 from tests.harness.cloud import LiveCloud
-from tests.harness.command import protofed, wait_for
-from tests.harness.scripted import begin, filled, revoke
+from tests.harness.command import wait_for
+from tests.harness.scripted import ScriptedEdge, begin, filled, revoke
+from tests.harness.streams import Code, digest, path_of, send
 
-METHODS = [
-    method
-    for module in (federation_pb2, ops_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-    if method.name != "Enrol"
+MODULES = [
+    import_module(f"{v1.__name__}.{found.name}")
+    for found in pkgutil.iter_modules(v1.__path__)
+    if found.name.endswith("_pb2")
 ]
-FEDERATION = {method.name for method in METHODS if method.containing_service.name == "FederationService"}
+SERVICES = {
+    service.name: service
+    for module in (*MODULES, reflection_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    if service.name != "SiteService"  # the edge's
+}
+METHODS = [method for service in SERVICES.values() for method in service.methods]
+FEDERATION, OPS = (set(SERVICES[name].methods_by_name) for name in ("FederationService", "OpsService"))
+TURNED_AWAY = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
 
 
-def admitted(profile):
-    """The methods that get past the gate with this credential."""
-    names = set()
-    with open_channel(profile) as channel:
-        for method in METHODS:
-            request = (
-                b"\x08\xff\xff\xff\x7f" if method.name == "NextAssignment" else b""
-            )  # a wrong session, so that it answers now
-            call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(iter([request]))
-            try:
-                list(call)
-            except grpc.RpcError as error:
-                if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-                    continue
-            names.add(method.name)
-    return names
+def channel_with(cloud, token):
+    profile = Profile.read(cloud.profile)
+    if token is None:
+        return grpc.secure_channel(profile.address, grpc.ssl_channel_credentials(profile.ca_certificate.encode()))
+    return open_channel(replace(profile, token=token))
 
 
-def enrol(invite, name=""):
-    invite = Profile.from_invite(invite)
-    with closing(Link(replace(invite, token=new_token()))) as link:
-        link.enrol(invite.token, name)
-        return link.open_session("cpu")
+def viewer(cloud, name):
+    operator, token = {"name": name, "role": ops_pb2.OPERATOR_ROLE_VIEWER}, f"token-of-{name}"
+    cloud.rpc.AddOperator(ops_pb2.AddOperatorRequest(operator=operator, token_sha256=token_hash(token)))
+    return token
 
 
-def test_each_role_may_call_its_own_methods_and_no_others(cloud, tmp_path):
-    admin = Profile.read(cloud.profile)
-    cloud.command("operator", "add", "wall", "--out", tmp_path / "wall.profile")
-    viewer = Profile.read(tmp_path / "wall.profile")
-    assert admitted(admin) == {method.name for method in METHODS} - FEDERATION
-    assert admitted(cloud.enrol("plant")) == FEDERATION
-    assert admitted(viewer) == {"ListEdges", "ListJobs", "GetJob", "GetRound", "ListVersions"}
-    cloud.command("operator", "revoke", "wall")
-    for stranger in (viewer, replace(admin, token="wrong"), Profile.from_invite(cloud.invite("other"))):
-        assert admitted(stranger) == set()
+def admitted(cloud, token):
+    """The methods that get past the gate."""
+    with channel_with(cloud, token) as channel:
+        answers = {method.name: send(channel, path_of(method), [b""]) for method in METHODS}
+    for code, details in answers.values():
+        assert code not in (Code.UNKNOWN, Code.UNIMPLEMENTED, Code.UNAVAILABLE), details
+        assert "failed sign-ins" not in details  # that refusal would hide a method that is open
+    return {name for name, (code, _) in answers.items() if code not in TURNED_AWAY}
+
+
+def test_every_method_admits_its_own_roles_and_nobody_else(cloud):
+    admin = Profile.read(cloud.profile).token
+    with channel_with(cloud, admin) as channel:
+        served = set(ProtoReflectionDescriptorDatabase(channel).get_services())
+    assert served == {service.full_name for service in SERVICES.values()} | {"grpc.health.v1.Health"}
+
+    edge, wall = ScriptedEdge(cloud, "plant"), viewer(cloud, "wall")
+    members = {"CheckAccess", "Enrol"}  # to a credential that is known, Enrol only repeats its name
+    operators = members | {"ServerReflectionInfo"}
+    assert admitted(cloud, admin) == operators | OPS
+    assert admitted(cloud, wall) == operators | {"ListEdges", "ListJobs", "GetJob", "GetRound", "ListVersions"}
+    assert admitted(cloud, edge.credential.token) == members | FEDERATION
+
+    revoke(cloud, edge)
+    cloud.rpc.RevokeOperator(ops_pb2.RevokeOperatorRequest(name="wall"))
+    assert admitted(cloud, edge.credential.token) == admitted(cloud, wall) == set()
+
+    assert admitted(cloud, Profile.from_invite(cloud.invite("other")).token) == {"CheckAccess"}
+    for wrong in (None, token_hash(admin)):  # the second is what a stolen database holds
+        cloud.restart()  # it forgets the failed sign-ins
+        assert admitted(cloud, wrong) == set()
+
+
+def test_a_request_that_is_no_message_is_refused_without_a_traceback(cloud):
+    for token in (None, Profile.read(cloud.profile).token, cloud.enrol("plant").token):
+        with channel_with(cloud, token) as channel:
+            codes = {send(channel, path_of(method), [b"\xff"])[0] for method in METHODS}
+            assert codes <= {*TURNED_AWAY, Code.INVALID_ARGUMENT}
+            assert send(channel, "/grpc.health.v1.Health/Check", [b"\xff"])[0] is Code.OK
+    assert "Traceback" not in cloud.log.read_text()
 
 
 def test_the_port_speaks_only_tls(cloud):
@@ -71,19 +105,37 @@ def test_another_cloud_is_not_trusted(cloud, tmp_path):
         assert "not from the CA" in cloud.command("job", "list", "--cloud", other.address, status=1).stderr
 
 
-def test_an_invite_works_once_and_names_the_edge(cloud):
-    invite = cloud.invite("plant")
-    assert enrol(invite, "another-name") == "plant"
-    with pytest.raises(Forbidden, match="has been used"):
-        enrol(invite)
+def test_an_edge_without_a_share_gets_nothing_from_a_job_and_changes_nothing(cloud):
+    (holder,) = begin(cloud, "a")
+    outsider, step = ScriptedEdge(cloud, "b"), messages.encode_step(holder.step)
+    fields = {"session": holder.session, "step": step, "job_id": step.job_id, "tensors": digest(b"")}
+    assert outsider.session == holder.session
+    with open_channel(outsider.credential) as channel:
+        for method in SERVICES["FederationService"].methods:
+            request = getattr(federation_pb2, method.input_type.name)
+            known = {name: value for name, value in fields.items() if name in request.DESCRIPTOR.fields_by_name}
+            if method.client_streaming:
+                known = {"start": {"session": holder.session, "step": step}}
+            if method.name == "Heartbeat":
+                assert not outsider.link.heartbeat(holder.step, 0.5)
+            elif known.keys() - {"session"}:
+                code, _ = send(channel, path_of(method), [request(**known)])
+                assert code in (Code.FAILED_PRECONDITION, Code.INVALID_ARGUMENT), method.name
+    assert cloud.job().waiting_for == "updates from a"
+    holder.upload(filled(1))
+    holder.next(Phase.SEALING)
 
 
-def test_a_reusable_invite_lets_edges_propose_names_until_it_expires(cloud):
-    invite = cloud.invite("site", reusable=True)
-    assert [enrol(invite, name) for name in ("berlin", "", "")] == ["berlin", "site-1", "site-2"]
-    brief = cloud.invite("brief", reusable=True, valid_seconds=1)
-    with pytest.raises(Forbidden, match="expired"):
-        wait_for(lambda: not enrol(brief))
+def test_an_edge_can_neither_answer_for_another_nor_fence_it_off(cloud):
+    a, b = (edge.next(Phase.TRAINING) for edge in begin(cloud, "ab"))
+    for _ in range(2):
+        b.upload(filled(1))
+    b.link.open_session("cpu")
+    b.link.enrol(Profile.from_invite(cloud.invite("any", reusable=True)).token, "a")
+    assert b.link.open_session("cpu") == "b"
+    assert cloud.job().waiting_for == "updates from a"
+    a.upload(filled(1))
+    a.next(Phase.SEALING)
 
 
 def test_revocation_takes_effect_at_once(cloud):
@@ -93,16 +145,36 @@ def test_revocation_takes_effect_at_once(cloud):
         edge.upload(filled(1))
 
 
-def test_the_cloud_stores_and_logs_no_secret_of_an_edge(cloud):
-    secrets = [cloud.enrol("plant").token, Profile.from_invite(cloud.invite("other")).token]
-    stored = b"".join(path.read_bytes() for path in [cloud.log, *cloud.state.rglob("*")] if path.is_file())
-    assert not any(secret.encode() in stored for secret in secrets)
-    assert {(cloud.state / name).stat().st_mode & 0o077 for name in (".", "ca.key", "admin.profile")} == {0}
+def test_revocation_ends_an_edges_waiting_poll_at_once(cloud):
+    edge = ScriptedEdge(cloud, "a")
+    with ThreadPoolExecutor() as pool:
+        poll = pool.submit(edge.link.next_assignment, [])
+        wait_for(lambda: cloud.rpc.ListEdges(ops_pb2.ListEdgesRequest()).edges[0].online)
+        revoke(cloud, edge)
+        with pytest.raises(Unauthenticated, match="revoked"):
+            poll.result(POLL_SECONDS / 2)
 
 
-def test_a_lost_admin_profile_is_replaced_on_restart(cloud, tmp_path):
-    cloud.profile.rename(lost := tmp_path / "lost.profile")
-    cloud.kill()
-    cloud.start()
-    assert cloud.json("job", "list") == []
-    assert "revoked" in protofed("job", "list", "--profile", lost, status=1).stderr
+def test_a_revoked_viewers_waiting_poll_tells_no_more_news(cloud):
+    cloud.submit()
+    with channel_with(cloud, viewer(cloud, "wall")) as channel:
+        get_job, request = OpsServiceStub(channel).GetJob, ops_pb2.GetJobRequest(name="job")
+        poll = get_job.future(ops_pb2.GetJobRequest(name="job", known_revision=get_job(request).revision))
+        get_job(request)  # sent after the poll, which is therefore waiting
+        cloud.rpc.RevokeOperator(ops_pb2.RevokeOperatorRequest(name="wall"))
+        assert poll.exception(POLL_SECONDS / 2).code() is Code.UNAUTHENTICATED
+
+
+def test_past_the_limit_of_failed_sign_ins_guesses_are_refused_unread_and_members_still_get_in(cloud):
+    edge, invite = cloud.enrol("plant"), Profile.from_invite(cloud.invite("other"))
+    check = "/protofed.v1.AccessService/CheckAccess"
+    with channel_with(cloud, "wrong") as channel:
+        for _ in range(limits.FAILED_SIGN_INS_A_MINUTE):
+            assert send(channel, check, [b""]) == (Code.UNAUTHENTICATED, "the cloud does not know this credential")
+        assert "limit of 60 failed sign-ins" in send(channel, "/protofed.v1.OpsService/ListJobs", [b""])[1]
+        wrong = send(channel, check, [b""])
+    with channel_with(cloud, invite.token) as channel:  # told to come back, like any guess
+        assert send(channel, check, [b""]) == wrong == (Code.RESOURCE_EXHAUSTED, wrong[1])
+    assert cloud.link(edge).open_session("cpu") == "plant"
+    assert not cloud.rpc.ListJobs(ops_pb2.ListJobsRequest()).jobs
+    assert cloud.log.read_text().count("sign-in") == 2

@@ -24,6 +24,7 @@ from shared.wire.v1 import site_pb2 as pb
 from shared.wire.v1.site_pb2_grpc import SiteServiceStub
 from tests.harness.command import ROOT, wait_for
 from tests.harness.plugins import install_plugins
+from tests.harness.streams import path_of
 
 ANY_PORT = Address("127.0.0.1", 0)
 PLUG_IN = """
@@ -132,6 +133,17 @@ def test_the_port_needs_tls_and_the_credential(shelf, state, classes, images, tm
             pass
     with SiteClient.remote(state / "site.profile") as edge, pytest.raises(Unreachable, match=r"the edge at .*--listen"):
         edge.models()
+
+
+@pytest.mark.parametrize("credential", [[], [("authorization", "Bearer ")], [("authorization", "Bearer wrong")]])
+def test_no_method_on_the_port_is_open(shelf, state, credential):
+    methods = [method for service in pb.DESCRIPTOR.services_by_name.values() for method in service.methods]
+    with serving(shelf, state, ANY_PORT, None):
+        profile = Profile.read(state / "site.profile")
+        with grpc.secure_channel(profile.address, grpc.ssl_channel_credentials(profile.ca_certificate.encode())) as tls:
+            for method in methods:
+                with refused(grpc.StatusCode.UNAUTHENTICATED):
+                    tls.unary_unary(path_of(method))(b"", timeout=10, metadata=credential)
 
 
 def test_the_credential_survives_a_restart_until_its_file_is_deleted(shelf, state):
