@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import threading
 from contextlib import contextmanager, suppress
 from itertools import chain, count, repeat
 from pathlib import Path
@@ -272,6 +273,26 @@ def test_a_stream_without_end_is_cut_off_and_never_held_in_memory(bench):
         assert bench.upload(chain([bench.start(b"", tensors=tensors)], repeat(chunk))) is Code.INVALID_ARGUMENT
     assert bench.import_(chain([bench.import_start(b"", tensors=tensors)], repeat(chunk))) is Code.INVALID_ARGUMENT
     assert sum(path.stat().st_size for path in bench.cloud.state.rglob("*")) < 64 * MIB
+
+
+def test_transfers_past_the_limit_are_told_to_come_back(bench):
+    def whole():
+        return bench.import_([bench.import_start(WEIGHTS), ImportPart(chunk=WEIGHTS)])
+
+    def silent():
+        ended.wait()
+        yield from ()
+
+    ended = threading.Event()
+    try:
+        calls = [bench.cloud.rpc.ImportVersion.future(silent()) for _ in range(limits.TRANSFERS_AT_ONCE + 1)]
+        wait_for(lambda: any(call.done() for call in calls), 30)
+        assert whole() is Code.RESOURCE_EXHAUSTED
+        assert "limit of 16" in bench.details
+    finally:
+        ended.set()
+    assert [call.code() for call in calls].count(Code.RESOURCE_EXHAUSTED) == 1
+    assert whole() is Code.OK
 
 
 def test_a_chunk_past_the_limit_of_a_message_is_refused(bench):

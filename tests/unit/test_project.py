@@ -9,6 +9,7 @@ import pytest
 import typer.main
 
 from ops_cli.main import app
+from shared import limits
 from shared.job.learners import EncoderChoice, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
 from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
@@ -61,6 +62,13 @@ SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, Tex
 def test_the_docs_explain_every_job_key(settings):
     page = (ROOT / "docs/job-file.md").read_text()
     assert [key for key in settings.model_fields if not re.search(rf"[`.]{key}[`.]", page)] == []
+
+
+def test_the_docs_state_every_limit():
+    stated = re.findall(r"\| ([\d,]+)( [KMG]iB| million)?.* \| `(\w+)` \|", (ROOT / "docs/limits.md").read_text())
+    units = {"": 1, " KiB": 1024, " MiB": 1024**2, " GiB": 1024**3, " million": 10**6}
+    found = {name: int(number.replace(",", "")) * units[unit] for number, unit, name in stated}
+    assert found == {name: value for name, value in vars(limits).items() if name.isupper()}
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
