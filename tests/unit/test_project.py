@@ -12,6 +12,7 @@ from ops_cli.main import app
 from shared import limits
 from shared.job.learners import EncoderChoice, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
+from shared.job.resilience import Bounds, Quorum, Retention
 from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from shared.job.spec import JobSpec, Scoring
 from tests.harness.command import ROOT
@@ -56,6 +57,7 @@ def test_the_docs_name_every_command_and_flag():
 
 
 SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, TextScenario, InboxScenario]
+SECTIONS += [Quorum, Bounds, Retention]
 
 
 @pytest.mark.parametrize("settings", [*SECTIONS, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()])
