@@ -288,7 +288,7 @@ def test_transfers_past_the_limit_are_told_to_come_back(bench):
         calls = [bench.cloud.rpc.ImportVersion.future(silent()) for _ in range(limits.TRANSFERS_AT_ONCE + 1)]
         wait_for(lambda: any(call.done() for call in calls), 30)
         assert whole() is Code.RESOURCE_EXHAUSTED
-        assert "limit of 16" in bench.details
+        assert "try again" in bench.details
     finally:
         ended.set()
     assert [call.code() for call in calls].count(Code.RESOURCE_EXHAUSTED) == 1
