@@ -119,3 +119,15 @@ def test_an_edge_restarted_without_its_data_stops_and_the_job_waits_for_it(cloud
     agent.poll()
     agent.poll()
     assert cloud.json("job", "watch", "job")["classes"] == ["columns", "dots", "rows"]
+
+
+def test_an_edge_fetches_a_version_again_that_was_damaged_on_its_disk(cloud, agent, tmp_path, caplog):
+    cloud.submit(rounds=1, learner={"episodes": 1, "encoder": ENCODER})
+    for _ in ("initialising", "training", "sealing"):
+        agent.poll()
+    (cached,) = tmp_path.glob("jobs/*/version-*")
+    sound = cached.read_bytes()
+    cached.write_bytes(sound[:-4] + b"\xff" * 4)
+    agent.poll()
+    assert cached.read_bytes() == sound
+    assert "does not match its hash, and is fetched again" in caplog.text

@@ -1,0 +1,51 @@
+"""An edge that has taught three tasks and cut a fourth, and a cloud that has counted fewer or more."""
+
+from contextlib import suppress
+from unittest import mock
+
+import pytest
+
+from edge_service.agent.restored import realign_standing
+from edge_service.learners.seam import State, Trained
+from edge_service.store import JobStore
+from shared import disk
+from shared.rounds import Assignment, Holding, Phase, Step
+from tests.harness.plants import drop
+from tests.harness.scripted import filled
+
+
+@pytest.mark.parametrize("crash_in", [None, "write_document", "publish"])
+@pytest.mark.parametrize("counted", [1, 5])
+def test_the_task_that_was_not_yet_taught_comes_next_even_after_a_crash(site, counted, crash_in):
+    plant = site()
+    store = JobStore(plant.state)
+
+    def assignment(number, included):
+        return Assignment(Step("j", number, Phase.TRAINING), plant.job, 1, number - 1, included, None)
+
+    for number in (1, 2, 3):
+        drop(plant.folder / "rows", "rows", 5)
+        plant.round()
+        store.stage(assignment(number, number - 1), Trained(filled(0), State(filled(0), {"round": number})))
+    store.settle(assignment(4, 3))
+    drop(plant.folder / "dots", "dots", 5)
+    plant.inbox.look()
+    untaught = plant.tasks.task(3)
+    assert len(untaught) == 5
+
+    holding = Holding("j", plant.job, False, counted, counted, 0, "", last_included_round=counted)
+    if crash_in:
+        publish = disk.publish
+
+        def crash(draft, *more):
+            if crash_in == "write_document" or draft.is_dir():
+                raise KeyboardInterrupt
+            publish(draft, *more)
+
+        with mock.patch.object(disk, crash_in, crash), suppress(KeyboardInterrupt):
+            realign_standing(store, plant.tasks, holding)
+        assert not store.has_stage(counted)
+    realign_standing(store, plant.tasks, holding)
+    assert store.settle(assignment(counted + 1, counted)).notes == {"round": 3}
+    assert (store.tasks_learnt(counted), plant.tasks.news()) == (counted, counted)
+    assert plant.tasks.task(counted) == untaught
