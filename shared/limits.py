@@ -9,6 +9,8 @@ CLASSES = 1_000
 ENTITY_TYPES = 100
 # Figures from training in one update.
 METRICS = 100
+# Metrics times classes, in one report of scores.
+TALLIES = 20_000
 # Classes times width. An update's two sets must fit in one gRPC message of 4 MiB.
 PROTOTYPE_VALUES = 384_000
 UPDATE_BYTES = 8 * 1024**3

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -40,6 +40,8 @@ def encode_prototypes(prototypes: PrototypeSet) -> model_pb2.PrototypeSet:
 
 
 def decode_prototypes(message: model_pb2.PrototypeSet) -> PrototypeSet:
+    if len(message.prototypes) > limits.CLASSES:  # before any is decoded, as one message has room for millions
+        raise BadInput(f"{len(message.prototypes)} prototypes are past the limit of {limits.CLASSES} classes")
     prototypes = {entry.class_name: _decode_prototype(entry) for entry in message.prototypes}
     if len(prototypes) != len(message.prototypes):
         raise BadInput("a prototype set names a class twice")
@@ -83,7 +85,9 @@ def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
     return [model_pb2.Tally(metric=t.metric, label=t.label, hits=t.hits, total=t.total) for t in tallies]
 
 
-def decode_tallies(messages: Iterable[model_pb2.Tally]) -> list[Tally]:
+def decode_tallies(messages: Sequence[model_pb2.Tally]) -> list[Tally]:
+    if len(messages) > limits.TALLIES:
+        raise BadInput(f"{len(messages)} counts are past the limit of {limits.TALLIES} in one report of scores")
     tallies = [
         Tally(check_name(m.metric), m.hits, _count(m.total), m.label and check_class_name(m.label)) for m in messages
     ]

@@ -85,4 +85,6 @@ def translating(no_answer: Callable[[str], str]) -> Iterator[None]:
         code, details = failure.code(), failure.details() or ""
         if code in _NO_ANSWER:
             raise errors.Unreachable(no_answer(details)) from None
+        if code is _Code.UNIMPLEMENTED:
+            raise errors.ProtofedError("the service does not know this call: upgrade its protofed") from None
         raise _ERRORS.get(code, errors.ProtofedError)(details) from None
