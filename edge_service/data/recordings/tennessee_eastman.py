@@ -1,15 +1,16 @@
 """Reads the Braatz group's runs of the Tennessee Eastman process."""
 
-import lzma
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from edge_service.data.recordings.numbers import Floats
 from edge_service.data.samples import DataSet, Sample
 from edge_service.data.tables.rows import matches
+from shared import limits
 from shared.errors import BadInput, suggestion
 from shared.job.encoders import WindowSettings
 from shared.names import some
@@ -51,21 +52,38 @@ def _contents(path: Path) -> dict[str, bytes]:
             return _unpacked(path / _ARCHIVE)
         files = [folder / name for folder in (path / "tep", path) for name in _FILES]
         return {file.name: file.read_bytes() for file in files if file.is_file() and file.stat().st_size < _FILE_BYTES}
-    except (tarfile.TarError, lzma.LZMAError, EOFError):
-        raise BadInput(f"cannot unpack {path}, which is damaged or no tar archive: {_EXPECTED}") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror or error}") from None
 
 
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. It reads a long name whole, however long its header says that it is."""
+        if not 0 <= self.size <= limits.ARCHIVE_BYTES - self.offset:
+            raise BadInput(f"is past the limit of {limits.ARCHIVE_BYTES // 1024**2} MiB unpacked")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def _unpacked(path: Path) -> dict[str, bytes]:
     """In memory: the data folder may be read-only, and no name in the archive becomes a path."""
+    with path.open("rb") as file:
+        try:
+            with tarfile.open(fileobj=file, tarinfo=_Member) as archive:
+                return _runs_in(archive)
+        except Exception as error:  # each layer has its own errors, and tarfile passes on those of what it calls
+            cause = error if isinstance(error, BadInput) else "is damaged or no tar archive"
+            raise BadInput(f"cannot unpack {path}, which {cause}: {_EXPECTED}") from None
+
+
+def _runs_in(archive: tarfile.TarFile) -> dict[str, bytes]:
     contents = {}
-    with tarfile.open(path) as archive:
-        for member in archive:
-            name = PurePosixPath(member.name).name
-            wanted = name in _FILES and member.isfile() and member.size < _FILE_BYTES
-            if wanted and (file := archive.extractfile(member)):
-                contents[name] = file.read()
+    for count, member in enumerate(archive, 1):
+        if count > limits.ARCHIVE_MEMBERS:
+            raise BadInput(f"is past the limit of {limits.ARCHIVE_MEMBERS:,} files")
+        name = PurePosixPath(member.name).name
+        wanted = name in _FILES and member.isfile() and 0 <= member.size < _FILE_BYTES
+        if wanted and (file := archive.extractfile(member)):
+            contents[name] = file.read()
     return contents
 
 
