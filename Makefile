@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11
+LOWEST = $(shell sed -nE 's/^ *"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
 
 .PHONY: help install demo test lint format protos protos-check lock
 
@@ -40,8 +41,10 @@ format: install ## Format the code and sort its imports
 protos: install ## Regenerate the checked-in gRPC stubs
 	$(BIN)/python scripts/generate_stubs.py
 
-protos-check: install ## Check the stubs for drift and lint the protos (needs buf)
+protos-check: install ## Check the stubs for drift and at the lowest versions, and lint the protos (needs buf)
 	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/lowest $(LOWEST)
+	PYTHONPATH=build/lowest $(BIN)/python -c 'import cloud_service.server, edge_service.client'
 	buf lint
 
 lock: | $(BIN)/uv ## Lock the dependencies again; ARGS=--upgrade moves them on
