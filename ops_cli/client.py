@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from shared import limits
 from shared.errors import BadInput, Unreachable
 from shared.names import check_name
 from shared.wire.channel import CALL_SECONDS, open_channel
 from shared.wire.credentials import Address, Profile
 from shared.wire.status import calling
-from shared.wire.transfer import read_chunks
+from shared.wire.transfer import read_chunks, receiving, send
 from shared.wire.v1 import ops_pb2 as pb
 from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
 
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 ENDED = (pb.JOB_STATE_FINISHED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
 
 _GLANCE_SECONDS = 0.2
-_EXPORT_SECONDS = 6 * 3600  # keepalive notices a dead link long before
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,11 @@ class Client:
         from shared.model.exported import ExportedModel
         from shared.wire.messages import decode_version
 
-        parts = self.rpc.ExportVersion(pb.ExportVersionRequest(job=job, version=version), timeout=_EXPORT_SECONDS)
-        start = next(parts).start
-        spec, metrics = JobSpec.from_json(start.job_json), dict(sorted(start.metrics.items()))
-        ExportedModel(folder, spec, decode_version(start.version), metrics).write(part.chunk for part in parts)
+        request = pb.ExportVersionRequest(job=job, version=version)
+        with receiving(self.rpc.ExportVersion, request, limits.UPDATE_BYTES) as parts:
+            start = next(parts).start
+            spec, metrics = JobSpec.from_json(start.job_json), dict(sorted(start.metrics.items()))
+            ExportedModel(folder, spec, decode_version(start.version), metrics).write(part.chunk for part in parts)
         return start.version.number
 
     def import_(self, exported: "ExportedModel", name: str) -> pb.Job:
@@ -87,9 +88,8 @@ class Client:
         job_json = exported.job.model_copy(update={"name": check_name(name)}).json_for_peers()
         start = pb.ExportVersionResponse.Start(job_json=job_json, version=encode_version(exported.version))
         chunks = (pb.ImportVersionRequest(chunk=chunk) for chunk in read_chunks(exported.tensors_path))
-        return self.rpc.ImportVersion(
-            chain([pb.ImportVersionRequest(start=start)], chunks), timeout=_EXPORT_SECONDS
-        ).job
+        parts = chain([pb.ImportVersionRequest(start=start)], chunks)
+        return send(self.rpc.ImportVersion, parts, exported.version.tensors.size).job
 
 
 def _glance(call: "grpc.Future[pb.GetJobResponse]") -> pb.GetJobResponse | None:

@@ -16,10 +16,10 @@ from shared.model.version import Version
 from shared.names import printable
 from shared.rounds import Step, UpdateHeader
 from shared.wire import messages
-from shared.wire.channel import CALL_SECONDS, OFFLINE_SECONDS, TRANSFER_SECONDS, open_channel
+from shared.wire.channel import CALL_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
 from shared.wire.credentials import Profile
 from shared.wire.status import calling
-from shared.wire.transfer import bytes_held, read_chunks
+from shared.wire.transfer import bytes_held, read_chunks, receiving, send
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
 
@@ -77,7 +77,7 @@ class Link:
 
     def describe(self, job_id: str, number: int) -> Version:
         request = pb.DescribeVersionRequest(session=self._session, job_id=job_id, version=number)
-        response = self._persist(lambda: self._stub.DescribeVersion(request, timeout=TRANSFER_SECONDS))
+        response = self._persist(lambda: self._stub.DescribeVersion(request, timeout=LARGE_CALL_SECONDS))
         return messages.decode_version(response.version)
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
@@ -86,8 +86,10 @@ class Link:
 
         def resume() -> None:
             request.offset = bytes_held(partial)
-            with partial.open("ab") as file:
-                file.writelines(part.chunk for part in self._stub.FetchVersion(request, timeout=TRANSFER_SECONDS))
+            with partial.open("ab") as file, receiving(self._stub.FetchVersion, request, version.tensors.size) as parts:
+                for part in parts:
+                    request.recheck = False  # done, and too slow to repeat at every resumption
+                    file.write(part.chunk)
             if FileDigest.of(partial) != version.tensors:
                 partial.unlink()
                 request.recheck = True
@@ -108,7 +110,7 @@ class Link:
             request = pb.LocateUploadRequest(session=session, step=encoded_step, tensors=encoded.tensors)
             place = self._stub.LocateUpload(request, timeout=CALL_SECONDS)
             if not place.recorded:
-                self._stub.UploadUpdate(parts(place.offset), timeout=TRANSFER_SECONDS)
+                send(self._stub.UploadUpdate, parts(place.offset), header.tensors.size)
 
         self._persist(resume)
 
@@ -116,7 +118,7 @@ class Link:
         request = pb.ReportPrototypesRequest(
             session=self._session, step=messages.encode_step(step), prototypes=messages.encode_prototypes(prototypes)
         )
-        self._persist(lambda: self._stub.ReportPrototypes(request, timeout=TRANSFER_SECONDS))
+        self._persist(lambda: self._stub.ReportPrototypes(request, timeout=LARGE_CALL_SECONDS))
 
     def report_scores(self, step: Step, tallies: Sequence[Tally], promoted: Sequence[Tally] = ()) -> None:
         request = pb.ReportScoresRequest(

@@ -6,12 +6,13 @@ from shared import limits
 from shared.wire.credentials import Profile
 from shared.wire.proxy import Proxy, cloud_route
 from shared.wire.tls import trust
+from shared.wire.transfer import STALL_SECONDS
 
 POLL_SECONDS = 20.0
 """A long poll ends with an empty reply after this long: a cancelled call would leak on the server."""
 CALL_SECONDS = POLL_SECONDS + 20
-TRANSFER_SECONDS = 120.0
-"""For one attempt. The next resumes where it stopped, so a transfer only has to make progress."""
+LARGE_CALL_SECONDS = 4 * STALL_SECONDS
+"""For a call that carries prototypes, and so may be as large as four chunks of a transfer."""
 HEARTBEAT_SECONDS = 1.0
 OFFLINE_SECONDS = 10.0
 KEEPALIVE_SECONDS = 10
