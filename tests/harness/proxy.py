@@ -1,11 +1,13 @@
 """An HTTP CONNECT proxy on loopback. Every tunnel leads to loopback, whatever host is asked for."""
 
 import base64
+import math
 import os
 import select
 import socket
 import socketserver
 import threading
+import time
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -48,7 +50,7 @@ class _Tunnel(socketserver.StreamRequestHandler):
             for source in select.select(peers, [], [])[0]:
                 if not (data := source.recv(65536)):
                     return
-                self.server.packets += 1
+                self.server.carry(len(data))
                 peers[source].sendall(data)
 
 
@@ -63,9 +65,21 @@ class LoopbackProxy(socketserver.ThreadingTCPServer):
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.url = f"http://{login}@{self.address}" if login else f"http://{self.address}"
         self.targets = []
-        self.packets = 0
+        self.packets = self.bytes = 0
+        self.bytes_a_second = self.falls_silent_at = math.inf
+        self.mended = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
+    def carry(self, count):
+        """The tunnel that takes `bytes` past `falls_silent_at` stays open, and carries nothing until it is `mended`."""
+        self.packets += 1
+        self.bytes += count
+        time.sleep(count / self.bytes_a_second)
+        if self.bytes > self.falls_silent_at:
+            self.falls_silent_at = math.inf
+            self.mended.wait()
+
     def __exit__(self, *_):
+        self.mended.set()
         self.shutdown()
         self.server_close()

@@ -7,14 +7,10 @@ from contextlib import ExitStack
 from shared.wire import channel
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
-from tests.harness.links import in_session
+from tests.harness.links import hastened, in_session
 from tests.harness.proxy import LoopbackProxy, own_settings
 from tests.harness.scripted import begin, filled, prototypes
 from tests.harness.startup import at_startup
-
-
-def hastened(options, factor, *words):
-    return [(key, value // factor if any(word in key for word in words) else value) for key, value in options]
 
 
 def test_an_idle_link_a_waiting_poll_and_a_silent_step_outlive_five_pings(tmp_path, monkeypatch):
