@@ -141,3 +141,5 @@ async def _write(context: Context, response: Any) -> None:
             await context.write(response)
     except TimeoutError:
         raise Busy(f"nothing has been read for {transfer.STALL_SECONDS:.0f} s: resume the download") from None
+    except grpc.aio.InternalError:  # the caller has gone, and the write has learnt it first
+        raise asyncio.CancelledError from None

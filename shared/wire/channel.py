@@ -20,6 +20,8 @@ KEEPALIVE_SECONDS = 10
 _KEEPALIVE = [
     ("grpc.keepalive_time_ms", KEEPALIVE_SECONDS * 1000),
     ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_SECONDS * 1000),
+    # This one ends a link whose TCP peer still answers, as a proxy does. On a narrow link pings queue behind chunks.
+    ("grpc.http2.ping_timeout_ms", 6 * KEEPALIVE_SECONDS * 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 ]

@@ -83,7 +83,7 @@ def test_a_transfer_whose_packets_are_dropped_is_given_up_and_resumed(cloud, pro
 
 def test_a_connection_whose_packets_are_dropped_for_good_is_replaced(tmp_path, proxy, monkeypatch):
     server, client = (
-        hastened(options, 10, "keepalive_time", "ping_interval", "ping_timeout")
+        hastened(options, 20, "keepalive_time", "ping_interval", "ping_timeout")
         for options in (channel.SERVER_OPTIONS, channel._CLIENT_OPTIONS)
     )
     monkeypatch.setattr(channel, "_CLIENT_OPTIONS", client)

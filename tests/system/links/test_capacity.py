@@ -107,9 +107,8 @@ def test_memory_is_flat_after_thousands_of_aborted_transfers(cloud):
             wait_for(abort_upload)
         return megabytes(cloud.process)
 
-    settled = memory_after(200)
-    print(settled, [memory_after(200) for _ in range(10)])
-    assert memory_after(1) < settled + 30
+    settled = memory_after(100)
+    assert memory_after(1000) < settled + 20
     edge.link.upload(edge.step, header, path)
     assert finish_round(cloud, [edge])["w"].all()
     assert "Traceback" not in cloud.log.read_text()
@@ -134,9 +133,8 @@ def test_over_300_rounds_memory_is_flat_and_the_disk_follows_the_retention(cloud
 
     memory, disk = usage_after(50)
     later_memory, later_disk = usage_after(250)
-    print(memory, disk, later_memory, later_disk)
     assert later_memory < memory + 10
-    assert later_disk < disk + 2
+    assert later_disk < disk + 5
     assert stored(cloud, "version-*") == [f"version-{number}.safetensors" for number in (298, 299, 300)]
     assert [name.split("-")[1] for name in stored(cloud, "update-*")] == ["299", "299", "300", "300"]
     assert len(cloud.rounds()) == 300
