@@ -8,14 +8,17 @@ from typing import Annotated
 import typer
 
 from ops_cli.client import connect
+from ops_cli.commands import backups
 from ops_cli.display.documents import edge_document
-from ops_cli.display.terminal import print_json, print_table, say, start_logging
+from ops_cli.display.terminal import print_json, print_table, say
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
 from ops_cli.options import (
     AsJson,
     CloudAddress,
     Device,
     InviteFile,
+    Logs,
+    MetricsAddress,
     ModelsFolder,
     ProfileFile,
     ProxyUrl,
@@ -24,12 +27,13 @@ from ops_cli.options import (
     setting,
 )
 from shared.errors import BadInput
+from shared.logs import LogFormat, start_logging
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.credentials import Address
 from shared.wire.proxy import choose_proxy
 from shared.wire.v1 import ops_pb2 as pb
 
-app = typer.Typer(name="edge", help="Run an edge and see what it has taken in, or list and revoke edges.")
+app = typer.Typer(name="edge", help="Run an edge, look into it or back it up; list and revoke edges.")
 
 
 @app.command()
@@ -50,6 +54,8 @@ def serve(
     health_file: Annotated[Path | None, setting("health-file", "Touched whenever the cloud answers.", "FILE")] = None,
     listen: Annotated[str | None, setting("listen", "Serve predictions over TCP too, with TLS.", "HOST:PORT")] = None,
     advertise: Annotated[str | None, setting("advertise", "The address in site.profile.", "HOST:PORT")] = None,
+    metrics: MetricsAddress = None,
+    log_format: Logs = LogFormat.TEXT,
     tethered: Tethered = False,
 ) -> None:
     """Run an edge. It only dials out, and waits for as long as the cloud is away."""
@@ -58,7 +64,7 @@ def serve(
     if proxy:
         choose_proxy(proxy)
     invited = read_invite(invite, invite_file)
-    address, port, public = (Address.parse(text) if text else None for text in (cloud, listen, advertise))
+    address, port, public, scraped = (Address.parse(at) if at else None for at in (cloud, listen, advertise, metrics))
     if public and not port:
         raise BadInput("--advertise names the address of --listen: give both")
     if data and not data.is_dir():
@@ -66,11 +72,11 @@ def serve(
 
     from edge_service import service
 
-    start_logging()
+    start_logging(log_format)
     interrupt_on_signals()
     options = service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
-        service.serve(replace(options, serves=not tethered, listen=port, advertise=public))
+        service.serve(replace(options, serves=not tethered, listen=port, advertise=public, metrics=scraped))
 
 
 @app.command()
@@ -118,3 +124,7 @@ def revoke(
         say(f"The next version of {job} leaves out its totals.")
     for job in answer.kept_in:
         say(f"warning: {job} keeps what it taught: only an unended statistics job can take that out", "yellow")
+
+
+app.command("backup")(backups.back_up_edge)
+app.command("restore")(backups.restore_edge)
