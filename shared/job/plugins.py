@@ -1,6 +1,7 @@
 """Finds learners, encoders and aggregators by name. Built-in ones and a user's own are both entry points."""
 
 import difflib
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
@@ -12,10 +13,15 @@ Seam = Literal["learner", "encoder", "aggregator"]
 
 def find(seam: Seam, choice: Component) -> EntryPoint:
     """The plug-in's entry point, without importing it."""
+    return _entry_point(seam, choice.name)
+
+
+@cache  # a search reads the metadata of every package. A miss is not kept, so a later install is found
+def _entry_point(seam: Seam, name: str) -> EntryPoint:
     installed = entry_points(group=f"protofed.{seam}s")
-    if choice.name not in installed.names:
-        raise BadInput(f"no {seam} named {choice.name!r} is installed; {suggestion(choice.name, installed.names)}")
-    return installed[choice.name]
+    if name not in installed.names:
+        raise BadInput(f"no {seam} named {name!r} is installed; {suggestion(name, installed.names)}")
+    return installed[name]
 
 
 def refuse_misspelt(seam: Seam, choice: Component) -> None:
