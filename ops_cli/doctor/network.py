@@ -19,7 +19,7 @@ _MAY_NEED_PROXY = "if this network reaches out only through a proxy, pass --prox
 def check_network(cloud: Address, route: Route) -> Iterator[Finding]:
     if proxy := route.proxy:
         found = _look_up(proxy.address, f"correct the name of {proxy}")
-        yield Finding(Check.DNS, Verdict.OK, f"{found}; the proxy finds {cloud.host}")
+        yield Finding(Check.DNS, Verdict.OK, f"{found}; {cloud.host} is left to the proxy")
         try:
             connect(cloud, proxy).close()
         except Obstacle as obstacle:

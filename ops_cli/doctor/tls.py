@@ -53,7 +53,8 @@ def _explain(refusal: ssl.SSLCertVerificationError, certificate: x509.Certificat
         case Flaw.OTHER_CA if issuer.startswith(f"CN={CA_NAME} "):
             return (
                 f"it is from another CA, {issuer}: the cloud's state was wiped, or this is another cloud",
-                "check the address; have the cloud restored, or get a new invite and delete the edge's edge.profile",
+                "check the address; have the cloud restored, or get a new profile or invite (an edge takes the invite "
+                "once its edge.profile is deleted)",
             )
         case Flaw.OTHER_CA:
             return (
