@@ -119,7 +119,7 @@ class JobStore:
         if state is None:
             raise StateLost(
                 f"the edge's state in {included} is missing or damaged: "
-                "restore a backup, or start afresh with an invite that `--replaces` this edge"
+                "restore a recent backup, or start afresh with an invite that `--replaces` this edge"
             )
         for stage in self.folder.glob("round-*"):
             if stage not in (included, self._stage(assignment.step.round)):

@@ -1,6 +1,7 @@
 """What an update must satisfy before it is recorded."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from shared.rounds import UpdateHeader
 
 WEIGHTS, STATISTICS, EMBEDDINGS = "weights", "batch-norm statistics", "embeddings"
 """The groups of an answer's values, each with a norm of its own."""
+BASE = {WEIGHTS: "base weights", STATISTICS: "base batch-norm statistics"}
+"""Beside the norm of a group's change goes that of its values in the base version."""
 LARGEST = 1e150
 """So that squares, and sums over all edges, stay finite."""
 
@@ -44,7 +47,7 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
     """The norms of the change from `base`, if those are among the checks."""
     if base and Check.MANIFEST in checks:
         _check_manifest(update.manifest, base.manifest)
-    squares: dict[str, float] = {}
+    squares: defaultdict[str, float] = defaultdict(float)
     for part in slices({name: spec for name, spec in update.manifest.items() if spec.dtype.kind == "f"}):
         values = update.read(part)
         if Check.FINITE in checks and not np.isfinite(values).all():
@@ -53,13 +56,21 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
             raise BadInput(f"tensor {part.name[:200]!r} holds a value past {LARGEST:g}")
         if Check.VARIANCES in checks and part.name.endswith("running_var") and (values < 0).any():
             raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
-        if base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]:
-            # They follow the data and not the optimiser, so they move by another order than the weights do.
-            group = STATISTICS if part.name.endswith(("running_mean", "running_var")) else WEIGHTS
+        comparable = base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]
+        if base and comparable and (group := _group(part.name)):
             with np.errstate(all="ignore"):
-                change = np.subtract(values, base.read(part), dtype=np.float64)
-                squares[group] = squares.get(group, 0.0) + float(np.einsum("i,i", change, change))
+                before = base.read(part).astype(np.float64)
+                change = values - before
+                squares[BASE[group]] += float(np.einsum("i,i", before, before))
+                squares[group] += float(np.einsum("i,i", change, change))
     return {group: math.sqrt(total) for group, total in squares.items()}
+
+
+def _group(tensor: str) -> str | None:
+    """Statistics follow the data and not the optimiser. Those of raw inputs are in the plant's own units."""
+    if tensor.rpartition(".")[2] == "moments":
+        return None
+    return STATISTICS if tensor.endswith(("running_mean", "running_var")) else WEIGHTS
 
 
 def _check_manifest(found: Manifest, expected: Manifest) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median_high, median_low
 
-from cloud_service.defence.checks import EMBEDDINGS, STATISTICS, WEIGHTS
+from cloud_service.defence.checks import BASE, EMBEDDINGS, STATISTICS, WEIGHTS
 from shared import limits
 
 Usual = Mapping[str, float]
@@ -14,6 +14,9 @@ Usual = Mapping[str, float]
 
 _SAMPLES = "samples"
 _MAJORITY_FROM = 3
+_MOST_ALLOWANCE = 5  # a count is only the edge's own word
+# Of the base version's norm. A job that starts from a trained model may never see how far a new class moves it.
+_LEAST_USUAL = {WEIGHTS: 0.1, STATISTICS: 0.5}
 _CHANGES = {WEIGHTS: "its weights move by", STATISTICS: "its batch-norm statistics move by"}
 
 
@@ -52,9 +55,12 @@ def too_large(answers: Sequence[Measures], before: Usual, ratio: float) -> dict[
         if group not in before and count < _MAJORITY_FROM:
             continue
         typical = usual[group] if count > 1 else before[group]
+        if group in BASE:
+            typical = max([typical, *(_LEAST_USUAL[group] * a.norms.get(BASE[group], 0.0) for a in answers)])
         for answer in answers:
             # More samples mean more steps, and so a longer way.
-            allowance = math.sqrt(max(answer.samples / usual.get(_SAMPLES, 1), 1)) if group == WEIGHTS else 1
+            more = answer.samples / usual.get(_SAMPLES, 1) if group == WEIGHTS else 1
+            allowance = min(math.sqrt(max(more, 1)), _MOST_ALLOWANCE)
             if (norm := answer.norms.get(group, 0.0)) > ratio * allowance * typical:
                 what = _CHANGES.get(group, "its embeddings have a length of")
                 cause = f"{what} {norm:.3g}, which is {norm / typical:.3g} times the usual {typical:.3g}"

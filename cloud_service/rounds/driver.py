@@ -98,7 +98,9 @@ class Driver:
         clock.note([s.number for s in shares if s.answered], quorum_met=not rules.shortfall(job.spec, shares))
         online = self._presence.online if job.spec.requires_every_edge else self._presence.expected
         standby = len(self._standby(job, shares))
-        return rules.Roll(job.spec, job.step.phase, shares, online, standby, clock.seconds, clock.quorum_at)
+        # As it is now: an edge that connects while the step is being closed is not late.
+        present = {share.edge_id for share in shares if online(share.edge_id)}.__contains__
+        return rules.Roll(job.spec, job.step.phase, shares, present, standby, clock.seconds, clock.quorum_at)
 
     def _launch(self, job: Job) -> None:
         task = asyncio.create_task(self._drive(job.id), context=Context())  # not that of whoever submitted it

@@ -33,7 +33,7 @@ def take_roll(
     """Part of the transaction that closes the step."""
     if roll.phase in (Phase.INITIALISING, Phase.IDLE):
         return
-    for share in store.jobs.shares(job):
+    for share in roll.shares:
         if share.edge_id is None:
             continue
         late = share.awaited and roll.online(share.edge_id)

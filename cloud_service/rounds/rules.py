@@ -63,6 +63,8 @@ def waiting_for(roll: Roll) -> str | None:
     if roll.phase is Phase.INITIALISING:
         return _builder_awaited(roll)
     lacking, missing = shortfall(roll.job, roll.shares), roll.missing
+    if _all_present_heard(roll):
+        return None
     if lacking > len(missing):
         return _more_edges(roll, lacking - len(missing))
     if not lacking:
@@ -74,6 +76,13 @@ def waiting_for(roll: Roll) -> str | None:
     names = [f"{share.edge}{late if roll.online(share.edge_id) else ' (offline)'}" for share in missing]
     part = f"{lacking} of " if 0 < lacking < len(missing) else ""
     return f"{_AWAITED[roll.phase]} from {part}{some(names, _NAMES_SHOWN)}"
+
+
+def _all_present_heard(roll: Roll) -> bool:
+    """Enough edges were there, and some failed or were refused. They are asked again in the next step."""
+    heard = [share for share in roll.shares if not share.awaited]
+    enough = len(heard) >= quorum_size(roll.job) and any(share.answered for share in heard)
+    return enough and not any(roll.online(share.edge_id) for share in roll.missing)
 
 
 def _builder_awaited(roll: Roll) -> str | None:

@@ -113,6 +113,7 @@ class Roster:
         with self._store.transaction():
             edge = self._members.open_session(edge, device, software_version)
             self._store.standing.revive(edge_id=edge.id)
+            self._store.attendance.ask_again(edge.id)
         self._signals.job_changed()  # ends the old session's poll
         log.info("%s connected, on %s", edge.name, device)
         return edge

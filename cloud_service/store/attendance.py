@@ -62,6 +62,14 @@ class Attendance:
         query = "UPDATE shares SET sits_out = 1, problem = ? WHERE job_id = ? AND edge_id = ?"
         self._sql(query, (problem, job.id, edge_id))
 
+    def ask_again(self, edge_id: int) -> None:
+        """A restart may have mended what made the edge fail the steps that are still open. A refusal stands."""
+        self._sql(
+            "UPDATE shares SET sits_out = 0 WHERE edge_id = ?1 AND job_id IN (SELECT job_id FROM absences a"
+            " JOIN jobs j ON (j.id, j.round, j.phase) = (job_id, a.round, a.phase) WHERE edge_id = ?1 AND kind = ?2)",
+            (edge_id, Kind.FAILED),
+        )
+
     def clear_problem(self, job: Job, edge_id: int) -> None:
         self._sql("UPDATE shares SET problem = '' WHERE job_id = ? AND edge_id = ?", (job.id, edge_id))
 

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -82,8 +82,9 @@ class Agent:
         response = self._link.next_assignment(self._store.job_ids(), self._holdings.revision if self._shelf else None)
         for reason in response.refusals:
             self._note_refusal(reason)
-        if response.HasField("holdings"):
+        if response.HasField("holdings") and self._shelf:
             self._holdings = response.holdings
+            self._set_aside_all_but({holding.job_id for holding in self._holdings.jobs}, self._shelf)
         if self._shelf:
             self._follow_holdings(self._shelf)
         for job_id in response.ended_job_ids:
@@ -95,6 +96,16 @@ class Agent:
             step = messages.decode_step(response.assignment.step)
             with logs.about(round=step.round, phase=step.phase), metrics.step_seconds.labels(step.phase).time():
                 metrics.steps.labels(step.phase, self._attempt(step, response.assignment)).inc()
+
+    def _set_aside_all_but(self, held: Collection[str], shelf: Shelf) -> None:
+        """Their state stays: the cloud may have been restored from the wrong backup."""
+        for job_id in self._standing.keys() - held:
+            self._standing.pop(job_id).close()
+            folder = self._store.job(job_id).folder
+            log.warning("the cloud no longer has the job in %s: if that is meant, delete the folder", folder)
+        for job_id in set(shelf.job_ids()).difference(held):
+            with self._carrying_on(job_id):
+                shelf.end(job_id)
 
     def _follow_holdings(self, shelf: Shelf) -> None:
         """After every poll, so that what failed is tried again."""

@@ -5,8 +5,10 @@ has learnt stays learnt, and counts once.
 """
 
 import logging
+from dataclasses import replace
 
 from edge_service.inbox.tasks import Tasks
+from edge_service.learners.seam import Trained
 from edge_service.store import JobStore
 from shared.rounds import Assignment, Holding
 
@@ -16,9 +18,14 @@ log = logging.getLogger(__name__)
 def realign_scenario(store: JobStore, assignment: Assignment) -> None:
     """A scenario's tasks can be dealt again, so they keep their numbers."""
     included = assignment.last_included_round
-    if included and not store.has_stage(included) and (newest := store.keep_newest_stage()):
+    if not included or store.has_stage(included):
+        return
+    if newest := store.keep_newest_stage():
         store.renumber(newest, included, store.tasks_learnt(newest))
         _warn(assignment.job.name, newest, included)
+    else:  # as for an edge that takes the share over
+        log.warning("%s: this edge's state of the job is gone; going on with an empty memory", assignment.job.name)
+        store.stage(replace(assignment, step=replace(assignment.step, round=included), tasks_done=-1), Trained({}))
 
 
 def realign_standing(store: JobStore, tasks: Tasks, holding: Holding) -> None:

@@ -64,6 +64,11 @@ class Shelf:
             if job.unknown.review_size < before.spec.unknown.review_size:
                 self.review(job.name).trim(job.unknown.review_size)
 
+    def end(self, job_id: str) -> None:
+        """Its model still answers, unless that of a job which goes on can."""
+        if (served := self._jobs.get(job_id)) and (record := served.record):
+            served.revise(record.spec, ended=True)
+
     def drop(self, job_id: str) -> None:
         """The review folder stays: its files are the plant's."""
         with self._lock:

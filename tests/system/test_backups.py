@@ -14,7 +14,7 @@ from shared import disk
 from shared.rounds import Phase
 from shared.wire.v1 import ops_pb2 as pb
 from tests.harness.command import PROTOFED, protofed, wait_for
-from tests.harness.plants import STATISTICS, settled
+from tests.harness.plants import INBOX, STATISTICS, settled
 from tests.harness.scripted import begin, filled, finish_round
 
 
@@ -73,6 +73,21 @@ def test_an_edge_that_is_ahead_of_a_restored_cloud_teaches_it_everything_once(cl
     wait_for(lambda: cloud.rounds()[-1].edges[0].samples == 30, 60)
 
 
+def test_a_job_that_a_restored_cloud_has_forgotten_gives_way_to_its_successor(cloud, plants, caplog):
+    (berlin,) = plants("berlin", name="other")
+    backup = back_up("cloud", cloud.state)
+    berlin.drop("rows", 8)
+    cloud.submit(rounds=1, scenario=INBOX, learner=STATISTICS)
+    berlin.serves("rows")
+
+    restore_cloud(cloud, backup)
+    wait_for(lambda: berlin.served.ended, 60)
+    assert "the cloud no longer has the job" in caplog.text
+    berlin.drop("dots", 8)
+    cloud.submit(rounds=1, scenario=INBOX, learner=STATISTICS)
+    wait_for(lambda: set(berlin.names("dots")) == {"dots"}, 60)
+
+
 def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sample_once(cloud, plants):
     (berlin,) = plants("berlin")
     berlin.drop("rows", 8)
@@ -90,10 +105,8 @@ def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sa
     assert settled(cloud, [berlin]).model_sha256 == before.model_sha256
 
 
-@pytest.mark.parametrize("loss", ["restored", "replaced"])
-def test_a_scenario_of_totals_ends_the_same_after_its_edge_is_restored_or_replaced(
-    cloud, tmp_path, vision_models, loss
-):
+@pytest.mark.parametrize("loss", ["restored", "replaced", "emptied"])
+def test_a_scenario_of_totals_ends_the_same_after_its_edge_has_lost_its_state(cloud, tmp_path, vision_models, loss):
     state = disk.make_folder(tmp_path / "edge")
     credential = cloud.enrol("a")
 
@@ -115,12 +128,13 @@ def test_a_scenario_of_totals_ends_the_same_after_its_edge_is_restored_or_replac
     backup = back_up("edge", state)
     run(edge, "job", 3)
 
-    shutil.rmtree(state / "jobs")
-    with pytest.raises(CannotCarryOn, match="restore a backup"):
+    next(state.glob("jobs/*/round-3/state.safetensors")).write_bytes(b"")
+    with pytest.raises(CannotCarryOn, match="restore a recent backup"):
         agent(credential, state).poll()
+    shutil.rmtree(state / "jobs")
     if loss == "restored":
         restore_edge(state, backup)
-    else:
+    elif loss == "replaced":
         cloud.command("edge", "revoke", "a")
         credential = cloud.enrol("b")
     job = run(agent(credential, state), "job", 4)

@@ -243,3 +243,20 @@ def test_a_deadline_starts_again_after_a_pause_and_with_the_cloud(cloud, interru
         train([a])
         a.next(Phase.SEALING)
     assert time.monotonic() - before >= deadline
+
+
+def test_a_failure_among_a_bare_quorum_costs_that_edge_one_step_and_holds_nothing_up(cloud):
+    a, b = edges = begin(cloud, "ab", shares=3, quorum=quorum(2))
+    a.upload(filled(1))
+    b.link.report_failure(b.step, "out of memory")
+    assert finish_round(cloud, edges)["w"][0] == 1
+
+
+def test_an_edge_that_failed_a_step_is_asked_again_when_it_restarts(cloud):
+    a, b = edges = begin(cloud, "ab", shares=3, quorum=quorum(2), aggregator="mean")
+    b.link.report_failure(b.step, "out of memory")
+    b.link = cloud.link(b.credential)
+    train([b], 3)
+    a.upload(filled(1))
+    assert finish_round(cloud, edges)["w"][0] == 2
+    assert not cloud.rounds()[0].absent
