@@ -18,9 +18,12 @@ class Project:
         self.variables = {"PROTOFED_PORT": closed_port()}
 
     def compose(self, *arguments):
+        return self.pipe(b"", *arguments).decode()
+
+    def pipe(self, given, *arguments):
         command = ["docker", "compose", "--project-name", self.name, *map(str, arguments)]
-        result = subprocess.run(command, cwd=ROOT, env=environment(**self.variables), capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
+        result = subprocess.run(command, cwd=ROOT, env=environment(**self.variables), input=given, capture_output=True)
+        assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
         return result.stdout
 
     def ops(self, *arguments):

@@ -55,6 +55,14 @@ def test_up_runs_the_demo_once_and_the_federation_survives_down_and_scales(proje
     assert (sorted(weights), min(weights.values()) > 0) == (SITES, True)
 
 
+def test_a_backup_from_a_pipe_restores_a_cloud_that_has_lost_its_volumes(project):
+    project.ops("job", "submit", "digits")
+    backup = project.pipe(b"", "exec", "-T", "cloud", "protofed", "cloud", "backup", "--out", "-")
+    project.compose("down", "--volumes")
+    project.pipe(backup, "run", "--rm", "-T", "cloud", "cloud", "restore", "-")
+    assert [job["name"] for job in project.ops("job", "list")] == ["digits"]
+
+
 ORDERS = sets("rounds=1", "learner.epochs=1", "learner.trained_layers=0")
 
 
