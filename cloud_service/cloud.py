@@ -20,7 +20,7 @@ class Cloud:
         self.presence = Presence(self.signals)
         self.steering = Steering(store, self.signals)
         self.roster = Roster(store, self.steering, self.signals)
-        clocks = Clocks()
+        clocks = Clocks(self.signals)
         self.driver = Driver(store, self.presence, clocks, self.steering, self.signals)
         self.dispatcher = Dispatcher(store, self.roster, self.presence, self.signals)
         self.reports = Reports(store, self.dispatcher, clocks, self.steering, self.signals)

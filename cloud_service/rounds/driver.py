@@ -134,9 +134,8 @@ class Driver:
                 return
             except sqlite3.DatabaseError as fault:
                 error = fault
-        if not job.ended and self._clocks.of(job).stand_still():
-            log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, error)
-            self._signals.progressed()
+        if not job.ended:
+            self._clocks.stop_for_disk(job, error)
         await asyncio.sleep(_STORAGE_RETRY_SECONDS)
 
     async def _advance(self, job: Job) -> None:

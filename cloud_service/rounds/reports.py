@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from cloud_service.defence.checks import check_width
 from cloud_service.defence.refusals import refuse
-from cloud_service.rounds.clocks import Clocks
+from cloud_service.rounds.clocks import DISK_TROUBLE, Clocks
 from cloud_service.rounds.dispatch import Dispatcher
 from cloud_service.rounds.signals import Signals
 from cloud_service.rounds.steering import Steering
@@ -53,11 +53,8 @@ class Reports:
         except Exception as error:
             if not disk.is_storage_fault(error):
                 raise
-            job, cause = self._dispatcher.awaiting(edge, step), getattr(error, "strerror", error)
-            if self._clocks.of(job).stand_still():
-                log.warning("%s: cannot store round %d, and will try again: %s", job.name, step.round, cause)
-                self._signals.progressed()
-            raise Busy("the cloud's disk is full or failing: see its log") from None
+            self._clocks.stop_for_disk(self._dispatcher.awaiting(edge, step), getattr(error, "strerror", error))
+            raise Busy(DISK_TROUBLE) from None
 
     def refuse(self, edge: Member, step: Step, cause: str) -> str:
         reason = refuse(self._store, self._dispatcher.awaiting(edge, step), edge.id, cause)

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError
 
+from cloud_service.rounds.clocks import DISK_TROUBLE
 from cloud_service.rpc.auditing import audited
 from cloud_service.security.roster import Roster
 from cloud_service.store.members import Member, Role
@@ -107,7 +108,7 @@ class Gate(grpc.aio.ServerInterceptor):
             if str(error) != self._last_fault:
                 log.warning("cannot use the state folder: %s", error)
             self._last_fault = str(error)
-            code, details = status_code(Busy()), "the cloud's disk is full or failing: see its log"
+            code, details = status_code(Busy()), DISK_TROUBLE
         await context.abort(code, details)
 
     @contextmanager

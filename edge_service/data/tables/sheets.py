@@ -72,7 +72,7 @@ def _unpacked_bytes(path: Path) -> int:
             if size <= limits.WORKBOOK_BYTES and zipfile.is_zipfile(file):
                 with zipfile.ZipFile(file) as archive:
                     size = max(size, sum(part.file_size for part in archive.infolist()))
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:  # the second: an unknown zip version
         raise _unreadable(path, str(error)) from None
     if size > limits.WORKBOOK_BYTES:
         raise BadInput(f"{path} is past the limit of {limits.WORKBOOK_BYTES // 1024**2} MiB unpacked: split it")
