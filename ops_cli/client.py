@@ -43,6 +43,10 @@ class Client:
             if not page.more_rounds:
                 return page.job, rounds
 
+    def round(self, job: str, number: int) -> pb.Round:
+        """With its prototypes, its bytes and its scores by class."""
+        return self.rpc.GetRound(pb.GetRoundRequest(job=job, number=number), timeout=CALL_SECONDS).round
+
     def follow(self, name: str, check: Callable[[], None]) -> Iterator[pb.GetJobResponse | Unreachable]:
         """The job's news until it ends, outages of the cloud included. `check` is called often, and may raise."""
         request = pb.GetJobRequest(name=name)

@@ -13,6 +13,7 @@ import typer
 from ops_cli.commands import (
     audit,
     cloud,
+    compare,
     data,
     doctor,
     edge,
@@ -35,7 +36,7 @@ _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer",
 _EDGE_PACKAGES |= {"huggingface_hub"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, predict.predict, invite.invite, audit.audit, doctor.doctor):
+for command in (run.run, compare.compare, predict.predict, invite.invite, audit.audit, doctor.doctor):
     app.command()(command)
 for noun in (job, round_, model, data, cloud, edge, encoder, operator, example):
     app.add_typer(noun.app, no_args_is_help=True)

@@ -38,6 +38,8 @@ Tethered = Annotated[bool, setting("tethered", "Stop when standard input closes.
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="A job file, or the name of an example.")]
+DataSet = Annotated[Path | None, typer.Option(metavar="PATH", help="The data set's folder.")]
+StartFrom = Annotated[Path | None, typer.Option(metavar="DIR", help="An exported model to start from.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]

@@ -36,7 +36,7 @@ class Roll:
 
 def quorum_size(job: JobSpec) -> int:
     """A plant may be shut for a week, so unless it says otherwise a standing job needs no edge that is away."""
-    return job.quorum.edges or (0 if isinstance(job.scenario, InboxScenario) else job.scenario.shares)
+    return job.quorum.edges or (0 if isinstance(job.scenario, InboxScenario) else job.scenario.edges)
 
 
 def shortfall(job: JobSpec, shares: Sequence[Share]) -> int:

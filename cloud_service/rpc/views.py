@@ -105,6 +105,9 @@ def round_with_prototypes(cloud: Cloud, job: Job, number: int) -> pb.Round:
         if header := headers.get(part.share):  # they expire with the round's version
             part.old_prototypes.CopyFrom(messages.encode_prototypes(header.old_prototypes))
             part.new_prototypes.CopyFrom(messages.encode_prototypes(header.new_prototypes))
+            part.bytes_sent = header.tensors.size + messages.encode_header(header).ByteSize()
+    for label, values in pool_by_label(cloud.store.answers.tallies(Step(job.id, number, Phase.SCORING))).items():
+        view.metrics_by_label[label].values.update(values)
     return view
 
 

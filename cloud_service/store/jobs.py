@@ -160,7 +160,7 @@ class Jobs:
             " VALUES (?, ?, ?, ?, 0, ?, ?, ?, ?)",
             (job_id, spec.name, spec.model_dump_json(), JobState.RUNNING, Phase.INITIALISING, now, now, start_version),
         )
-        for number in () if isinstance(spec.scenario, InboxScenario) else range(1, spec.scenario.shares + 1):
+        for number in () if isinstance(spec.scenario, InboxScenario) else range(1, spec.scenario.edges + 1):
             self._sql("INSERT INTO shares (job_id, number) VALUES (?, ?)", (job_id, number))
         return self.get(job_id)
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +14,7 @@ from edge_service.data.recordings import sources as recordings
 from edge_service.data.samples import AnySample, DataSet
 from edge_service.data.texts import corpora
 from edge_service.data.texts.stream import TextStream
-from shared.job.scenarios import ImageScenario, TextScenario
+from shared.job.scenarios import InboxScenario, TextScenario
 from shared.job.spec import JobSpec
 
 
@@ -29,15 +31,43 @@ class Stream(Protocol):
         """Samples that no task brings, of the classes in this share's first `tasks_done` tasks."""
 
 
+class Baseline:
+    """The tasks of one share or of all, and the held-out samples of all: the scores compare with the federation's."""
+
+    def __init__(self, taught: Sequence[Stream], scored: Sequence[Stream]) -> None:
+        self._taught = taught
+        self._scored = scored
+
+    def task(self, index: int) -> list[Any]:
+        return _union(stream.task(index) for stream in self._taught)
+
+    def held_out(self, tasks_done: int, known: Collection[str]) -> list[Any]:
+        return [sample for stream in self._scored for sample in stream.held_out(tasks_done, known)]
+
+    def thresholds(self, tasks_done: int) -> list[Any]:
+        return _union(stream.thresholds(tasks_done) for stream in self._taught)
+
+
+def _union(groups: Iterable[Sequence[AnySample]]) -> list[AnySample]:
+    """Shares that draw from a common pool may bring the same sample."""
+    return list(dict.fromkeys(chain.from_iterable(groups)))
+
+
 def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
     """The stream, and a hash of which samples it is dealt from."""
-    if isinstance(job.scenario, TextScenario):
-        texts = corpora.load(job.scenario, folder)
-        return TextStream(job.scenario, job.seed, texts, share), _sha256(texts)
-    assert isinstance(job.scenario, ImageScenario), "nothing is dealt in a standing job"
-    windows = job.windows
-    data = recordings.load(job.scenario, windows, folder) if windows else sources.load(job.scenario, folder)
-    return ClassStream(job, data, share), _sha256(data)
+    scenario = job.scenario
+    assert not isinstance(scenario, InboxScenario), "nothing is dealt in a standing job"
+    deal: Callable[[int], Stream]
+    if isinstance(scenario, TextScenario):
+        texts = corpora.load(scenario, folder)
+        deal, sha256 = partial(TextStream, scenario, job.seed, texts), _sha256(texts)
+    else:
+        data = recordings.load(scenario, job.windows, folder) if job.windows else sources.load(scenario, folder)
+        deal, sha256 = partial(ClassStream, job, data), _sha256(data)
+    if scenario.baseline is None:
+        return deal(share), sha256
+    every = [deal(number) for number in range(1, scenario.shares + 1)]
+    return Baseline(every if scenario.baseline == "pooled" else [every[scenario.baseline - 1]], every), sha256
 
 
 def _sha256(data_sets: Sequence[DataSet[AnySample]]) -> str:

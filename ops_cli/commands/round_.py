@@ -10,8 +10,6 @@ from ops_cli.display.documents import round_document
 from ops_cli.display.terminal import print_fields, print_json, print_table
 from ops_cli.options import AsJson, CloudAddress, JobName, ProfileFile
 from shared import limits
-from shared.wire.channel import CALL_SECONDS
-from shared.wire.v1 import ops_pb2 as pb
 
 app = typer.Typer(name="round", help="Look into a round.")
 
@@ -26,7 +24,7 @@ def show(
 ) -> None:
     """Show each edge's part in a round, and who was missing. --json adds the prototypes behind the weights."""
     with connect(profile, cloud) as client:
-        completed = client.rpc.GetRound(pb.GetRoundRequest(job=job, number=number), timeout=CALL_SECONDS).round
+        completed = client.round(job, number)
     document = round_document(completed)
     if as_json:
         print_json(document)

@@ -11,17 +11,17 @@ from ops_cli.display.outcome import print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, say
 from ops_cli.examples import locate_job
 from ops_cli.local.stopping import interrupt_on_signals
-from ops_cli.options import AsJson, Device, JobFile, ModelsFolder, Overrides
+from ops_cli.options import AsJson, DataSet, Device, JobFile, ModelsFolder, Overrides, StartFrom
 from shared.wire.credentials import Address
 
 
 def run(
     job_file: JobFile,
-    data: Annotated[Path | None, typer.Option(metavar="PATH", help="The data set's folder.")] = None,
+    data: DataSet = None,
     edges: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many edges, and shares.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")] = None,
     overrides: Overrides = None,
-    start_from: Annotated[Path | None, typer.Option(metavar="DIR", help="An exported model to start from.")] = None,
+    start_from: StartFrom = None,
     models: ModelsFolder = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")] = False,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:0",
@@ -29,7 +29,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a job with a cloud and its edges on this machine."""
-    from ops_cli.local.federation import run_locally
+    from ops_cli.display.progress import show_progress
+    from ops_cli.local.federation import running
     from ops_cli.local.folder import RunFolder
     from ops_cli.local.plan import plan_run
 
@@ -40,7 +41,9 @@ def run(
     say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
     interrupt_on_signals()
     try:
-        job, rounds = run_locally(plan, folder, listen, {"device": device, "models": models})
+        with running(plan, folder, listen, {"device": device, "models": models}) as federation:
+            show_progress(federation.follow())
+            job, rounds = federation.conclude()
     except KeyboardInterrupt:
         say(f"Stopped. The same command with --out {folder.path} carries on from here.")
         raise typer.Exit(130) from None

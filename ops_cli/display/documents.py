@@ -44,13 +44,15 @@ def summary_document(job: pb.Job, rounds: Iterable[pb.Round]) -> Document:
     return {
         **job_document(job),
         "classes": list(job.classes),
-        "metrics_by_label": {
-            label: _sorted(metrics.values) for label, metrics in _sorted(job.metrics_by_label).items()
-        },
+        "metrics_by_label": by_label(job),
         "shares": [_share(share) for share in job.shares],
         "job": json.loads(job.job_json),
         "rounds": [round_document(completed) for completed in rounds],
     }
+
+
+def by_label(of: pb.Job | pb.Round) -> Document:
+    return {label: _sorted(metrics.values) for label, metrics in _sorted(of.metrics_by_label).items()}
 
 
 def _share(share: pb.Share) -> Document:
@@ -68,6 +70,7 @@ def round_document(completed: pb.Round) -> Document:
         "model_sha256": completed.model_sha256,
         "seconds": round(completed.seconds, 3),
         "metrics": _sorted(completed.metrics),
+        **({"metrics_by_label": by_label(completed)} if completed.metrics_by_label else {}),
         "edges": [_contribution(part) for part in completed.edges],
         "absent": [_absence(absence) for absence in completed.absent],
         "stale_classes": list(completed.stale_classes),
@@ -95,6 +98,7 @@ def _contribution(part: pb.Contribution) -> Document:
         "training_metrics": _sorted(part.training_metrics),
     }
     if part.HasField("new_prototypes"):
+        document["bytes_sent"] = part.bytes_sent
         for key, prototypes in (("old_prototypes", part.old_prototypes), ("new_prototypes", part.new_prototypes)):
             document[key] = {entry.class_name: list(entry.vector) for entry in prototypes.prototypes}
     return document

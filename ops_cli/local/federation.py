@@ -1,41 +1,64 @@
 """Starts a real cloud and real edges on loopback, and sees one job through."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 import joblib
 
 from ops_cli.client import Client, connect
 from ops_cli.display.documents import summary_document
-from ops_cli.display.progress import show_progress
 from ops_cli.local.folder import RunFolder
 from ops_cli.local.plan import Plan
 from ops_cli.local.processes import Children
 from shared import disk
+from shared.errors import Unreachable
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
 _INVITE_SECONDS = 3600
 
 
-def run_locally(
-    plan: Plan, folder: RunFolder, listen: str, edge_options: Mapping[str, object]
-) -> tuple[pb.Job, list[pb.Round]]:
-    """Run the job to its end, and write its model and summary."""
-    name = plan.job.name
-    with Children(folder.logs) as children, connect(_start_cloud(children, folder, listen)) as client:
+@dataclass(frozen=True)
+class Federation:
+    client: Client
+    children: Children
+    folder: RunFolder
+    job_name: str
+
+    def follow(self) -> Iterator[pb.GetJobResponse | Unreachable]:
+        """The job's news, to its end."""
+        yield from self.client.follow(self.job_name, self.children.check)
+        self.children.check()
+
+    def conclude(self) -> tuple[pb.Job, list[pb.Round]]:
+        """Write the ended job's model and summary."""
+        job, rounds = self.client.job(self.job_name)
+        if job.model_sha256:
+            self.client.export(self.job_name, self.folder.model)
+        self.folder.write_summary(summary_document(job, rounds))
+        return job, rounds
+
+
+@contextmanager
+def running(
+    plan: Plan, folder: RunFolder, listen: str, edge_options: Mapping[str, object], stop: Event | None = None
+) -> Iterator[Federation]:
+    """A cloud that has the job, and its edges. Setting `stop` is this run's Ctrl-C."""
+    with Children(folder.logs, stop) as children, connect(_start_cloud(children, folder, listen)) as client:
         if plan.start and plan.job.start_from:
             client.import_(plan.start, plan.job.start_from)
         client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=plan.job.model_dump_json()), timeout=CALL_SECONDS)
         _start_edges(children, client, plan, folder, edge_options)
-        show_progress(client.follow(name, children.check))
-        children.check()
-        job, rounds = client.job(name)
-        if job.model_sha256:
-            client.export(name, folder.model)
-        folder.write_summary(summary_document(job, rounds))
-        return job, rounds
+        yield Federation(client, children, folder, plan.job.name)
+
+
+def edge_threads(plan: Plan, runs_at_once: int = 1) -> int:
+    """Fixed beforehand, so that the model hash does not depend on what else runs on the machine."""
+    return max(int(joblib.cpu_count()) // (len(plan.edge_names) * runs_at_once), 1)
 
 
 def _start_cloud(children: Children, folder: RunFolder, listen: str) -> Path:
@@ -57,14 +80,12 @@ def _start_edges(children: Children, client: Client, plan: Plan, folder: RunFold
         (data_sets / plan.job.data_set).symlink_to(plan.data)
     request = pb.CreateInviteRequest(name="edge", reusable=True, valid_seconds=_INVITE_SECONDS)
     invite = client.rpc.CreateInvite(request, timeout=CALL_SECONDS).invite
-    # Fixed here, so that the model hash does not depend on what else runs on the machine.
-    threads = max(joblib.cpu_count() // len(plan.edge_names), 1)
     for name in plan.edge_names:
         options = {
             "state": folder.state / "edges" / name,
             "data": data_sets,
             "name": name,
-            "threads": threads,
+            "threads": edge_threads(plan),
             **{key: value for key, value in more.items() if value},
         }
         children.start(

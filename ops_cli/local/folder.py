@@ -49,6 +49,10 @@ class RunFolder:
         disk.write_document(self._record, FORMAT, record)
         return False
 
+    def release(self) -> None:
+        if self._lock:
+            self._lock.close()
+
     def write_summary(self, summary: Document) -> None:
         disk.write_bytes(self.summary, f"{json.dumps(summary, ensure_ascii=False, indent=2)}\n".encode())
         if summary["state"] == "finished":

@@ -53,6 +53,8 @@ def plan_run(
         job = with_shares(len(names))
     if not names or not all(is_name(name) and name not in ("admin", "cloud") for name in names):
         names = [f"edge-{number}" for number in range(1, _scenario(job).shares + 1)]
+    if baseline := _scenario(job).baseline:
+        names = ["pooled" if baseline == "pooled" else names[baseline - 1]]
     return Plan(job, data and data.resolve(), names, start)
 
 

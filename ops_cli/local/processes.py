@@ -66,8 +66,9 @@ class Child:
 class Children:
     """On leaving the `with` block, however that happens, none of them is left."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, stop: threading.Event | None = None) -> None:
         self._logs = logs
+        self._stop = stop
         self._children: list[Child] = []
         self._shown: set[str] = set()
         logs.mkdir(exist_ok=True)
@@ -79,6 +80,8 @@ class Children:
 
     def check(self) -> None:
         """Pass on new warnings, each once however many edges give it, and raise if a child has ended."""
+        if self._stop and self._stop.is_set():
+            raise KeyboardInterrupt
         for child in self._children:
             while child.warnings:
                 if (warning := child.warnings.pop(0)) not in self._shown:

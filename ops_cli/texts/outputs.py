@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ops_cli.display.cells import inert
 from ops_cli.display.terminal import print_json, print_lines, print_table
 from ops_cli.texts.tables import Row, Table
 from shared import disk
@@ -32,8 +33,6 @@ class Format(StrEnum):
 
 _BY_SUFFIX = {".txt": Format.TABLE, ".json": Format.JSON, ".csv": Format.CSV, ".jsonl": Format.DOCCANO}
 _FIELDS = ("type", "text", "start", "end", "confidence")
-_FORMULA = re.compile(r"\s*[-+=@－＋＝＠]|[\t\r]")
-_NUMBER = re.compile(r"\s*[-+][0-9.,]*([eE][-+]?[0-9]+)?%?\s*")
 
 
 def choose_format(named: Format | None, as_json: bool, out: Path | None) -> Format:
@@ -64,7 +63,7 @@ def write_results(format_: Format, tables: Sequence[Table], results: Results, ou
                 print_json(results)
             case Format.CSV:
                 printed.write("\ufeff")  # without the mark, Excel reads the system's legacy encoding
-                csv.writer(printed).writerows(map(_inert, row) for row in _csv_rows(tables, results))
+                csv.writer(printed).writerows(map(inert, row) for row in _csv_rows(tables, results))
             case Format.DOCCANO:
                 print_lines(map(_doccano_line, results))
     content = printed.getvalue()
@@ -115,11 +114,6 @@ def _added_headings(headings: Sequence[str]) -> list[str]:
     taken = set(map(folded, headings))
     choices = ([f"entity_{field}{f'_{n}' if n > 1 else ''}" for field in _FIELDS] for n in count(1))
     return next(filter(taken.isdisjoint, choices))
-
-
-def _inert(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def _doccano_line(result: Mapping[str, Any]) -> str:

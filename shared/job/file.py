@@ -43,22 +43,29 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 def read_job(path: Path, overrides: Iterable[str] = ()) -> JobSpec:
     """The job in a YAML file, changed by each `key.path=value` in turn."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(limits.JOB_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read the job file {path}: {error.strerror}") from None
-    if len(content) > limits.JOB_BYTES:
-        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is not a job file")
-    job = _parse(content, str(path))
+    job = read_yaml(path, "job file")
     if not isinstance(job, dict):
         raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
+    if "arms" in job:
+        raise BadInput(f"{path} is an experiment, not a job: give it to `protofed compare`")
     for override in overrides:
         _apply(override, job)
     try:
         return JobSpec.check(job)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def read_yaml(path: Path, kind: str) -> object:
+    """`kind` says in errors what the file should have been."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.JOB_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
+    if len(content) > limits.JOB_BYTES:
+        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is no {kind}")
+    return _parse(content, str(path))
 
 
 def _parse(content: bytes | str, origin: str) -> object:

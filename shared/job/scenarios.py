@@ -13,6 +13,14 @@ ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites
 TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
 
 
+def _share_or_pooled(given: object) -> object:
+    if str(given).strip().lower() == "pooled":
+        return "pooled"
+    if given is not None and not str(given).isdecimal():
+        raise ValueError(f"should be a share's number, or pooled, not {repr(given)[:60]}")
+    return given
+
+
 class _Scenario(Settings):
     holds_texts: ClassVar[bool]
 
@@ -20,6 +28,23 @@ class _Scenario(Settings):
     shares: int = Field(3, ge=1, le=limits.SHARES)
     score_on: Annotated[Literal["test", "validation"], AnyCase] = "test"
     held_out_fraction: float = Field(0.2, gt=0, lt=1)
+    baseline: Annotated[Literal["pooled"] | int | None, BeforeValidator(_share_or_pooled)] = Field(
+        None, exclude_if=lambda baseline: baseline is None
+    )
+    """One edge takes that share's tasks, or all shares' at once, and is scored as the whole federation would be."""
+
+    @model_validator(mode="after")
+    def _baseline_has_its_data(self) -> Self:
+        if self.baseline is not None and not (self.dealt or self.has_sites):
+            raise ValueError(f"a baseline reads all sites' data, which {self.source} keeps apart")
+        if isinstance(self.baseline, int) and not 1 <= self.baseline <= self.shares:
+            raise ValueError(f"baseline {self.baseline} is not one of the {self.shares} shares")
+        return self
+
+    @property
+    def edges(self) -> int:
+        """How many the job takes."""
+        return self.shares if self.baseline is None else 1
 
     @property
     def bundled(self) -> bool:

@@ -65,8 +65,8 @@ class JobSpec(Settings):
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
-        if not isinstance(self.scenario, InboxScenario) and (self.quorum.edges or 0) > self.scenario.shares:
-            raise ValueError(f"a quorum of {self.quorum.edges} cannot be met by {self.scenario.shares} shares")
+        if not isinstance(self.scenario, InboxScenario) and (self.quorum.edges or 0) > self.scenario.edges:
+            raise ValueError(f"a quorum of {self.quorum.edges} cannot be met by {self.scenario.edges} shares")
         return self
 
     @model_validator(mode="after")
@@ -116,7 +116,7 @@ class JobSpec(Settings):
 
     @property
     def requires_every_edge(self) -> bool:
-        return not isinstance(self.scenario, InboxScenario) and self.quorum.edges in (None, self.scenario.shares)
+        return not isinstance(self.scenario, InboxScenario) and self.quorum.edges in (None, self.scenario.edges)
 
     @property
     def reads_texts(self) -> bool:

@@ -56,7 +56,10 @@ def _by_content(samples: Sequence[TextSample]) -> list[TextSample]:
 
 
 def _deal(pool: list[TextSample], scenario: TextScenario, share: int) -> list[TextSample]:
-    """The shares draw from the pool in turn. A list that is shorter than their number starts again."""
+    """The shares draw from the pool in turn. A list that is shorter than their number starts again.
+
+    Pooled texts keep all their labels, as if one site had annotated them.
+    """
     for number, size in enumerate(_sizes(scenario, len(pool))[:share], 1):
         types = scenario.site_types[(number - 1) % len(scenario.site_types)] if scenario.site_types else None
         views = [_as_labelled(sample, types) for sample in pool]
@@ -70,8 +73,9 @@ def _deal(pool: list[TextSample], scenario: TextScenario, share: int) -> list[Te
                 f"lower scenario.{'sizes' if scenario.sizes else 'shares'}, or give more data"
             )
         taken = {sample.key for sample in drawn}
+        whole = [sample for sample in pool if sample.key in taken]
         pool = [sample for sample in pool if sample.key not in taken]
-    return drawn
+    return whole if scenario.baseline == "pooled" else drawn
 
 
 def _sizes(scenario: TextScenario, total: int) -> list[int]:

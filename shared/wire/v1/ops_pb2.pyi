@@ -389,6 +389,7 @@ class Contribution(_message.Message):
     TRAINING_METRICS_FIELD_NUMBER: _builtins.int
     OLD_PROTOTYPES_FIELD_NUMBER: _builtins.int
     NEW_PROTOTYPES_FIELD_NUMBER: _builtins.int
+    BYTES_SENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     share: _builtins.int
     samples: _builtins.int
@@ -396,6 +397,8 @@ class Contribution(_message.Message):
     local_credibility: _builtins.float
     """Set by margin aggregation only."""
     global_credibility: _builtins.float
+    bytes_sent: _builtins.int
+    """Set by GetRound only: the update's tensor file and its header."""
     @_builtins.property
     def training_metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -416,10 +419,11 @@ class Contribution(_message.Message):
         training_metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         old_prototypes: _model_pb2.PrototypeSet | None = ...,
         new_prototypes: _model_pb2.PrototypeSet | None = ...,
+        bytes_sent: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "name", b"name", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "share", b"share", "training_metrics", b"training_metrics", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "bytes_sent", b"bytes_sent", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "name", b"name", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "share", b"share", "training_metrics", b"training_metrics", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__global_credibility: _TypeAlias = _typing.Literal["global_credibility"]  # noqa: Y015
     _WhichOneofArgType__global_credibility: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility"]  # noqa: Y015
@@ -537,6 +541,27 @@ class Round(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MetricsByLabelEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Metrics: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Metrics | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NUMBER_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
@@ -544,6 +569,7 @@ class Round(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     ABSENT_FIELD_NUMBER: _builtins.int
     STALE_CLASSES_FIELD_NUMBER: _builtins.int
+    METRICS_BY_LABEL_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     seconds: _builtins.float
@@ -559,6 +585,10 @@ class Round(_message.Message):
     def absent(self) -> _containers.RepeatedCompositeFieldContainer[Global___Absence]: ...
     @_builtins.property
     def stale_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def metrics_by_label(self) -> _containers.MessageMap[_builtins.str, Global___Metrics]:
+        """Set by GetRound only."""
+
     def __init__(
         self,
         *,
@@ -569,10 +599,11 @@ class Round(_message.Message):
         seconds: _builtins.float = ...,
         absent: _abc.Iterable[Global___Absence] | None = ...,
         stale_classes: _abc.Iterable[_builtins.str] | None = ...,
+        metrics_by_label: _abc.Mapping[_builtins.str, Global___Metrics] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "edges", b"edges", "metrics", b"metrics", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds", "stale_classes", b"stale_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "edges", b"edges", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds", "stale_classes", b"stale_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""Named arms and seeds over one job, each a local run."""

@@ -1,0 +1,87 @@
+"""Carries runs out, a few at a time, and says how far they have come."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Event, Lock
+
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ops_cli.comparing.pace import Pace, in_words
+from ops_cli.comparing.runs import Run
+from ops_cli.display.documents import Document
+from ops_cli.display.terminal import say, stderr
+from ops_cli.local.federation import edge_threads
+from shared.errors import ProtofedError
+from shared.wire.v1 import ops_pb2 as pb
+
+_GLANCE_SECONDS = 0.2
+
+
+class Schedule:
+    def __init__(self, runs: Sequence[Run], at_once: int, edge_options: Mapping[str, object]) -> None:
+        self.failures: dict[str, str] = {}
+        """By arm. Its other seeds are not tried, and the other arms go on."""
+        self._runs = runs
+        self._at_once = min(at_once, len(runs))
+        self._edge_options = edge_options
+        self._pace = Pace()
+        self._pace_lock = Lock()
+        self._stop = Event()
+
+    def carry_out(self, finished: Callable[[Run, Document], str], *, only_estimate: bool = False) -> float | None:
+        """`finished` gives the line to show for a run. Returns the first estimate of the seconds left."""
+        columns = (TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
+        estimate = None
+        with (
+            ThreadPoolExecutor(self._at_once) as pool,
+            Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as progress,
+        ):
+            bar = progress.add_task("timing the first rounds", total=sum(run.plan.job.rounds for run in self._runs))
+            pending = {pool.submit(self._perform, run): run for run in self._runs}
+            try:
+                while pending:
+                    done, _ = wait(pending, _GLANCE_SECONDS, "FIRST_COMPLETED")
+                    left = self._seconds_left([run for call, run in pending.items() if call not in done])
+                    if left is not None and estimate is None:
+                        estimate = left
+                        say(f"This will take about {in_words(left)} more, going by the first rounds.")
+                        if only_estimate:
+                            break
+                    for call in done:
+                        self._conclude(pending.pop(call), call, finished, left if pending else None)
+                    if left is not None:
+                        under_way = "; ".join(str(run) for call, run in pending.items() if call.running())
+                        rounds = sum(map(self._pace.rounds_seen, self._runs))
+                        progress.update(bar, completed=rounds, description=f"{in_words(left)} left: {under_way}")
+            finally:
+                self._stop.set()
+        return estimate
+
+    def _seconds_left(self, runs: Sequence[Run]) -> float | None:
+        with self._pace_lock:
+            wanted = [run for run in runs if run.arm.name not in self.failures]
+            return self._pace.seconds_left(wanted, self._at_once) if self._pace.known else None
+
+    def _perform(self, run: Run) -> Document | None:
+        if self._stop.is_set() or run.arm.name in self.failures:
+            return None
+        started = time.monotonic()
+
+        def report(completed: pb.Round) -> None:
+            with self._pace_lock:
+                self._pace.note(run, completed.seconds, time.monotonic() - started)
+
+        options = {**self._edge_options, "threads": edge_threads(run.plan, self._at_once)}
+        try:
+            return run.perform(options, report, self._stop)
+        except ProtofedError as error:
+            self.failures[run.arm.name] = str(error)
+            say(f"{run}: {error}", "red")
+            return None
+
+    def _conclude(
+        self, run: Run, call: "Future[Document | None]", finished: Callable[[Run, Document], str], left: float | None
+    ) -> None:
+        if result := call.result():
+            say(f"{run}: {finished(run, result)}" + (f" (about {in_words(left)} left)" if left else ""))
