@@ -27,7 +27,8 @@ RUN --mount=type=bind,from=installer,source=/opt/uv/bin/uv,target=/tmp/uv \
     /tmp/uv pip install --quiet --no-deps /tmp/wheel/*.whl
 USER protofed
 ENV PROTOFED_STATE=/state PROTOFED_LISTEN=0.0.0.0:7443
-EXPOSE 7443
+# The second is for the dashboard, once PROTOFED_DASHBOARD asks for it.
+EXPOSE 7443 7480
 # Starting Python every 3 s would cost more than an idle cloud does, so an answer holds for a minute.
 HEALTHCHECK --interval=3s --timeout=15s --start-period=30s \
     CMD test -n "$(find /tmp -name cloud-answered -mmin -1)" \

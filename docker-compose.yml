@@ -21,8 +21,14 @@ services:
     environment:
       PROTOFED_ADVERTISE: cloud:7443
       PROTOFED_ADMIN_PROFILE: /admin/admin.profile
+      # Plain HTTP, as the port is published on the host's loopback only.
+      PROTOFED_DASHBOARD: 0.0.0.0:7480
+      PROTOFED_DASHBOARD_PLAIN_HTTP: "true"
+      PROTOFED_DASHBOARD_URL: http://127.0.0.1:${PROTOFED_DASHBOARD_PORT:-7480}
     volumes: [cloud-state:/state, admin:/admin]
-    ports: ["127.0.0.1:${PROTOFED_PORT:-7443}:7443"]
+    ports:
+      - 127.0.0.1:${PROTOFED_PORT:-7443}:7443
+      - 127.0.0.1:${PROTOFED_DASHBOARD_PORT:-7480}:7480
 
   # Makes the edges' invite and submits the demo job, unless they exist.
   setup:

@@ -1,10 +1,10 @@
-"""Starts the cloud on its one TLS port, and stops it cleanly."""
+"""Starts the cloud on its TLS port, with its dashboard and metrics if they are wanted, and stops it cleanly."""
 
 import asyncio
 import logging
 import signal
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from cloud_service.cloud import Cloud
+from cloud_service.dashboard.address import DashboardAddress
+from cloud_service.dashboard.passes import Passes
 from cloud_service.metrics import CloudMetrics
 from cloud_service.rpc.access import Gate
 from cloud_service.rpc.federation import FederationHandlers
@@ -22,8 +24,9 @@ from cloud_service.store.store import Store
 from shared import disk
 from shared.metrics import exposing
 from shared.wire.channel import SERVER_OPTIONS
-from shared.wire.credentials import Address
-from shared.wire.listening import open_port
+from shared.wire.credentials import Address, Profile
+from shared.wire.listening import certificate_for, open_port
+from shared.wire.tls.authority import Authority
 from shared.wire.tls.supplied import CertificateFiles
 from shared.wire.v1 import access_pb2_grpc, federation_pb2_grpc, ops_pb2_grpc
 
@@ -44,6 +47,7 @@ class CloudOptions:
     other_cas: str = ""
     """What invites and profiles trust beside the cloud's own CA."""
     metrics: Address | None = None
+    dashboard: DashboardAddress | None = None
 
 
 def serve(options: CloudOptions) -> None:
@@ -62,8 +66,9 @@ def serve(options: CloudOptions) -> None:
 
 @asynccontextmanager
 async def running(options: CloudOptions) -> AsyncIterator[None]:
-    with disk.own_folder(options.state), closing(Store(options.state)) as store, ExitStack() as stack:
-        cloud = Cloud(store)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(disk.own_folder(options.state))
+        cloud = Cloud(stack.enter_context(closing(Store(options.state))))
         stack.enter_context(exposing(options.metrics, CloudMetrics(cloud)))
         server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
         bound, public = open_port(
@@ -76,10 +81,11 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
             files=options.certificate,
             other_cas=options.other_cas,
         )
+        passes = await _open_dashboard(stack, cloud, options, public)
 
         access_pb2_grpc.add_AccessServiceServicer_to_server(AccessHandlers(cloud.roster), server)
         federation_pb2_grpc.add_FederationServiceServicer_to_server(FederationHandlers(cloud), server)
-        ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public), server)
+        ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public, passes), server)
         await _add_standard_services(server)
 
         cloud.driver.start()
@@ -93,6 +99,18 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
             cloud.signals.stop()
             await server.stop(_GRACE_SECONDS)
             await cloud.driver.stop()
+
+
+async def _open_dashboard(stack: AsyncExitStack, cloud: Cloud, options: CloudOptions, public: Profile) -> Passes | None:
+    if (address := options.dashboard) is None:
+        return None
+    from cloud_service.dashboard.server import serving  # only now, as the HTTP library is slow to import
+
+    host, certificate = address.host(Address.parse(public.address).host), None
+    if address.encrypted:
+        authority, names = Authority.open(options.state), [host, *options.extra_hosts]
+        certificate = certificate_for(names, address.listen, authority, options.certificate, public.ca_certificate, log)
+    return await stack.enter_async_context(serving(cloud, address, host, certificate))
 
 
 async def _add_standard_services(server: grpc.aio.Server) -> None:

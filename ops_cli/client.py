@@ -47,6 +47,15 @@ class Client:
         """With its prototypes, its bytes and its scores by class."""
         return self.rpc.GetRound(pb.GetRoundRequest(job=job, number=number), timeout=CALL_SECONDS).round
 
+    def classes(self, job: str) -> pb.GetClassesResponse | None:
+        """None from a cloud of a release that cannot describe them."""
+        try:
+            return self.rpc.GetClasses(pb.GetClassesRequest(job=job), timeout=CALL_SECONDS)
+        except grpc.RpcError as failure:
+            if failure.code() is not grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        return None
+
     def follow(self, name: str, check: Callable[[], None]) -> Iterator[pb.GetJobResponse | Unreachable]:
         """The job's news until it ends, outages of the cloud included. `check` is called often, and may raise."""
         request = pb.GetJobRequest(name=name)

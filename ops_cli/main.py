@@ -14,6 +14,7 @@ from ops_cli.commands import (
     audit,
     cloud,
     compare,
+    dashboard,
     data,
     doctor,
     edge,
@@ -24,6 +25,7 @@ from ops_cli.commands import (
     model,
     operator,
     predict,
+    report,
     round_,
     run,
 )
@@ -36,7 +38,8 @@ _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer",
 _EDGE_PACKAGES |= {"huggingface_hub"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, compare.compare, predict.predict, invite.invite, audit.audit, doctor.doctor):
+_LOCAL = (run.run, compare.compare, report.report, predict.predict)
+for command in (*_LOCAL, dashboard.dashboard, invite.invite, audit.audit, doctor.doctor):
     app.command()(command)
 for noun in (job, round_, model, data, cloud, edge, encoder, operator, example):
     app.add_typer(noun.app, no_args_is_help=True)

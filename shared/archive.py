@@ -24,9 +24,12 @@ Member = tuple[str, IO[bytes]]
 
 
 @contextmanager
-def snapshot(database: Path) -> Iterator[IO[bytes]]:
-    """An SQLite database as it is at one moment, while another process goes on writing it."""
-    with tempfile.NamedTemporaryFile(dir=database.parent, prefix=".snapshot-") as copy:
+def snapshot(database: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """An SQLite database as it is at one moment, while another process goes on writing it.
+
+    The copy is made in `scratch`, or else beside the database.
+    """
+    with tempfile.NamedTemporaryFile(dir=scratch or database.parent, prefix=".snapshot-") as copy:
         try:
             with (
                 closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)) as live,

@@ -11,6 +11,8 @@ ENTITY_TYPES = 100
 METRICS = 100
 # Metrics times classes, in one report of scores.
 TALLIES = 20_000
+# Pairs of a class and the class that it was taken for, in one report of scores.
+MISTAKES = 4_000
 # Classes times width. An update's two sets must fit in one gRPC message of 4 MiB.
 PROTOTYPE_VALUES = 384_000
 UPDATE_BYTES = 8 * 1024**3
@@ -52,3 +54,5 @@ PROFILE_BYTES = 4 * 1024**2
 TRANSFERS_AT_ONCE = 16
 # From one address.
 FAILED_SIGN_INS_A_MINUTE = 60
+# Of one operator. A further sign-in ends the one that has been idle for longest.
+DASHBOARD_PASSES = 100

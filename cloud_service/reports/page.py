@@ -1,4 +1,4 @@
-"""Puts a page together as one HTML file: the plotting library, the views, the style and a policy that allows no more."""
+"""Puts a page together as one HTML file: plotly, the views, the style, and a policy that allows no more."""
 
 import base64
 import hashlib
@@ -35,9 +35,10 @@ def dashboard_page() -> Page:
 def _page(title: str, body: str, own_scripts: tuple[str, ...], connect: str) -> Page:
     library = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
     script, style = "\n".join(['"use strict";', *map(_read, _VIEWS + own_scripts)]), _read("style.css")
-    # The library adds an empty style element, and fills it by script. It draws heat maps as images.
+    # The library adds an empty style element and attributes, and fills them by script. It draws heat maps as images.
     policy = (
         f"default-src 'none'; script-src {_hash(library)} {_hash(script)}; style-src {_hash(style)} {_hash('')}; "
+        f"style-src-attr 'unsafe-hashes' {_hash('')}; "
         f"img-src data: blob:; connect-src {connect}; base-uri 'none'; form-action 'none'"
     )
     # It would also add a style sheet for maps, which the policy refuses, unless an element has that sheet's id.

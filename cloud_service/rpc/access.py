@@ -31,7 +31,7 @@ caller: ContextVar[Member] = ContextVar("caller")
 _HEALTH = "grpc.health.v1.Health"
 # These take an invite too, so they check the secret themselves.
 _SELF_CHECKING = {"/protofed.v1.FederationService/Enrol", "/protofed.v1.AccessService/CheckAccess"}
-_VIEWS = {"ListEdges", "ListJobs", "GetJob", "GetRound", "ListVersions"}
+_VIEWS = {"ListEdges", "ListJobs", "GetJob", "GetRound", "GetClasses", "ListVersions", "CreateDashboardLink"}
 
 
 def allowed_roles(method: str) -> set[Role]:

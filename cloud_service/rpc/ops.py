@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from cloud_service.cloud import Cloud
+from cloud_service.dashboard.passes import TICKET_SECONDS, Passes
+from cloud_service.reports.classes import describe_classes
 from cloud_service.rpc import auditing, views
 from cloud_service.rpc.access import Context, bearer_token, caller
 from cloud_service.rpc.streaming import Upload
@@ -12,7 +14,7 @@ from cloud_service.store.members import Role
 from cloud_service.transfers.admission import Slots
 from cloud_service.transfers.imports import import_version
 from shared import limits
-from shared.errors import BadInput
+from shared.errors import BadInput, WrongState
 from shared.job.spec import JobSpec
 from shared.wire.channel import POLL_SECONDS
 from shared.wire.credentials import Profile
@@ -26,7 +28,8 @@ _ROLES = {pb.OPERATOR_ROLE_VIEWER: Role.VIEWER, pb.OPERATOR_ROLE_ADMIN: Role.ADM
 
 
 class OpsHandlers(OpsServiceServicer):
-    def __init__(self, cloud: Cloud, public: Profile) -> None:
+    def __init__(self, cloud: Cloud, public: Profile, passes: Passes | None) -> None:
+        self._passes = passes
         self._public = public
         self._cloud = cloud
         self._store = cloud.store
@@ -113,6 +116,16 @@ class OpsHandlers(OpsServiceServicer):
     async def GetRound(self, request: pb.GetRoundRequest, context: Context) -> pb.GetRoundResponse:
         job = self._store.jobs.named(request.job)
         return pb.GetRoundResponse(round=views.round_with_prototypes(self._cloud, job, request.number))
+
+    async def GetClasses(self, request: pb.GetClassesRequest, context: Context) -> pb.GetClassesResponse:
+        return await describe_classes(self._store, self._store.jobs.named(request.job))
+
+    async def CreateDashboardLink(
+        self, request: pb.CreateDashboardLinkRequest, context: Context
+    ) -> pb.CreateDashboardLinkResponse:
+        if self._passes is None:
+            raise WrongState("this cloud serves no dashboard: start it with --dashboard 127.0.0.1:7480")
+        return pb.CreateDashboardLinkResponse(url=self._passes.link(caller.get()), valid_seconds=TICKET_SECONDS)
 
     async def ListVersions(self, request: pb.ListVersionsRequest, context: Context) -> pb.ListVersionsResponse:
         job = self._store.jobs.named(request.job)

@@ -51,7 +51,7 @@ class Roster:
         member = self._members.with_token(token_hash(token))
         if member is None:
             raise Unauthenticated("the cloud does not know this credential")
-        return _unrevoked(member)
+        return unrevoked(member)
 
     def knows(self, token: str) -> bool:
         """Whether this is, or was, someone's credential."""
@@ -120,7 +120,7 @@ class Roster:
 
     def in_session(self, edge: Member, session: int) -> Member:
         """The edge as it is now, provided that it is still entitled to this session. Ask again after every wait."""
-        edge = _unrevoked(self._members.get(edge.id))
+        edge = unrevoked(self._members.get(edge.id))
         if edge.session < session <= edge.session + _SESSIONS_LOST:  # opened after the backup that this cloud is from
             return self._members.set_session(edge, session)
         if edge.session != session:
@@ -162,7 +162,7 @@ class Roster:
         return members[name]
 
 
-def _unrevoked(member: Member) -> Member:
+def unrevoked(member: Member) -> Member:
     if member.revoked:
         raise Unauthenticated(f"the credential of {member.name} has been revoked")
     return member

@@ -55,6 +55,11 @@ class Answers:
     def prototypes(self, step: Step) -> list[Answer[PrototypeSet]]:
         return self._select(step, _prototypes)
 
+    def prototypes_of(self, step: Step, edge_id: int) -> PrototypeSet | None:
+        query = "SELECT body FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
+        row = self._sql(query, (step.job_id, step.round, step.phase, edge_id)).fetchone()
+        return _prototypes(row["body"]) if row else None
+
     def last_prototypes(self, job_id: str, edge_id: int) -> PrototypeSet:
         """The edge's latest, from a report or an update. An update has no spreads, so those are the report's."""
         query = "SELECT round, body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) ORDER BY round DESC LIMIT 1"

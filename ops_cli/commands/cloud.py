@@ -31,12 +31,20 @@ def serve(
     tls_ca: Annotated[
         str | None, setting("tls-ca", "Its root CA, for invites to carry. By default `system`: a public CA.", "FILE")
     ] = None,
+    dashboard: Annotated[
+        str | None, setting("dashboard", "Serve the dashboard: HTTP on loopback, HTTPS elsewhere.", "HOST:PORT")
+    ] = None,
+    dashboard_url: Annotated[str | None, setting("dashboard-url", "Where browsers find it.", "URL")] = None,
+    dashboard_plain: Annotated[
+        bool, setting("dashboard-plain-http", "No TLS off loopback either: for behind a TLS proxy or a port mapping.")
+    ] = False,
     metrics: MetricsAddress = None,
     log_format: Logs = LogFormat.TEXT,
     tethered: Tethered = False,
 ) -> None:
     """Run the cloud. On first start it makes its CA and an admin profile."""
     from cloud_service import server
+    from cloud_service.dashboard.address import DashboardAddress
     from shared.wire.tls.supplied import CertificateFiles, read_authorities
 
     if bool(tls_cert) != bool(tls_key):
@@ -46,12 +54,17 @@ def serve(
         other_cas = read_authorities(Path(tls_ca))
     else:
         other_cas = SYSTEM_ROOTS if files or tls_ca else ""
+    shown = DashboardAddress(Address.parse(dashboard), dashboard_url or "", dashboard_plain) if dashboard else None
+    if not shown and (dashboard_url or dashboard_plain):
+        raise BadInput("--dashboard-url and --dashboard-plain-http need --dashboard HOST:PORT")
     if tethered:
         stop_when_stdin_closes()
     start_logging(log_format)
     public, scraped = (Address.parse(text) if text else None for text in (advertise, metrics))
     server.serve(
-        server.CloudOptions(state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas, scraped)
+        server.CloudOptions(
+            state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas, scraped, shown
+        )
     )
 
 

@@ -17,6 +17,7 @@ from ops_cli.local.processes import Children
 from shared import disk
 from shared.errors import Unreachable
 from shared.wire.channel import CALL_SECONDS
+from shared.wire.documents import classes_document
 from shared.wire.v1 import ops_pb2 as pb
 
 _INVITE_SECONDS = 3600
@@ -35,10 +36,12 @@ class Federation:
         self.children.check()
 
     def conclude(self) -> tuple[pb.Job, list[pb.Round]]:
-        """Write the ended job's model and summary."""
+        """Write the ended job's model, what a report needs, and last the summary."""
         job, rounds = self.client.job(self.job_name)
         if job.model_sha256:
             self.client.export(self.job_name, self.folder.model)
+        if classes := self.client.classes(self.job_name):
+            self.folder.write_classes(classes_document(classes))
         self.folder.write_summary(summary_document(job, rounds))
         return job, rounds
 

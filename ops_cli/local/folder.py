@@ -10,15 +10,18 @@ from shared.errors import BadInput, ProtofedError
 from shared.job.spec import JobSpec
 
 FORMAT = 1
+CLASSES_FORMAT = 1
+SUMMARY, CLASSES, STATE = "summary.json", "classes.json", "state"
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.summary = path / "summary.json"
+        self.summary = path / SUMMARY
+        self._classes = path / CLASSES
         self.model = path / "model"
         self.logs = path / "logs"
-        self.state = path / "state"
+        self.state = path / STATE
         self._replaced = path / "replaced-model"
         self._record = path / "run.json"
         path.mkdir(parents=True, exist_ok=True)
@@ -29,7 +32,7 @@ class RunFolder:
     def begin(self, job: JobSpec, data: Path | None, *, overwrite: bool) -> bool:
         """Ready the folder, and say whether it holds this very run, interrupted. Results go only with `overwrite`."""
         record = {"job": job.model_dump(mode="json"), "data": data and str(data)}
-        parts = [part for part in (self.summary, self.model, self.logs, self.state) if part.exists()]
+        parts = [part for part in (self.summary, self._classes, self.model, self.logs, self.state) if part.exists()]
         if self._record.exists():
             earlier = disk.read_document(self._record, FORMAT, "run record")
             # Compared as jobs, since a later release fills in more defaults.
@@ -52,6 +55,9 @@ class RunFolder:
     def release(self) -> None:
         if self._lock:
             self._lock.close()
+
+    def write_classes(self, classes: Document) -> None:
+        disk.write_document(self._classes, CLASSES_FORMAT, classes)
 
     def write_summary(self, summary: Document) -> None:
         disk.write_bytes(self.summary, f"{json.dumps(summary, ensure_ascii=False, indent=2)}\n".encode())

@@ -1,8 +1,8 @@
 """Scores as counts. Edges count, and the cloud pools the counts without knowing what they stand for."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Tally:
     hits: int
     total: int
     label: str = ""
+    mistaken_for: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """On a class's `accuracy`: how many of its misses were taken for each other class. It may leave some out."""
 
 
 @dataclass(frozen=True)

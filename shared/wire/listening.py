@@ -14,7 +14,9 @@ from shared.wire.tls.authority import Authority
 from shared.wire.tls.issued import IssuedCertificate
 from shared.wire.tls.supplied import CertificateFiles, SuppliedCertificate
 
-_EVERY_INTERFACE = ("0.0.0.0", "::")
+EVERY_INTERFACE = ("0.0.0.0", "::")
+
+Certificate = IssuedCertificate | SuppliedCertificate
 
 
 def open_port(
@@ -34,15 +36,31 @@ def open_port(
     """
     authority = Authority.open(ca_folder)
     trusted = other_cas + authority.certificate_pem
-    own_host = socket.gethostname() if listen.host in _EVERY_INTERFACE else listen.host
-    given = [advertise.host if advertise else own_host, *extra_hosts]
-    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host, *given}.difference(_EVERY_INTERFACE)
-    certificate = SuppliedCertificate(files, trusted, given, log) if files else IssuedCertificate(authority, hosts, log)
-    port = _bind(server, listen, _credentials(certificate))
-    return Address(listen.host, port), Profile(str(advertise or Address(own_host, port)), trusted, token="")
+    given = [advertise.host if advertise else own_host(listen), *extra_hosts]
+    port = _bind(server, listen, _credentials(certificate_for(given, listen, authority, files, trusted, log)))
+    return Address(listen.host, port), Profile(str(advertise or Address(own_host(listen), port)), trusted, token="")
 
 
-def _credentials(certificate: IssuedCertificate | SuppliedCertificate) -> grpc.ServerCredentials:
+def own_host(listen: Address) -> str:
+    return socket.gethostname() if listen.host in EVERY_INTERFACE else listen.host
+
+
+def certificate_for(
+    given: Sequence[str],
+    listen: Address,
+    authority: Authority,
+    files: CertificateFiles | None,
+    trusted: str,
+    log: logging.Logger,
+) -> Certificate:
+    """The one in `files`, which must cover the `given` names. Or else a new one, which covers this machine's too."""
+    if files:
+        return SuppliedCertificate(files, trusted, given, log)
+    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host(listen), *given}
+    return IssuedCertificate(authority, hosts.difference(EVERY_INTERFACE), log)
+
+
+def _credentials(certificate: Certificate) -> grpc.ServerCredentials:
     """gRPC asks for news before each handshake, one at a time, so nothing needs a timer or a lock."""
 
     def configuration() -> grpc.ServerCertificateConfiguration:

@@ -82,19 +82,25 @@ def decode_version(message: model_pb2.Version) -> Version:
 
 
 def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
-    return [model_pb2.Tally(metric=t.metric, label=t.label, hits=t.hits, total=t.total) for t in tallies]
+    return [model_pb2.Tally(**vars(tally)) for tally in tallies]
 
 
 def decode_tallies(messages: Sequence[model_pb2.Tally]) -> list[Tally]:
     if len(messages) > limits.TALLIES:
         raise BadInput(f"{len(messages)} counts are past the limit of {limits.TALLIES} in one report of scores")
-    tallies = [
-        Tally(check_name(m.metric), m.hits, _count(m.total), m.label and check_class_name(m.label)) for m in messages
-    ]
-    for tally in tallies:
-        if tally.hits > tally.total:
-            raise BadInput(f"{tally.metric} counts {tally.hits} hits out of {tally.total}")
-    return tallies
+    if (pairs := sum(len(message.mistaken_for) for message in messages)) > limits.MISTAKES:
+        raise BadInput(f"{pairs} pairs of confused classes are past the limit of {limits.MISTAKES} in one report")
+    return list(map(_decode_tally, messages))
+
+
+def _decode_tally(message: model_pb2.Tally) -> Tally:
+    metric, label = check_name(message.metric), message.label and check_class_name(message.label)
+    if message.hits > _count(message.total):
+        raise BadInput(f"{metric} counts {message.hits} hits out of {message.total}")
+    mistakes = {check_class_name(name): count for name, count in sorted(message.mistaken_for.items())}
+    if sum(mistakes.values()) > (misses := message.total - message.hits):
+        raise BadInput(f"{metric} counts {sum(mistakes.values())} mistakes among {misses} misses")
+    return Tally(metric, message.hits, message.total, label, mistakes)
 
 
 def decode_scores(message: federation_pb2.ReportScoresRequest) -> Scores:

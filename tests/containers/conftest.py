@@ -15,7 +15,7 @@ class Project:
     def __init__(self, engine):
         self.engine = engine
         self.name = f"protofed-test-{uuid.uuid4().hex[:8]}"
-        self.variables = {"PROTOFED_PORT": closed_port()}
+        self.variables = {"PROTOFED_PORT": closed_port(), "PROTOFED_DASHBOARD_PORT": closed_port()}
 
     def compose(self, *arguments):
         return self.pipe(b"", *arguments).decode()

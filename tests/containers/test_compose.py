@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 
 from tests.harness.command import sets, wait_for
+from tests.harness.dashboard import ask, sign_in
 from tests.harness.plants import TINY_MODEL, drop, write_vision_model
 from tests.harness.texts import SMALL_ENCODER, write_encoder
 
@@ -35,7 +36,10 @@ def test_up_runs_the_demo_once_and_the_federation_survives_down_and_scales(proje
     assert summary["metrics"]["accuracy"] >= 0.9
     (cloud,) = project.running("cloud")
     assert cloud.logs().decode().count("weights site-1") == len(summary["rounds"])
-    assert [binding["HostIp"] for binding in cloud.ports["7443/tcp"]] == ["127.0.0.1"]
+    assert [binding["HostIp"] for port in (7443, 7480) for binding in cloud.ports[f"{port}/tcp"]] == ["127.0.0.1"] * 2
+    url, _, ticket = project.ops("dashboard")["url"].partition("#ticket=")
+    assert len(ask(url, "api/classes?job=digits", sign_in(url, ticket))["classes"]) == len(summary["classes"])
+    assert '"confusion":[{' in project.compose("run", "--rm", "--no-TTY", "ops", "report", "digits", "--out", "-")
     for container in (cloud, *project.running("edge")):
         assert container.exec_run("id -u").output.strip() != b"0"
     assert project.running("edge")[0].exec_run("ls -A /admin").output == b""

@@ -72,7 +72,8 @@ def test_every_method_admits_its_own_roles_and_nobody_else(cloud):
     members = {"CheckAccess", "Enrol"}  # to a credential that is known, Enrol only repeats its name
     operators = members | {"ServerReflectionInfo"}
     assert admitted(cloud, admin) == operators | OPS
-    assert admitted(cloud, wall) == operators | {"ListEdges", "ListJobs", "GetJob", "GetRound", "ListVersions"}
+    views = {"ListEdges", "ListJobs", "GetJob", "GetRound", "GetClasses", "ListVersions", "CreateDashboardLink"}
+    assert admitted(cloud, wall) == operators | views
     assert admitted(cloud, edge.credential.token) == members | FEDERATION
 
     revoke(cloud, edge)

@@ -24,7 +24,7 @@ function nameAxis(names, more = {}) {
   const labelalias = Object.fromEntries(names.map((name, index) => [place(index), plain(name, 24)]));
   const range = more.reversed ? [names.length - 0.5, -0.5] : [-0.5, names.length - 0.5];
   const title = { text: more.title ?? "" };
-  return { type: "category", categoryarray: places(names), labelalias, range, title, showgrid: false };
+  return { type: "category", categoryarray: places(names), labelalias, range, title, showgrid: false, ticks: "" };
 }
 
 function place(index) {
@@ -41,6 +41,12 @@ function roundAxis(last) {
 
 function fractionAxis() {
   return { tickformat: ".0%", hoverformat: ".1%", range: [0, 1.04] };
+}
+
+/** It fits the curves, but does not blow a flat one's noise up to the whole height. */
+function fittedAxis(traces, tickformat) {
+  const last = traces[0]?.y.findLast((value) => value !== null) ?? 0.5;
+  return { tickformat, hoverformat: ".1%", autorangeoptions: { include: [Math.max(last - 0.02, 0), Math.min(last + 0.02, 1)] } };
 }
 
 /** `points` are [round, value] pairs. A null value leaves a gap. */

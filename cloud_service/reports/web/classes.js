@@ -39,6 +39,7 @@ function classByEdge(views) {
   if (!edges.some((edge) => edge.classes.length)) return null;
   const [z, hover] = [0, 1].map(() => edges.map(() => classes.map(() => null)));
   const marks = [];
+  const roomy = classes.length <= 16 && edges.length <= 16;
   edges.forEach((edge, row) => {
     for (const cell of edge.classes) {
       const score = (z[row][cell.index] = cell.total ? cell.hits / cell.total : null);
@@ -48,18 +49,24 @@ function classByEdge(views) {
         score !== null && views.metric === "accuracy" && `${cell.hits} of ${cell.total} held-out samples`,
         cell.samples > 0 && `Its prototype is the mean of ${cell.samples} samples`,
       ].filter(Boolean).join("<br>"));
-      if (cell.samples) marks.push({ ...cell, row, text, ink: score === null ? themed("faint") : inkOn(score) });
+      if (cell.samples || roomy) marks.push({ ...cell, row, score, text, ink: score === null ? themed("faint") : inkOn(score) });
     }
   });
+  const shapes = marks.map((mark) => (mark.samples ? (mark.new ? "◆ " : "○ ") : ""));
+  const inks = marks.map((mark) => mark.ink);
   const size = classes.length > 60 || edges.length > 30 ? 4 : 8;
   const held = {
     type: "scatter", mode: "markers", hoverinfo: "text", hovertext: marks.map((mark) => mark.text),
     x: marks.map((mark) => place(mark.index)), y: marks.map((mark) => place(mark.row)),
-    marker: { size, color: marks.map((mark) => mark.ink), symbol: marks.map((mark) => (mark.new ? "diamond" : "circle-open")) },
+    marker: { size, color: inks, symbol: marks.map((mark) => (mark.new ? "diamond" : "circle-open")) },
+    ...(roomy && {
+      mode: "text", textfont: { color: inks },
+      text: marks.map(({ score }, index) => shapes[index] + (score === null ? "" : `${Math.round(100 * score)}%`)),
+    }),
   };
   const names = edges.map((edge) => edge.name);
   const [noun, scored] = views.metric === "f1" ? ["Type", "F1"] : ["Class", "accuracy"];
-  const key = marks.length ? " ○ The edge holds samples of the class. ◆ Its latest task had some." : "";
+  const key = shapes.some(Boolean) ? " ○ The edge holds samples of the class. ◆ Its latest task had some." : "";
   return {
     id: "map", wide: true, title: `${noun} by edge`,
     note: `Colour: ${scored} on the edge's held-out data.${key}${leftOut(views)}`,
@@ -136,13 +143,16 @@ function prototypePlane(views) {
     textfont: { color: themed("ink") }, cliponaxis: false,
   };
   traces.push(points(merged, "merged", { legendgroup: "merged", marker: ring, ...labels }), entry("merged", "merged", ring.symbol));
-  const axis = (index) => ({ title: { text: `Component ${index + 1}: ${percent(explained[index])} of the variance` } });
+  const axis = (index) => ({ title: { text: `Component ${index + 1}: ${percent(explained[index])} of the variance` }, automargin: false });
   return {
     id: "plane", title: "Prototypes in one plane",
     note: `Each edge's class means under version ${views.version}, by PCA. Colour: the class.${leftOut(views)}`,
     chart: {
       traces,
-      layout: { xaxis: axis(0), yaxis: { ...axis(1), scaleanchor: "x" }, showlegend: edges.length <= SYMBOLS.length },
+      layout: {
+        xaxis: axis(0), yaxis: { ...axis(1), scaleanchor: "x" }, showlegend: edges.length <= SYMBOLS.length,
+        margin: { l: 70, r: 8, t: 36, b: 52 }, // with equal scales, margins that fit themselves never settle
+      },
       height: 460,
     },
   };

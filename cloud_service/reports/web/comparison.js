@@ -11,9 +11,13 @@ function comparisonViews(comparison) {
   return withoutGaps(views.map((view) => view(coloured)));
 }
 
-function comparisonHeading({ name, arms, seeds }) {
-  const title = element("div.title", element("h1", name), badge("comparison"));
-  return { id: "heading", wide: true, content: element("div.heading", title, facts([["arms", arms.length], ["seeds", seeds.join(", ")]])) };
+function comparisonHeading({ name, arms, seeds, complete }) {
+  const content = element(
+    "div.heading",
+    element("div.title", element("h1", name), badge(complete ? "finished" : "unfinished")),
+    facts([["arms", arms.length], ["seeds", seeds.join(", ")]]),
+  );
+  return { id: "heading", wide: true, content };
 }
 
 /** With its spread, in the same unit. */
@@ -53,7 +57,7 @@ function armCurves({ arms, headline }) {
   });
   const last = Math.max(0, ...traces.map((trace) => trace.x.at(-1) ?? 0));
   if (!last) return { ...view, empty: "No round has been scored yet." };
-  const layout = { xaxis: roundAxis(last), yaxis: fractionAxis(), hovermode: "x unified", showlegend: true };
+  const layout = { xaxis: roundAxis(last), yaxis: fittedAxis(traces, ".1~%"), hovermode: "x unified", showlegend: true };
   return { ...view, note: "The mean over the seeds.", chart: { traces, layout, height: 360 } };
 }
 
@@ -72,7 +76,7 @@ function aloneAgainstFederated({ arms, headline }) {
     hoverinfo: "text", hovertext: shown.map((arm) => `${plain(arm.name)}: ${percent(mean(arm))}`),
   };
   const annotations = shown.map((arm, index) => ({
-    text: `<b>${percent(mean(arm))}</b>${arm.kind === "alone" ? `  ${signed(gain(arm))}` : ""}`,
+    text: percent(mean(arm)) + (arm.kind === "alone" ? `  (${signed(gain(arm))})` : ""),
     xref: "paper", x: 1, xanchor: "left", y: index, showarrow: false, font: { color: themed("ink") },
   }));
   const level = {
@@ -109,7 +113,7 @@ function runTable({ arms }) {
     { title: "Arm", cell: ({ arm }) => arm.name },
     { title: "Settings", cell: ({ arm }) => element("code", Object.entries(arm.settings).map(setting).join(" ")) },
     { title: "Seed", number: true, cell: ({ run }) => run.seed },
-    { title: "Seconds", number: true, cell: ({ run }) => Math.round(run.seconds) },
+    { title: "Seconds", number: true, cell: ({ run }) => run.seconds && Math.round(run.seconds) },
     { title: "Model", cell: ({ run }) => element("code", run.model_sha256?.slice(0, 12)) },
     { title: "Code", cell: ({ run }) => element("code", `${run.code.version} ${run.code.commit?.slice(0, 10) ?? ""}`) },
     { title: "Hardware", cell: ({ run }) => run.hardware },

@@ -1,10 +1,10 @@
 // All the views of one job, in their order.
 
 /** `classes` may be null. `edges` is the cloud's list of them, which only the dashboard has. */
-function jobViews({ job, classes, edges, remark }) {
+function jobViews({ job, classes, edges, caption, lacking }) {
   const roll = edgeTable(job, edges);
   return withoutGaps([
-    jobHeading(job, remark),
+    jobHeading(job, [caption, lacking].filter(Boolean).join(" ")),
     edges && roll,
     scoresByRound(job),
     scoresByLabel(job),

@@ -15,7 +15,7 @@ function scoresByRound(job) {
     return curve(title, scored.map((round) => [round.round, round.metrics[name]]), line, more);
   });
   const note = `On held-out data, pooled over the edges.${classes ? " New classes are those of an edge's latest task." : ""}`;
-  const layout = { xaxis: roundAxis(job.rounds.length), yaxis: fractionAxis(), hovermode: "x unified", showlegend: true };
+  const layout = { xaxis: roundAxis(job.rounds.length), yaxis: fittedAxis(traces, ".1~%"), hovermode: "x unified", showlegend: true };
   return { ...view, note, chart: { traces, layout } };
 }
 
@@ -29,7 +29,7 @@ function partsByEdge(job) {
 }
 
 /** `lines` maps a key of an edge's part to the dash of its curve. */
-function edgeCurves(job, note, lines, yaxis) {
+function edgeCurves(job, note, lines) {
   const all = [...partsByEdge(job)];
   const traces = all.slice(0, MOST_EDGE_CURVES).flatMap(([name, parts], index) =>
     Object.entries(lines).map(([key, dash], nth) => {
@@ -39,6 +39,7 @@ function edgeCurves(job, note, lines, yaxis) {
     }),
   );
   const few = all.length <= MOST_IN_LEGEND;
+  const yaxis = fittedAxis(traces, ".3~f");
   const layout = { xaxis: roundAxis(job.rounds.length), yaxis, showlegend: few, hovermode: few ? "x unified" : "closest" };
   const cut = all.length > MOST_EDGE_CURVES ? ` These are the first ${MOST_EDGE_CURVES} of ${all.length} edges.` : "";
   return { note: note + cut, chart: { traces, layout, height: 280 } };
@@ -47,12 +48,12 @@ function edgeCurves(job, note, lines, yaxis) {
 function weightsByRound(job) {
   if (!job.rounds.length) return null;
   const note = "Each edge's part in the round's version. A gap is a round that went without it.";
-  return { id: "weights", title: "Weight by round", ...edgeCurves(job, note, { weight: "solid" }, { rangemode: "tozero" }) };
+  return { id: "weights", title: "Weight by round", ...edgeCurves(job, note, { weight: "solid" }) };
 }
 
 function credibilityByRound(job) {
   if (!job.rounds.some((round) => round.edges.some((part) => part.global_credibility !== null))) return null;
   const note = "Solid: global, against all edges' prototypes. Dotted: local, against its own before training.";
   const lines = { global_credibility: "solid", local_credibility: "dot" };
-  return { id: "credibility", title: "Credibility by round", ...edgeCurves(job, note, lines, { rangemode: "tozero" }) };
+  return { id: "credibility", title: "Credibility by round", ...edgeCurves(job, note, lines) };
 }

@@ -1,4 +1,4 @@
-"""Counts correct answers over all, old and new classes."""
+"""Counts correct answers over all, old and new classes, and what the wrong ones were."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +8,10 @@ from edge_service.learners.classes.embedder import Embedder
 from edge_service.learners.classes.examples import renamed
 from edge_service.learners.classes.nearest import Nearest
 from edge_service.learners.seam import State, Turn
+from shared import limits
 from shared.model.scores import Tally
+
+_MISTAKE_BYTES = 128 * 1024  # of names, as the report must fit in one message
 
 
 def score(
@@ -31,8 +34,24 @@ def accuracy_tallies(
     labels: Sequence[str], answers: Sequence[str | None], new_classes: Collection[str], prefix: str = ""
 ) -> list[Tally]:
     hits = Counter(label for label, answer in zip(labels, answers, strict=True) if label == answer)
-    return [
-        Tally(f"{prefix}{group}accuracy", hits[label], total, label)
-        for label, total in sorted(Counter(labels).items())
-        for group in ("", "new_" if label in new_classes else "old_")
-    ]
+    mistakes = {} if prefix else _commonest_mistakes(labels, answers)  # only the served classifier's
+    tallies = []
+    for label, total in sorted(Counter(labels).items()):
+        tallies += [
+            Tally(f"{prefix}accuracy", hits[label], total, label, mistakes.get(label, {})),
+            Tally(f"{prefix}{'new' if label in new_classes else 'old'}_accuracy", hits[label], total, label),
+        ]
+    return tallies
+
+
+def _commonest_mistakes(labels: Sequence[str], answers: Sequence[str | None]) -> dict[str, dict[str, int]]:
+    """For each true class, how often it was taken for each other one."""
+    pairs = Counter(
+        (label, answer) for label, answer in zip(labels, answers, strict=True) if answer and answer != label
+    )
+    mistakes: dict[str, dict[str, int]] = {}
+    room = _MISTAKE_BYTES
+    for (label, answer), count in pairs.most_common(limits.MISTAKES):
+        if (room := room - len(answer.encode())) >= 0:
+            mistakes.setdefault(label, {})[answer] = count
+    return mistakes

@@ -219,16 +219,41 @@ class Tally(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MistakenForEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     METRIC_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     HITS_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    MISTAKEN_FOR_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
     """Such as "accuracy"."""
     label: _builtins.str
     """The class that was counted, or empty."""
     hits: _builtins.int
     total: _builtins.int
+    @_builtins.property
+    def mistaken_for(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For the confusion matrix: how many of the misses were taken for each other class. It may leave some out."""
+
     def __init__(
         self,
         *,
@@ -236,10 +261,11 @@ class Tally(_message.Message):
         label: _builtins.str = ...,
         hits: _builtins.int = ...,
         total: _builtins.int = ...,
+        mistaken_for: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "label", b"label", "metric", b"metric", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "label", b"label", "metric", b"metric", "mistaken_for", b"mistaken_for", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

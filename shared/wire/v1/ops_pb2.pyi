@@ -1398,6 +1398,218 @@ class GetRoundResponse(_message.Message):
 Global___GetRoundResponse: _TypeAlias = GetRoundResponse  # noqa: Y015
 
 @_typing.final
+class GetClassesRequest(_message.Message):
+    """The job whose classes to describe."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClassesRequest: _TypeAlias = GetClassesRequest  # noqa: Y015
+
+@_typing.final
+class GetClassesResponse(_message.Message):
+    """Prototypes are of the latest sealed version, and counts of the latest scored one. An entity type counts as a class."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        """One class, at an edge or in the classifier."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        INDEX_FIELD_NUMBER: _builtins.int
+        SAMPLES_FIELD_NUMBER: _builtins.int
+        HITS_FIELD_NUMBER: _builtins.int
+        TOTAL_FIELD_NUMBER: _builtins.int
+        NEW_FIELD_NUMBER: _builtins.int
+        POSITION_FIELD_NUMBER: _builtins.int
+        index: _builtins.int
+        """Into `classes`."""
+        samples: _builtins.int
+        """Behind its prototype. 0 if there is none."""
+        hits: _builtins.int
+        """Of `metric`, on the edge's held-out data."""
+        total: _builtins.int
+        new: _builtins.bool
+        """The edge's latest task had the class."""
+        @_builtins.property
+        def position(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """The prototype's first two principal components. Empty if it was taken under other weights."""
+
+        def __init__(
+            self,
+            *,
+            index: _builtins.int = ...,
+            samples: _builtins.int = ...,
+            hits: _builtins.int = ...,
+            total: _builtins.int = ...,
+            new: _builtins.bool = ...,
+            position: _abc.Iterable[_builtins.float] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "index", b"index", "new", b"new", "position", b"position", "samples", b"samples", "total", b"total"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class AtEdge(_message.Message):
+        """What one edge has reported."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        CLASSES_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        @_builtins.property
+        def classes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetClassesResponse.Entry]: ...
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            classes: _abc.Iterable[Global___GetClassesResponse.Entry] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "name", b"name"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Confusion(_message.Message):
+        """One cell of the confusion matrix, pooled over all edges."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        LABEL_FIELD_NUMBER: _builtins.int
+        ANSWER_FIELD_NUMBER: _builtins.int
+        COUNT_FIELD_NUMBER: _builtins.int
+        label: _builtins.int
+        """The true class and the answer, as indexes into `classes`. The answer is unset where the edges did not name it."""
+        answer: _builtins.int
+        count: _builtins.int
+        def __init__(
+            self,
+            *,
+            label: _builtins.int = ...,
+            answer: _builtins.int | None = ...,
+            count: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer", b"_answer", "answer", b"answer", "count", b"count", "label", b"label"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__answer: _TypeAlias = _typing.Literal["answer"]  # noqa: Y015
+        _WhichOneofArgType__answer: _TypeAlias = _typing.Literal["_answer", b"_answer"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__answer) -> _WhichOneofReturnType__answer | None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    SCORED_ROUND_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    METRIC_FIELD_NUMBER: _builtins.int
+    EDGES_FIELD_NUMBER: _builtins.int
+    EDGES_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    CONFUSION_FIELD_NUMBER: _builtins.int
+    MERGED_FIELD_NUMBER: _builtins.int
+    EXPLAINED_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """Each is 0 while there is none."""
+    scored_round: _builtins.int
+    metric: _builtins.str
+    """"accuracy" or "f1"."""
+    edges_left_out: _builtins.int
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetClassesResponse.AtEdge]:
+        """By name. A very large federation is cut short."""
+
+    @_builtins.property
+    def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetClassesResponse.Confusion]: ...
+    @_builtins.property
+    def merged(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetClassesResponse.Entry]:
+        """The classifier's prototypes."""
+
+    @_builtins.property
+    def explained(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The part of the prototypes' variance that lies along each of the two components."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        scored_round: _builtins.int = ...,
+        classes: _abc.Iterable[_builtins.str] | None = ...,
+        metric: _builtins.str = ...,
+        edges: _abc.Iterable[Global___GetClassesResponse.AtEdge] | None = ...,
+        edges_left_out: _builtins.int = ...,
+        confusion: _abc.Iterable[Global___GetClassesResponse.Confusion] | None = ...,
+        merged: _abc.Iterable[Global___GetClassesResponse.Entry] | None = ...,
+        explained: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "confusion", b"confusion", "edges", b"edges", "edges_left_out", b"edges_left_out", "explained", b"explained", "merged", b"merged", "metric", b"metric", "scored_round", b"scored_round", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClassesResponse: _TypeAlias = GetClassesResponse  # noqa: Y015
+
+@_typing.final
+class CreateDashboardLinkRequest(_message.Message):
+    """No options."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateDashboardLinkRequest: _TypeAlias = CreateDashboardLinkRequest  # noqa: Y015
+
+@_typing.final
+class CreateDashboardLinkResponse(_message.Message):
+    """A link for a browser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    VALID_SECONDS_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    valid_seconds: _builtins.int
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        valid_seconds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["url", b"url", "valid_seconds", b"valid_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateDashboardLinkResponse: _TypeAlias = CreateDashboardLinkResponse  # noqa: Y015
+
+@_typing.final
 class ListVersionsRequest(_message.Message):
     """The job whose versions to list."""
 

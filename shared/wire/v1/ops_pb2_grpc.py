@@ -27,7 +27,7 @@ if _version_not_supported:
 
 class OpsServiceStub:
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     def __init__(self, channel):
@@ -116,6 +116,16 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.GetRoundRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.GetRoundResponse.FromString,
                 _registered_method=True)
+        self.GetClasses = channel.unary_unary(
+                '/protofed.v1.OpsService/GetClasses',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.GetClassesRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.GetClassesResponse.FromString,
+                _registered_method=True)
+        self.CreateDashboardLink = channel.unary_unary(
+                '/protofed.v1.OpsService/CreateDashboardLink',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkResponse.FromString,
+                _registered_method=True)
         self.ListVersions = channel.unary_unary(
                 '/protofed.v1.OpsService/ListVersions',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.ListVersionsRequest.SerializeToString,
@@ -140,7 +150,7 @@ class OpsServiceStub:
 
 class OpsServiceServicer:
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     def CreateInvite(self, request, context):
@@ -250,6 +260,20 @@ class OpsServiceServicer:
 
     def GetRound(self, request, context):
         """Describes a round, with the prototypes from which anyone can recompute its weights.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetClasses(self, request, context):
+        """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateDashboardLink(self, request, context):
+        """Makes a link that signs the caller in to the dashboard, once. FAILED_PRECONDITION if the cloud serves none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -366,6 +390,16 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.GetRoundRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.GetRoundResponse.SerializeToString,
             ),
+            'GetClasses': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetClasses,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.GetClassesRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.GetClassesResponse.SerializeToString,
+            ),
+            'CreateDashboardLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateDashboardLink,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkResponse.SerializeToString,
+            ),
             'ListVersions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVersions,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.ListVersionsRequest.FromString,
@@ -396,7 +430,7 @@ def add_OpsServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class OpsService:
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     @staticmethod
@@ -821,6 +855,60 @@ class OpsService:
             '/protofed.v1.OpsService/GetRound',
             protofed_dot_v1_dot_ops__pb2.GetRoundRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.GetRoundResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetClasses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/GetClasses',
+            protofed_dot_v1_dot_ops__pb2.GetClassesRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.GetClassesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateDashboardLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/CreateDashboardLink',
+            protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.CreateDashboardLinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -28,7 +28,7 @@ GRPC_VERSION: str
 
 class OpsServiceStub:
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     @_typing.overload
@@ -67,6 +67,10 @@ class OpsServiceStub:
     """Ends a job for good. Its sealed versions stay."""
     GetRound: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
+    GetClasses: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetClassesRequest, _ops_pb2.GetClassesResponse]
+    """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie."""
+    CreateDashboardLink: _grpc.UnaryUnaryMultiCallable[_ops_pb2.CreateDashboardLinkRequest, _ops_pb2.CreateDashboardLinkResponse]
+    """Makes a link that signs the caller in to the dashboard, once. FAILED_PRECONDITION if the cloud serves none."""
     ListVersions: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]
     """Lists the sealed versions that a job's retention has kept."""
     PromoteVersion: _grpc.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]
@@ -79,7 +83,7 @@ class OpsServiceStub:
 @_typing.type_check_only
 class OpsServiceAsyncStub(OpsServiceStub):
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -115,6 +119,10 @@ class OpsServiceAsyncStub(OpsServiceStub):
     """Ends a job for good. Its sealed versions stay."""
     GetRound: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]  # type: ignore[assignment]
     """Describes a round, with the prototypes from which anyone can recompute its weights."""
+    GetClasses: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetClassesRequest, _ops_pb2.GetClassesResponse]  # type: ignore[assignment]
+    """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie."""
+    CreateDashboardLink: _aio.UnaryUnaryMultiCallable[_ops_pb2.CreateDashboardLinkRequest, _ops_pb2.CreateDashboardLinkResponse]  # type: ignore[assignment]
+    """Makes a link that signs the caller in to the dashboard, once. FAILED_PRECONDITION if the cloud serves none."""
     ListVersions: _aio.UnaryUnaryMultiCallable[_ops_pb2.ListVersionsRequest, _ops_pb2.ListVersionsResponse]  # type: ignore[assignment]
     """Lists the sealed versions that a job's retention has kept."""
     PromoteVersion: _aio.UnaryUnaryMultiCallable[_ops_pb2.PromoteVersionRequest, _ops_pb2.PromoteVersionResponse]  # type: ignore[assignment]
@@ -126,7 +134,7 @@ class OpsServiceAsyncStub(OpsServiceStub):
 
 class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Every call carries "authorization: Bearer TOKEN" metadata. A viewer may list, get and watch jobs, rounds, versions
-    and edges; everything else takes an admin.
+    and edges, and sign in to the dashboard; everything else takes an admin.
     """
 
     @_abc_1.abstractmethod
@@ -256,6 +264,22 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.GetRoundResponse, _abc.Awaitable[_ops_pb2.GetRoundResponse]]:
         """Describes a round, with the prototypes from which anyone can recompute its weights."""
+
+    @_abc_1.abstractmethod
+    def GetClasses(
+        self,
+        request: _ops_pb2.GetClassesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.GetClassesResponse, _abc.Awaitable[_ops_pb2.GetClassesResponse]]:
+        """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie."""
+
+    @_abc_1.abstractmethod
+    def CreateDashboardLink(
+        self,
+        request: _ops_pb2.CreateDashboardLinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.CreateDashboardLinkResponse, _abc.Awaitable[_ops_pb2.CreateDashboardLinkResponse]]:
+        """Makes a link that signs the caller in to the dashboard, once. FAILED_PRECONDITION if the cloud serves none."""
 
     @_abc_1.abstractmethod
     def ListVersions(

@@ -1,0 +1,105 @@
+"""What the dashboard's page asks for. None of it changes a record."""
+
+import re
+import sqlite3
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from cloud_service.cloud import Cloud
+from cloud_service.dashboard.passes import Passes
+from cloud_service.reports.classes import describe_classes
+from cloud_service.reports.page import dashboard_page
+from cloud_service.rounds.clocks import DISK_TROUBLE
+from cloud_service.rpc import views
+from cloud_service.store.members import Member, Role
+from shared.errors import BadInput, Forbidden, NotFound, Unauthenticated
+from shared.names import check_name
+from shared.wire.documents import classes_document, edge_document, summary_document
+
+_ROUNDS_IN_A_PAGE = 100
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
+_STATUSES = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, BadInput: 400}
+
+
+class Handlers:
+    def __init__(self, cloud: Cloud, passes: Passes) -> None:
+        self._cloud = cloud
+        self._store = cloud.store
+        self._passes = passes
+        self._page = dashboard_page()
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[_explaining])
+        application.on_response_prepare.append(self._add_headers)
+        application.add_routes(
+            [
+                web.get("/", self._show_page),
+                web.post("/api/pass", self._sign_in),
+                web.delete("/api/pass", self._sign_out),
+                web.get("/api/news", self._news),
+                web.get("/api/classes", self._classes),
+            ]
+        )
+        return application
+
+    async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update({**_HEADERS, "Content-Security-Policy": f"{self._page.policy}; frame-ancestors 'none'"})
+
+    async def _show_page(self, request: web.Request) -> web.Response:
+        return web.Response(body=self._page.content, content_type="text/html", charset="utf-8")
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        return web.json_response({"pass": self._passes.sign_in(_secret(request), request.remote or "")})
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        self._passes.sign_out(_secret(request))
+        return web.json_response({})
+
+    def _operator(self, request: web.Request) -> Member:
+        return self._passes.holder(_secret(request), request.remote or "")
+
+    async def _news(self, request: web.Request) -> web.Response:
+        """Of the named job, with its rounds past `after`. Failing that, of the newest one that is under way."""
+        operator, jobs, after = self._operator(request), self._store.jobs.all(), request.query.get("after", "0")
+        if not re.fullmatch("[0-9]{1,9}", after):
+            raise BadInput("`after` must be a round's number")
+        named = [job for job in jobs if job.name == request.query.get("job")]
+        news = {"operator": operator.name, "jobs": [{"name": job.name, "state": job.state} for job in jobs]}
+        summary, progress, rounds = None, {}, []
+        for job in (named or [job for job in jobs if not job.ended] or jobs)[-1:]:
+            view = views.job_view(self._cloud, job)
+            rounds = self._store.history.rounds(job.id, after=int(after) if named else 0, most=_ROUNDS_IN_A_PAGE)
+            summary = summary_document(view, (views.round_view(self._cloud, job, done) for done in rounds))
+            progress = {share.edge: share.progress for share in view.shares}
+        edges = [
+            {**edge_document(views.edge_view(self._cloud, edge)), "progress": progress.get(edge.name)}
+            for edge in self._store.members.with_role(Role.EDGE)
+            if not (edge.revoked and self._store.members.named(edge.name))  # another has its name now
+        ]
+        return web.json_response(
+            {**news, "job": summary, "more_rounds": len(rounds) == _ROUNDS_IN_A_PAGE, "edges": edges}
+        )
+
+    async def _classes(self, request: web.Request) -> web.Response:
+        self._operator(request)
+        job = self._store.jobs.named(check_name(request.query.get("job", "")))
+        return web.json_response(classes_document(await describe_classes(self._store, job)))
+
+
+def _secret(request: web.Request) -> str:
+    """A request with none, such as another site's page can make, is no attempt to sign in, and is not counted."""
+    if given := re.fullmatch("(?i:bearer) +([!-~]+)", request.headers.get("Authorization", "")):
+        return given[1]
+    raise Unauthenticated("the request has no credential")
+
+
+@web.middleware
+async def _explaining(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (Unauthenticated, Forbidden, BadInput) as error:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return web.Response(status=status, text=str(error))
+    except sqlite3.DatabaseError:
+        return web.Response(status=503, text=DISK_TROUBLE)

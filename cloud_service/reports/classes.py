@@ -1,0 +1,119 @@
+"""A job's classes as its edges last reported them: who holds what, what is confused, and where the prototypes lie."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from cloud_service.reports.plane import project
+from cloud_service.store.jobs import Job
+from cloud_service.store.store import Store
+from shared import limits
+from shared.job.class_names import ClassNames
+from shared.model.prototypes import PrototypeSet, merge, width
+from shared.model.scores import Tally
+from shared.names import natural_order
+from shared.rounds import Phase, Step
+from shared.wire.v1.ops_pb2 import GetClassesResponse as Classes
+
+# More would not be readable, and the PCA holds all the values at once.
+_MOST_CELLS = 20_000
+_MOST_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class _Report:
+    edge: str
+    tallies: Sequence[Tally]
+    prototypes: PrototypeSet
+    current: bool
+    """Whether the prototypes were taken under the classifier's weights. Others do not belong in its plane."""
+
+
+async def describe_classes(store: Store, job: Job) -> Classes:
+    sealed = next(iter(store.history.sealed_versions(job.id, last=1)), None)
+    version = sealed and store.history.version(job.id, sealed.number)
+    if not (sealed and version):
+        return Classes()
+    classifier, scored = version.classifier or {}, store.history.last_scored_round(job.id)
+    scores = store.answers.scores(Step(job.id, scored, Phase.SCORING))
+    tallies = {answer.edge_id: answer.content.tallies for answer in scores}
+    pooled = [tally for own in tallies.values() for tally in own]
+    metric = "f1" if any(tally.metric == "f1" for tally in pooled) else "accuracy"
+    classes = _classes(classifier, (tally for tally in pooled if tally.metric == metric))
+
+    edges = [store.members.get(edge_id) for edge_id in {*store.answers.unrevoked_teachers(job.id), *tallies}]
+    room = min(_MOST_CELLS, _MOST_VALUES // (width(classifier) or 1)) // max(len(classes), 1)
+    shown = sorted(edges, key=lambda edge: (natural_order(edge.name), edge.id))[: max(room, 1)]
+    names, reports = ClassNames(job.spec.classes, classifier), []
+    for edge in shown:
+        fresh = store.answers.prototypes_of(Step(job.id, version.number, Phase.SEALING), edge.id)
+        sent = store.answers.last_prototypes(job.id, edge.id) if fresh is None else fresh
+        reports.append(_Report(edge.name, tallies.get(edge.id, ()), merge([sent], names), current=fresh is not None))
+
+    described = Classes(version=version.number, scored_round=scored, classes=list(classes), metric=metric)
+    described.edges_left_out = len(edges) - len(shown)
+    current = {name: prototype for name, prototype in classifier.items() if name not in sealed.stale}
+
+    def fill() -> None:
+        described.edges.extend(Classes.AtEdge(name=r.edge, classes=_entries(r, classes, metric)) for r in reports)
+        described.confusion.extend(_confusion(pooled, classes))
+        _place(described, current, reports, classes)
+
+    await asyncio.to_thread(fill)  # it reads no record, and may take a second
+    return described
+
+
+def _classes(classifier: PrototypeSet, tallies: Iterable[Tally]) -> dict[str, int]:
+    """Each one's index. Edges may score classes that the classifier lacks, so past the limit the rarest give way."""
+    others = Counter(tally.label for tally in tallies if tally.label and tally.label not in classifier)
+    names = [*classifier, *(name for name, _ in others.most_common(limits.CLASSES - len(classifier)))]
+    return {name: index for index, name in enumerate(sorted(names, key=natural_order))}
+
+
+def _entries(report: _Report, classes: Mapping[str, int], metric: str) -> list[Classes.Entry]:
+    counts = {tally.label: tally for tally in report.tallies if tally.metric == metric}
+    new = {tally.label for tally in report.tallies if tally.metric == "new_accuracy"}
+    return [
+        Classes.Entry(
+            index=index,
+            samples=report.prototypes[name].samples if name in report.prototypes else 0,
+            hits=counts[name].hits if name in counts else 0,
+            total=counts[name].total if name in counts else 0,
+            new=name in new,
+        )
+        for name, index in classes.items()
+        if name in counts or name in report.prototypes
+    ]
+
+
+def _confusion(tallies: Iterable[Tally], classes: Mapping[str, int]) -> list[Classes.Confusion]:
+    """Each row adds up to its class's held-out samples. An earlier release's edge names none of its wrong answers."""
+    unnamed: Counter[int] = Counter()
+    named: Counter[tuple[int, int]] = Counter()
+    for tally in tallies:
+        if tally.metric == "accuracy" and (label := classes.get(tally.label)) is not None:
+            unnamed[label] += tally.total
+            for answer, count in ((tally.label, tally.hits), *tally.mistaken_for.items()):
+                if count and answer in classes:
+                    named[label, classes[answer]] += count
+    cells = []
+    for (row, column), count in sorted(named.most_common(_MOST_CELLS)):
+        unnamed[row] -= count
+        cells.append(Classes.Confusion(label=row, answer=column, count=min(count, 2**64 - 1)))
+    return cells + [Classes.Confusion(label=row, count=min(n, 2**64 - 1)) for row, n in sorted(unnamed.items()) if n]
+
+
+def _place(described: Classes, merged: PrototypeSet, reports: Sequence[_Report], classes: Mapping[str, int]) -> None:
+    """Give the classifier's prototypes and the edges' their positions in one plane."""
+    if not merged:
+        return
+    placed = [(described.merged.add(index=classes[name], samples=p.samples), p.vector) for name, p in merged.items()]
+    for edge, report in zip(described.edges, reports, strict=True):
+        if report.current and width(report.prototypes) == width(merged):
+            held = (entry for entry in edge.classes if entry.samples)
+            placed += [(entry, report.prototypes[described.classes[entry.index]].vector) for entry in held]
+    points, explained = project([vector for _, vector in placed])
+    described.explained.extend(explained)
+    for (entry, _), point in zip(placed, points, strict=True):
+        entry.position.extend(point)

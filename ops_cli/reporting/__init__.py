@@ -1,0 +1,1 @@
+"""Gathers what `protofed report` shows."""

@@ -1,0 +1,152 @@
+import json
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from edge_service.learners.classes.scoring import accuracy_tallies
+from shared.rounds import Phase
+from shared.wire.credentials import Profile
+from shared.wire.v1 import ops_pb2 as pb
+from tests.harness.command import need_program, protofed
+from tests.harness.scripted import begin, filled, prototypes
+
+# Markup for the browser, for the plotting library and for its templates, and a key that every object has.
+NAMES = ["裂纹", "<script>", "</script><img src=x>", "<b>b</b>", '<a href="/x">a</a>', "&lt;%{x}", "__proto__", "7"]
+BY_CLASS = ("labels", "map", "confusion", "plane")
+
+# A font that lacks two characters draws the same box for both.
+DRAWS_DISTINCT_GLYPHS = """node => new Set([...node.textContent].map(character => {
+    const context = document.createElement("canvas").getContext("2d");
+    context.font = `24px ${getComputedStyle(node).fontFamily}`;
+    context.fillText(character, 0, 30);
+    return context.canvas.toDataURL();
+})).size === node.textContent.length"""
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = need_program("chromium")
+    with sync_playwright() as playwright:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=program, args=[only_loopback, "--no-proxy-server"])
+
+
+@contextmanager
+def opened(browser, url):
+    """Fails if the page raises, breaks its own policy, or asks for anything outside `url`."""
+    faults, requests = [], []
+    with browser.new_page(viewport={"width": 1400, "height": 900}) as page:
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url)
+        yield page
+    assert faults == []
+    assert [asked for asked in requests if not asked.startswith((url.partition("#")[0], "data:"))] == []
+
+
+def view(page, name, board="job"):
+    return page.locator(f"#{board} [data-view={name}]")
+
+
+def check_names_stay_text(page, names, board="job"):
+    for name in names:
+        texts = view(page, name, board).locator("svg text")
+        expect(texts.filter(has_text="裂纹").first).to_be_visible()
+        assert {text[:17] for text in NAMES} <= {text[:17] for text in texts.all_text_contents()}
+        assert texts.filter(has_text="裂纹").first.evaluate(DRAWS_DISTINCT_GLYPHS), "no font for Chinese is installed"
+    assert page.locator("main :is(script, img, svg a, svg tspan[style])").count() == 0
+
+
+def play_round(edges, first_answer):
+    """Each edge answers `first_answer` for one of two samples of the first class, and gets all others right."""
+    for number, edge in enumerate(edges):
+        own = prototypes(**{name: [index, index**2 % 5, number / 4] for index, name in enumerate(NAMES)})
+        edge.own = own
+        edge.next(Phase.TRAINING).upload(filled(1), samples=9, old_prototypes=own, new_prototypes=own)
+    for edge in edges:
+        edge.next(Phase.SEALING).link.report_prototypes(edge.step, edge.own)
+    for edge in edges:
+        tallies = accuracy_tallies([*NAMES, NAMES[0]], [*NAMES, first_answer], NAMES[:2])
+        edge.next(Phase.SCORING).link.report_scores(edge.step, tallies)
+
+
+def test_a_viewer_signs_in_sees_rounds_arrive_and_gets_the_same_views_in_a_report(
+    browser, shared_cloud, viewer, tmp_path
+):
+    cloud, (name, token), profile = shared_cloud, viewer, tmp_path / "viewer.profile"
+    replace(Profile.read(cloud.profile), token=token).write(profile)
+    with opened(browser, cloud.url) as page:
+        page.get_by_label("token").fill("wrong")
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.locator("#refusal")).to_contain_text("does not know this credential")
+        page.get_by_label("Profile file").set_input_files(profile)
+        expect(page.locator("main")).to_contain_text("There is no job yet")
+
+        edges = begin(cloud, ["上海", "berlin"], rounds=3)
+        expect(page.locator(".waiting")).to_have_text("Round 1, training: waiting for updates from berlin, 上海")
+        expect(view(page, "scores")).to_contain_text("No round has been scored yet")
+        expect(view(page, "edges").locator("tbody td:first-child")).to_have_text(["berlin", "上海"])
+        play_round(edges, "<script>")
+        expect(page.locator(".figure").nth(1)).to_have_text("88.9%")
+        check_names_stay_text(page, BY_CLASS)
+        confusion = view(page, "confusion").locator(".js-plotly-plot")
+        assert "裂纹 → &lt;script&gt;<br>2 of 4, 50.0%" in confusion.evaluate("plot => plot.data[0].hovertext.flat()")
+        play_round(edges, "<b>b</b>")
+        expect(page.locator(".figure").first).to_have_text("2 of 3")
+        expect(view(page, "scores").locator(".scatterlayer .trace").last.locator(".point")).to_have_count(2)
+        expect(view(page, "confusion")).to_contain_text("in round 2")
+        shown = page.locator("[data-view]").evaluate_all("cards => cards.map(card => card.dataset.view)")
+        assert {"weights", "credibility"} < set(shown)
+
+        protofed("report", "job", "--out", tmp_path / "job.html", "--profile", profile)
+        cloud.rpc.RevokeOperator(pb.RevokeOperatorRequest(name=name))
+        expect(page.locator("#refusal")).to_contain_text("has been revoked")
+        expect(page.locator("main")).to_have_text("")
+
+        page.goto(cloud.rpc.CreateDashboardLink(pb.CreateDashboardLinkRequest()).url)
+        expect(page.locator("#aside")).to_contain_text("admin")
+        assert page.url == cloud.url
+
+    with opened(browser, (tmp_path / "job.html").as_uri()) as page:
+        check_names_stay_text(page, BY_CLASS)
+        assert set(page.locator("[data-view]").evaluate_all("cards => cards.map(card => card.dataset.view)")) == set(
+            shown
+        )
+        view(page, "labels").locator(".bars .point").nth(1).hover(force=True)
+        expect(view(page, "labels").locator(".hovertext")).to_contain_text("Accuracy: 100.0%")
+        assert page.locator(".modebar-btn").first.locator("xpath=..").locator(".modebar-btn").count() == 2
+
+
+def arm(name, kind, f1):
+    figure = {"f1": {"mean": f1, "std": 0.01, "values": [f1]}}
+    run = {"seed": 0, "folder": "gone", "model_sha256": "0" * 64, "seconds": None, "hardware": "<i>cpu</i>"}
+    return {
+        "name": name,
+        "kind": kind,
+        "settings": {"learner.types": NAMES},
+        "metrics": {**figure, "bytes_sent": {"mean": 2.5e6, "std": None}},
+        "metrics_by_label": dict.fromkeys(NAMES, figure),
+        "curve": [{"round": 1, "metrics": {"f1": f1}}],
+        "runs": [{**run, "code": {"version": "1", "commit": None}}],
+    }
+
+
+def test_a_comparisons_report_says_what_each_site_gains(browser, tmp_path):
+    arms = [arm("together", "federated", 0.8), arm("alone-上海", "alone", 0.6), arm("alone-berlin", "alone", 0.85)]
+    comparison = {"format": 1, "name": "</title><script>", "seeds": [0], "last_rounds": 1, "headline": "f1"}
+    (tmp_path / "comparison.json").write_text(json.dumps(comparison | {"columns": ["f1", "bytes_sent"], "arms": arms}))
+    protofed("report", tmp_path, "--out", tmp_path / "report.html")
+    with opened(browser, (tmp_path / "report.html").as_uri()) as page:
+        assert page.title() == "</title><script> · protofed"
+        first = view(page, "table", "comparison").locator("tbody tr").first.locator("td")
+        expect(first).to_have_text(["together", "federated", "1", "80.0% ± 1.0", "2.5 MB"])
+        gains = view(page, "alone", "comparison").locator(".annotation-text")
+        expect(gains).to_have_text(["60.0% (+20.0)", "85.0% (−5.0)", "80.0%"])
+        expect(view(page, "labels", "comparison").locator("h2")).to_have_text("F1 by type")
+        check_names_stay_text(page, ["labels"], "comparison")
