@@ -6,7 +6,7 @@ from shared import limits
 from shared.wire.credentials import Profile
 from shared.wire.proxy import Proxy, cloud_route
 from shared.wire.tls import trust
-from shared.wire.transfer import STALL_SECONDS
+from shared.wire.transfer import CHUNK_BYTES, STALL_SECONDS
 
 POLL_SECONDS = 20.0
 """A long poll ends with an empty reply after this long: a cancelled call would leak on the server."""
@@ -16,7 +16,12 @@ LARGE_CALL_SECONDS = 4 * STALL_SECONDS
 HEARTBEAT_SECONDS = 1.0
 OFFLINE_SECONDS = 10.0
 KEEPALIVE_SECONDS = 10
+WINDOW_BYTES = 4 * CHUNK_BYTES
+"""About how far a sender may run ahead of its reader: what gRPC buffers for a call, and sends in a round trip."""
 
+# Left to itself, gRPC widens the window whenever a ping is slow to return, on a busy machine as on a long link, and
+# never narrows it. A reader that then falls behind has hundreds of megabytes in memory.
+_FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", WINDOW_BYTES)]
 _KEEPALIVE = [
     ("grpc.keepalive_time_ms", KEEPALIVE_SECONDS * 1000),
     ("grpc.keepalive_timeout_ms", 2 * KEEPALIVE_SECONDS * 1000),
@@ -26,6 +31,7 @@ _KEEPALIVE = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 SERVER_OPTIONS = [
+    *_FIXED_WINDOW,
     *_KEEPALIVE,
     # Below the clients' interval, or the server would hang up on their pings.
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_SECONDS * 1000 // 2),
@@ -35,6 +41,7 @@ SERVER_OPTIONS = [
 # Room beside the input for its name, so that one just past the limit is refused in our words.
 SITE_OPTIONS = [*SERVER_OPTIONS, ("grpc.max_receive_message_length", limits.INPUT_BYTES + 1024**2)]
 _CLIENT_OPTIONS = [
+    *_FIXED_WINDOW,
     *_KEEPALIVE,
     ("grpc.initial_reconnect_backoff_ms", 250),
     ("grpc.max_reconnect_backoff_ms", 3000),
