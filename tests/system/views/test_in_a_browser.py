@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -29,10 +30,12 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    program = need_program("chromium")
+    program = shutil.which("chromium-headless-shell") or need_program("chromium")
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program, args=[only_loopback, "--no-proxy-server"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=[only_loopback, "--no-proxy-server", "--disable-gpu"]
+        )
 
 
 @contextmanager
