@@ -68,9 +68,9 @@ def test_an_edge_that_is_ahead_of_a_restored_cloud_teaches_it_everything_once(cl
     shutil.rmtree(berlin.inbox)
 
     restore_cloud(cloud, backup)
-    wait_for(lambda: cloud.job().model_sha256 == before, 60)
+    wait_for(lambda: cloud.job().model_sha256 == before)
     berlin.drop("rows", 6)
-    wait_for(lambda: cloud.rounds()[-1].edges[0].samples == 30, 60)
+    wait_for(lambda: cloud.rounds()[-1].edges[0].samples == 30)
 
 
 def test_a_job_that_a_restored_cloud_has_forgotten_gives_way_to_its_successor(cloud, plants, caplog):
@@ -81,11 +81,11 @@ def test_a_job_that_a_restored_cloud_has_forgotten_gives_way_to_its_successor(cl
     berlin.serves("rows")
 
     restore_cloud(cloud, backup)
-    wait_for(lambda: berlin.served.ended, 60)
+    wait_for(lambda: berlin.served.ended)
     assert "the cloud no longer has the job" in caplog.text
     berlin.drop("dots", 8)
     cloud.submit(rounds=1, scenario=INBOX, learner=STATISTICS)
-    wait_for(lambda: set(berlin.names("dots")) == {"dots"}, 60)
+    wait_for(lambda: set(berlin.names("dots")) == {"dots"})
 
 
 def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sample_once(cloud, plants):
@@ -101,7 +101,7 @@ def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sa
     restore_edge(berlin.state, backup)
     assert berlin.served.classes == ("rows",)
     berlin.start()
-    wait_for(lambda: cloud.job().promoted_version > before.promoted_version, 60)
+    wait_for(lambda: cloud.job().promoted_version > before.promoted_version)
     assert settled(cloud, [berlin]).model_sha256 == before.model_sha256
 
 

@@ -286,7 +286,7 @@ def test_transfers_past_the_limit_are_told_to_come_back(bench):
     ended = threading.Event()
     try:
         calls = [bench.cloud.rpc.ImportVersion.future(silent()) for _ in range(limits.TRANSFERS_AT_ONCE + 1)]
-        wait_for(lambda: any(call.done() for call in calls), 30)
+        wait_for(lambda: any(call.done() for call in calls))
         assert whole() is Code.RESOURCE_EXHAUSTED
         assert "try again" in bench.details
     finally:

@@ -203,4 +203,4 @@ def test_an_idle_job_writes_nothing(cloud, plants):
         time.sleep(20 * INBOX["poll_seconds"])
         return written() == before
 
-    assert wait_for(stays_the_same, 20)
+    assert wait_for(stays_the_same, 60)

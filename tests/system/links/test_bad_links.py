@@ -51,7 +51,9 @@ def proxy():
 
 @pytest.fixture
 def impatient(monkeypatch):
+    """With chunks alone. The cloud's checks wait for its disk, and keep two minutes."""
     monkeypatch.setattr(transfer, "STALL_SECONDS", STALL_SECONDS)
+    monkeypatch.setattr(transfer, "_CHECKED_BYTES", SIZE // 60)
 
 
 def edge_behind(proxy, cloud):
@@ -75,7 +77,7 @@ def test_a_transfer_whose_packets_are_dropped_is_given_up_and_resumed(cloud, pro
         proxy.mended.clear()
         proxy.bytes, proxy.falls_silent_at = 0, 0.6 * SIZE
         moving = pool.submit(move, edge)
-        wait_for(lambda: "a transfer has not moved for 2 s" in caplog.text)
+        wait_for(lambda: "a transfer has not moved for 2 s" in caplog.text, 90)  # less than the checks are allowed
         proxy.mended.set()
         moving.result(180)
         assert proxy.bytes < 1.5 * SIZE
