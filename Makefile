@@ -6,6 +6,8 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --py
 LOWEST = $(shell sed -nE 's/^ *"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
 SEED = 0
 KILLS = 100
+# One more than the cores of a small machine, as many tests wait on timers, disks and containers.
+WORKERS = 3
 
 .PHONY: help install demo test chaos lint format protos protos-check lock
 
@@ -19,7 +21,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint requirements/dev.lock uv
 
-$(INSTALLED): pyproject.toml requirements/dev.lock $(wildcard examples/*) | $(BIN)/uv
+$(INSTALLED): pyproject.toml requirements/dev.lock $(wildcard examples/*.yaml) | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements/dev.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall --editable .
 	@touch $@
@@ -28,7 +30,9 @@ demo: install ## Run a cloud and three edges on the bundled digits
 	$(BIN)/protofed run examples/digits.yaml
 
 test: install ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	@# Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that the tests start would compile the source.
+	@$(BIN)/python -m compileall -q shared cloud_service edge_service ops_cli
+	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
 
 chaos: install ## Kill the cloud and the edges at 100 random moments; SEED=n picks others
 	CHAOS_SEED=$(SEED) CHAOS_KILLS=$(KILLS) HF_HUB_DISABLE_PROGRESS_BARS=1 \

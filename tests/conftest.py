@@ -12,6 +12,23 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
+# Long files start early and the short unit tests come last, so that the workers end together. The containers' faults
+# mostly wait, and go beside work that computes; any sooner, their worker would sit through another's image build.
+ORDER = (
+    "tests/containers/test_compose",
+    "tests/system/test_examples",
+    "tests/chaos/",
+    "tests/system/test_faulty_edges",
+    "tests/system/test_entities",
+    "tests/system/test_run",
+    "tests/containers/",
+    "tests/system/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: next((n for n, start in enumerate(ORDER) if item.nodeid.startswith(start)), len(ORDER)))
+
 
 @pytest.fixture
 def cloud(tmp_path):

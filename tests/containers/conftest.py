@@ -38,15 +38,6 @@ class Project:
         return self.engine.containers.run(f"{self.name}-{image}", ["-c", script], **options).decode().strip()
 
 
-def pytest_collection_modifyitems(items):
-    """The faults follow the system tests. Any sooner, a second worker would sit through the first one's build."""
-
-    def place(item):
-        return 2 if item.nodeid.startswith("tests/unit/") else item.nodeid.startswith("tests/containers/test_faults")
-
-    items.sort(key=place)
-
-
 @pytest.fixture(scope="session")
 def built():
     try:

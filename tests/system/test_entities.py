@@ -4,15 +4,20 @@ import csv
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import torch
 import yaml
+from typer.testing import CliRunner
 
 from edge_service.agent.loop import Agent
 from edge_service.hardware import Host
 from edge_service.store import EdgeStore
-from tests.harness.command import protofed, protofed_json, sets, start
+from ops_cli.main import app
+from shared.errors import BadInput
+from tests.harness.command import protofed, protofed_json, sets
+from tests.harness.plants import Plant
 from tests.harness.texts import write_encoder, write_orders
 
 LEARNER = {
@@ -43,8 +48,16 @@ def plant(tmp_path_factory):
     return folder
 
 
+def predict(model, models, *arguments):
+    """The command, in this process: one of its own would spend ten seconds on imports."""
+    words = ["predict", "--model", model, "--models", models, *arguments]
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
 def entities(plant, model, text):
-    (result,) = protofed_json("predict", "--model", model, "--models", "models", text, cwd=plant)
+    (result,) = json.loads(predict(plant / model, plant / "models", text, "--json"))
     return [(entity["type"], entity["text"], entity["start"], entity["end"]) for entity in result["entities"]]
 
 
@@ -63,9 +76,9 @@ def test_sites_that_label_different_types_make_one_model_of_them_all(plant):
 
 def test_a_tables_entities_keep_its_columns_and_can_be_trained_on(plant, tmp_path):
     (tmp_path / "orders.csv").write_bytes("工单;描述\r\n007;replace the 水泵\r\n008;\r\n".encode("gb18030"))
-    for out in ("found.csv", "found.jsonl"):
-        model = ("--model", plant / "first/model", "--models", plant / "models")
-        protofed("predict", *model, "orders.csv", "--column", "描述", "--out", out, cwd=tmp_path)
+    model, models, table = plant / "first/model", plant / "models", (tmp_path / "orders.csv", "--column", "描述")
+    protofed("predict", "--model", model, "--models", models, *table, "--out", "found.csv", cwd=tmp_path)
+    predict(model, models, *table, "--out", tmp_path / "found.jsonl")
     rows = csv.DictReader((tmp_path / "found.csv").read_text("utf-8-sig").splitlines())
     assert [(row["工单"], row["entity_text"]) for row in rows] == [("007", "replace"), ("007", "水泵"), ("008", "")]
     assert protofed_json("data", "check", tmp_path / "found.jsonl")["labels"] == {"Action": 1, "Part": 1}
@@ -85,15 +98,16 @@ def test_a_run_adds_a_type_that_alone_is_labelled_and_keeps_the_old_ones(plant):
 
 def test_a_start_on_another_encoder_names_the_right_one(plant):
     write_encoder(plant / "models/other", seed=1)
-    options = ("--data", "sites", "--models", "models", "--start-from", "first/model", "--out", "third")
+    shutil.copytree(plant / "sites/berlin", plant / "one-site/berlin")
+    options = ("--data", "one-site", "--models", "models", "--start-from", "first/model", "--out", "third")
     result = protofed("run", "job.yaml", *sets("learner.encoder=other"), *options, cwd=plant, status=1)
     assert "made with learner.encoder=tiny" in result.stderr
 
 
 def test_a_model_refuses_other_frozen_weights(plant, tmp_path):
     write_encoder(tmp_path / "tiny", seed=1)
-    result = protofed("predict", "--model", plant / "first/model", "--models", tmp_path, "pump", status=2)
-    assert "frozen weights or vocabulary" in result.stderr
+    with pytest.raises(BadInput, match="frozen weights or vocabulary"):
+        predict(plant / "first/model", tmp_path, "pump")
 
 
 def test_an_edge_whose_frozen_weights_differ_is_refused_by_name(cloud, plant, tmp_path):
@@ -110,19 +124,13 @@ def test_an_edge_whose_frozen_weights_differ_is_refused_by_name(cloud, plant, tm
 
 
 def test_plants_that_run_their_own_edges_learn_each_others_types(cloud, plant, tmp_path):
-    edges = []
-    try:
+    with ExitStack() as stack:
         for site in (plant / "sites").iterdir():
-            home = tmp_path / site.name
-            shutil.copytree(site, home / "data/orders")
-            folders = ("--state", home / "state", "--data", home / "data", "--models", plant / "models")
-            edges.append(start("edge", "serve", *folders, log=home / "log", PROTOFED_INVITE=cloud.invite(site.name)))
+            edge = Plant(cloud, site.name, plant / "models")
+            shutil.copytree(site, edge.state / "data/orders")
+            stack.callback(edge.start().stop)
         cloud.command("job", "submit", plant / "job.yaml", *sets("scenario.source=own-texts", "scenario.shares=2"))
         assert cloud.json("job", "watch", "orders")["metrics"]["f1"] > 0.9
-    finally:
-        for edge in edges:
-            edge.terminate()
-            edge.wait()
     cloud.command("model", "export", "orders", "--out", tmp_path / "model")
     assert [name for name, *_ in entities(plant, tmp_path / "model", "更换 the air filter leaks")] == ["Action", "Part"]
 

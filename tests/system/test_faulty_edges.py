@@ -22,7 +22,7 @@ def test_an_edge_that_sends_noise_a_hundredfold_costs_under_two_points(tmp_path,
     for fifth in ("absent", "noise-100"):
         (tmp_path / fifth).mkdir()
         with LiveCloud(tmp_path / fifth / "cloud") as cloud:
-            runs[fifth] = run_digits(cloud.client, tmp_path / fifth, fifth)
+            runs[fifth] = run_digits(cloud.client, tmp_path / fifth, fifth, ["scoring.every=10"])
     (without, _), (noisy, rounds) = runs.values()
     assert abs(noisy.metrics["accuracy"] - without.metrics["accuracy"]) <= 0.02
     assert len(rounds) == 10

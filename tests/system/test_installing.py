@@ -43,7 +43,7 @@ def test_an_installed_protofed_runs_the_digits_example(tmp_path, venv, origin):
     options = ("--python", venv, "--constraint", ROOT / "requirements/edge.lock", "--reinstall-package", "protofed")
     call(UV, "pip", "install", *options, origin(tmp_path / "origin"))
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    there = {"program": venv / "bin/protofed", "cwd": elsewhere}
+    there = {"program": venv / "bin/protofed", "cwd": elsewhere, "PYTHONDONTWRITEBYTECODE": ""}  # compile torch once
 
     examples = {example["name"] for example in protofed_json("example", "list", **there)}
     assert examples == {path.stem for path in (ROOT / "examples").glob("*.yaml")}
