@@ -5,19 +5,17 @@
 
 class Board {
   #cards = new Map();
-  #views = [];
 
   constructor(id) {
     this.node = element("div.board");
     this.node.id = id;
     document.querySelector("main").append(this.node);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.show(this.#views, true));
   }
 
-  show(wanted, afresh = false) {
-    const views = (this.#views = wanted.filter(Boolean));
+  show(wanted) {
+    const views = wanted.filter(Boolean);
     for (const [id, card] of this.#cards) {
-      if (afresh || !views.some((view) => view.id === id)) this.#remove(id, card);
+      if (!views.some((view) => view.id === id)) this.#remove(id, card);
     }
     // All are placed before any is drawn, as a chart takes its width from its card.
     const cards = views.map((view, index) => this.#place(view, index));

@@ -4,6 +4,9 @@ const COLOURS = ["#2f6fdb", "#e8833a", "#1fa37a", "#c4508f", "#8461d4", "#c9a20d
 const MOST_MARKERS = 40;
 const MOST_IN_LEGEND = 16;
 
+// Chosen once, and not by the style sheet, as the charts keep the colours that they were drawn in.
+document.documentElement.classList.toggle("dark", matchMedia("(prefers-color-scheme: dark)").matches);
+
 function colour(index) {
   return COLOURS[index] ?? `hsl(${Math.round(index * 137.5) % 360}, 55%, 52%)`;
 }
@@ -23,7 +26,7 @@ function plain(text, most = Infinity) {
 function nameAxis(names, more = {}) {
   const labelalias = Object.fromEntries(names.map((name, index) => [place(index), plain(name, 24)]));
   const range = more.reversed ? [names.length - 0.5, -0.5] : [-0.5, names.length - 0.5];
-  const title = { text: more.title ?? "" };
+  const title = { text: more.title ?? "", standoff: 12 };
   return { type: "category", categoryarray: places(names), labelalias, range, title, showgrid: false, ticks: "" };
 }
 
@@ -45,39 +48,45 @@ function fractionAxis() {
 
 /** It fits the curves, but does not blow a flat one's noise up to the whole height. */
 function fittedAxis(traces, tickformat) {
-  const last = traces[0]?.y.findLast((value) => value !== null) ?? 0.5;
-  return { tickformat, hoverformat: ".1%", autorangeoptions: { include: [Math.max(last - 0.02, 0), Math.min(last + 0.02, 1)] } };
+  const values = traces.flatMap((trace) => trace.y).filter((value) => value !== null);
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((one, other) => pick(one, other), values[0] ?? 0));
+  const room = Math.max(0.06 * (high - low), 0.02);
+  const overhang = room / 3; // for a marker at 0 or 1
+  const range = [Math.max(low - room, Math.min(low, 0) - overhang), Math.min(high + room, Math.max(high, 1) + overhang)];
+  return { tickformat, hoverformat: ".1%", range };
 }
 
-/** `points` are [round, value] pairs. A null value leaves a gap. */
+/** `points` are [round, value] pairs. A null value leaves a gap. A long curve marks only the points that no line shows. */
 function curve(name, points, line, more = {}) {
-  const alone = (index) => points[index - 1]?.[1] == null && points[index + 1]?.[1] == null;
+  const known = (index) => points[index]?.[1] != null;
+  const marked = points.map((_, i) => known(i) && (points.length <= MOST_MARKERS || !(known(i - 1) || known(i + 1))));
   return {
     type: "scatter",
-    mode: "lines+markers",
+    mode: marked.includes(true) ? "lines+markers" : "lines",
     name: plain(name, 40),
     x: points.map(([round]) => round),
     y: points.map(([, value]) => value),
     line: { width: points.length > 150 ? 1.3 : 2, ...line },
-    marker: { size: points.length <= MOST_MARKERS ? 5 : points.map((_, i) => 4 * alone(i)), opacity: 1, line: { width: 0 } },
+    marker: { size: marked.map((shown) => (shown ? 5 : 0)), opacity: 1, line: { width: 0 } },
     ...more,
   };
 }
 
 /** Cells from 0 to 1, where rows and columns are `places`. */
 function heatMap(columns, rows, z, hovertext) {
-  const gap = columns.length <= 60 && rows.length <= 60 ? 2 : 0;
+  // With no gap at all, plotly stretches a small image by an inline style, which the page's policy refuses.
+  const gap = columns.length <= 60 && rows.length <= 60 ? 2 : 0.001;
   return {
     type: "heatmap", x: places(columns), y: places(rows), z, hovertext, hoverinfo: "text", hoverongaps: false,
     zmin: 0, zmax: 1, xgap: gap, ygap: gap,
-    colorscale: [[0, "#edf3fc"], [0.5, "#86b0ec"], [1, "#1c4fa8"]],
+    colorscale: [[0, themed("wash")], [0.5, themed("half")], [1, themed("full")]],
     colorbar: { thickness: 8, outlinewidth: 0, tickformat: ".0%", dtick: 0.5, lenmode: "pixels", len: 110, y: 1, yanchor: "top" },
   };
 }
 
 /** What can be read on a heat map's cell. */
 function inkOn(fraction) {
-  return fraction > 0.6 ? "#ffffff" : "#1b2330";
+  return fraction > 0.6 ? "#ffffff" : themed("ink");
 }
 
 function drawChart(node, { traces, layout = {}, height = 320 }) {

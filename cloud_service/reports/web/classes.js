@@ -3,8 +3,10 @@
 const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "cross", "x", "triangle-down", "star", "pentagon", "hourglass"];
 const MOST_LABELLED = 30;
 
-function scoresByLabel(job) {
-  const rows = Object.entries(job.metrics_by_label).sort(([one], [other]) => naturalOrder(one, other));
+/** `order` is that of the classes in the other views. */
+function scoresByLabel(job, order) {
+  const rank = new Map(order.map((label, index) => [label, index]));
+  const rows = Object.entries(job.metrics_by_label).sort(([a], [b]) => rank.get(a) - rank.get(b) || naturalOrder(a, b));
   if (!rows.length) return null;
   const present = inUsualOrder(rows.flatMap(([, metrics]) => Object.keys(metrics)));
   const names = present.includes("accuracy") ? ["accuracy"] : present;
@@ -143,7 +145,9 @@ function prototypePlane(views) {
     textfont: { color: themed("ink") }, cliponaxis: false,
   };
   traces.push(points(merged, "merged", { legendgroup: "merged", marker: ring, ...labels }), entry("merged", "merged", ring.symbol));
-  const axis = (index) => ({ title: { text: `Component ${index + 1}: ${percent(explained[index])} of the variance` }, automargin: false });
+  const axis = (index) => ({
+    title: { text: `Component ${index + 1}: ${percent(explained[index])} of the variance` }, showticklabels: false, automargin: false,
+  });
   return {
     id: "plane", title: "Prototypes in one plane",
     note: `Each edge's class means under version ${views.version}, by PCA. Colour: the class.${leftOut(views)}`,
@@ -151,7 +155,7 @@ function prototypePlane(views) {
       traces,
       layout: {
         xaxis: axis(0), yaxis: { ...axis(1), scaleanchor: "x" }, showlegend: edges.length <= SYMBOLS.length,
-        margin: { l: 70, r: 8, t: 36, b: 52 }, // with equal scales, margins that fit themselves never settle
+        margin: { l: 40, r: 8, t: 36, b: 40 }, // with equal scales, margins that fit themselves never settle
       },
       height: 460,
     },

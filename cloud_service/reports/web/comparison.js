@@ -67,7 +67,8 @@ function aloneAgainstFederated({ arms, headline }) {
   if (!alone.length || !federated.length) return null;
   const shown = [...alone, ...federated, ...of("pooled")];
   const mean = (arm) => arm.metrics[headline].mean;
-  const gain = (arm) => 100 * (mean(federated[0]) - mean(arm));
+  const best = federated.reduce((one, other) => (mean(other) > mean(one) ? other : one));
+  const gain = (arm) => 100 * (mean(best) - mean(arm));
   const signed = (points) => `${points < 0 ? "−" : "+"}${Math.abs(points).toFixed(1)}`;
   const names = shown.map((arm) => arm.name);
   const bars = {
@@ -80,8 +81,8 @@ function aloneAgainstFederated({ arms, headline }) {
     xref: "paper", x: 1, xanchor: "left", y: index, showarrow: false, font: { color: themed("ink") },
   }));
   const level = {
-    type: "line", x0: mean(federated[0]), x1: mean(federated[0]), yref: "paper", y0: 0, y1: 1,
-    line: { color: federated[0].color, width: 1.5, dash: "dot" },
+    type: "line", x0: mean(best), x1: mean(best), yref: "paper", y0: 0, y1: 1,
+    line: { color: best.color, width: 1.5, dash: "dot" },
   };
   const layout = {
     xaxis: fractionAxis(), yaxis: nameAxis(names, { reversed: true }), annotations, shapes: [level], bargap: 0.4,
@@ -89,7 +90,7 @@ function aloneAgainstFederated({ arms, headline }) {
   };
   return {
     id: "alone", title: "Each site alone against federated",
-    note: `${metricTitle(headline)}, and the points that each site gains with ${federated[0].name}.`,
+    note: `${metricTitle(headline)}, and the points that each site gains with the best federated arm, “${best.name}”.`,
     chart: { traces: [bars], layout, height: Math.max(360, 22 * shown.length) },
   };
 }

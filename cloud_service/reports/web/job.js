@@ -7,7 +7,7 @@ function jobViews({ job, classes, edges, caption, lacking }) {
     jobHeading(job, [caption, lacking].filter(Boolean).join(" ")),
     edges && roll,
     scoresByRound(job),
-    scoresByLabel(job),
+    scoresByLabel(job, classes?.classes ?? []),
     ...(classes ? [classByEdge(classes), confusionMatrix(classes), prototypePlane(classes)] : []),
     weightsByRound(job),
     credibilityByRound(job),
@@ -29,7 +29,7 @@ function jobHeading(job, remark) {
   const { learner, aggregator, seed } = job.job;
   const done = job.rounds.at(-1)?.round ?? 0;
   const names = inUsualOrder(Object.keys(job.metrics)).filter((name) => !/^local_(old|new)_/.test(name));
-  const step = job.phase && job.phase !== "idle" ? `Round ${job.round}, ${job.phase}` : "The job";
+  const step = job.phase && job.phase !== "idle" ? `Round ${job.round}, ${job.phase}` : "Between rounds";
   const content = element(
     "div.heading",
     element("div.title", element("h1", job.name), badge(job.state)),

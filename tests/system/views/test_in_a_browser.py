@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,11 +8,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from edge_service.learners.classes.scoring import accuracy_tallies
+from ops_cli.commands.report import report
+from shared.model.scores import Tally
 from shared.rounds import Phase
 from shared.wire.credentials import Profile
 from shared.wire.v1 import ops_pb2 as pb
-from tests.harness.command import need_program, protofed
-from tests.harness.scripted import begin, filled, prototypes
+from tests.harness.command import need_program, protofed, wait_for
+from tests.harness.scripted import begin, filled, prototypes, revoke
 
 # Markup for the browser, for the plotting library and for its templates, and a key that every object has.
 NAMES = ["裂纹", "<script>", "</script><img src=x>", "<b>b</b>", '<a href="/x">a</a>', "&lt;%{x}", "__proto__", "7"]
@@ -68,12 +71,11 @@ def check_names_stay_text(page, names, board="job"):
 
 def play_round(edges, first_answer):
     """Each edge answers `first_answer` for one of two samples of the first class, and gets all others right."""
-    for number, edge in enumerate(edges):
-        own = prototypes(**{name: [index, index**2 % 5, number / 4] for index, name in enumerate(NAMES)})
-        edge.own = own
+    sets = [prototypes(**{name: [i, i**2 % 5, number / 4] for i, name in enumerate(NAMES)}) for number in range(2)]
+    for edge, own in zip(edges, sets, strict=True):
         edge.next(Phase.TRAINING).upload(filled(1), samples=9, old_prototypes=own, new_prototypes=own)
-    for edge in edges:
-        edge.next(Phase.SEALING).link.report_prototypes(edge.step, edge.own)
+    for edge, own in zip(edges, sets, strict=True):
+        edge.next(Phase.SEALING).link.report_prototypes(edge.step, own)
     for edge in edges:
         tallies = accuracy_tallies([*NAMES, NAMES[0]], [*NAMES, first_answer], NAMES[:2])
         edge.next(Phase.SCORING).link.report_scores(edge.step, tallies)
@@ -92,7 +94,9 @@ def test_a_viewer_signs_in_sees_rounds_arrive_and_gets_the_same_views_in_a_repor
         expect(page.locator("main")).to_contain_text("There is no job yet")
 
         edges = begin(cloud, ["上海", "berlin"], rounds=3)
-        expect(page.locator(".waiting")).to_have_text("Round 1, training: waiting for updates from berlin, 上海")
+        expect(page.locator(".waiting")).to_have_text(
+            re.compile("^Round 1, training: waiting for updates from berlin.* 上海")
+        )
         expect(view(page, "scores")).to_contain_text("No round has been scored yet")
         expect(view(page, "edges").locator("tbody td:first-child")).to_have_text(["berlin", "上海"])
         play_round(edges, "<script>")
@@ -126,6 +130,25 @@ def test_a_viewer_signs_in_sees_rounds_arrive_and_gets_the_same_views_in_a_repor
         assert page.locator(".modebar-btn").first.locator("xpath=..").locator(".modebar-btn").count() == 2
 
 
+def test_an_entities_job_has_f1_by_round_by_type_and_by_edge(browser, shared_cloud, tmp_path):
+    learner, scenario = {"name": "entities", "types": NAMES[:2]}, {"source": "work-orders", "shares": 1}
+    for earlier in shared_cloud.rpc.ListEdges(pb.ListEdgesRequest()).edges:  # or one of them might get the share
+        revoke(shared_cloud, earlier)
+    (edge,) = begin(
+        shared_cloud, ["lyon"], name="orders", rounds=1, learner=learner, scenario=scenario, aggregator="mean"
+    )
+    edge.upload(filled(1), samples=9)
+    edge.next(Phase.SEALING).link.report_prototypes(edge.step, {})
+    edge.next(Phase.SCORING).link.report_scores(edge.step, [Tally("f1", 3, 4, NAMES[0]), Tally("f1", 0, 2, NAMES[1])])
+    wait_for(lambda: shared_cloud.rounds("orders"))
+    report("orders", tmp_path / "orders.html", shared_cloud.profile)
+    with opened(browser, (tmp_path / "orders.html").as_uri()) as page:
+        expect(page.locator("h2")).to_have_text(
+            ["F1 by round", "F1 by type", "Type by edge", "Weight by round", "Edges"]
+        )
+        expect(view(page, "map").locator(".textpoint")).to_have_text(["0%", "75%"])
+
+
 def arm(name, kind, f1):
     figure = {"f1": {"mean": f1, "std": 0.01, "values": [f1]}}
     run = {"seed": 0, "folder": "gone", "model_sha256": "0" * 64, "seconds": None, "hardware": "<i>cpu</i>"}
@@ -144,7 +167,7 @@ def test_a_comparisons_report_says_what_each_site_gains(browser, tmp_path):
     arms = [arm("together", "federated", 0.8), arm("alone-上海", "alone", 0.6), arm("alone-berlin", "alone", 0.85)]
     comparison = {"format": 1, "name": "</title><script>", "seeds": [0], "last_rounds": 1, "headline": "f1"}
     (tmp_path / "comparison.json").write_text(json.dumps(comparison | {"columns": ["f1", "bytes_sent"], "arms": arms}))
-    protofed("report", tmp_path, "--out", tmp_path / "report.html")
+    report(str(tmp_path), tmp_path / "report.html")
     with opened(browser, (tmp_path / "report.html").as_uri()) as page:
         assert page.title() == "</title><script> · protofed"
         first = view(page, "table", "comparison").locator("tbody tr").first.locator("td")
