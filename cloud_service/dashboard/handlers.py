@@ -1,5 +1,6 @@
 """What the dashboard's page asks for. None of it changes a record."""
 
+import asyncio
 import re
 import sqlite3
 
@@ -16,6 +17,7 @@ from cloud_service.store.members import Member, Role
 from shared.errors import BadInput, Forbidden, NotFound, Unauthenticated
 from shared.names import check_name
 from shared.wire.documents import classes_document, edge_document, summary_document
+from shared.wire.v1.ops_pb2 import GetClassesResponse
 
 _ROUNDS_IN_A_PAGE = 100
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
@@ -28,6 +30,7 @@ class Handlers:
         self._store = cloud.store
         self._passes = passes
         self._page = dashboard_page()
+        self._described: dict[object, asyncio.Task[GetClassesResponse]] = {}
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[_explaining])
@@ -84,7 +87,15 @@ class Handlers:
     async def _classes(self, request: web.Request) -> web.Response:
         self._operator(request)
         job = self._store.jobs.named(check_name(request.query.get("job", "")))
-        return web.json_response(classes_document(await describe_classes(self._store, job)))
+        # With many classes this takes seconds, so all who watch share the latest answer, and so does a retry.
+        step = (job.step, job.state, job.revision, *self._store.answers.unrevoked_teachers(job.id))
+        if step not in self._described:
+            self._described = {step: asyncio.create_task(describe_classes(self._store, job))}
+        try:
+            return web.json_response(classes_document(await self._described[step]))
+        except sqlite3.DatabaseError:
+            self._described = {}
+            raise
 
 
 def _secret(request: web.Request) -> str:

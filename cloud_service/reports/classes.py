@@ -60,7 +60,7 @@ async def describe_classes(store: Store, job: Job) -> Classes:
         described.confusion.extend(_confusion(pooled, classes))
         _place(described, current, reports, classes)
 
-    await asyncio.to_thread(fill)  # it reads no record, and may take a second
+    await asyncio.to_thread(fill)  # it reads no record, and may take seconds
     return described
 
 

@@ -42,6 +42,8 @@ class Board {
   }
 
   #fill(card, view) {
+    if (view === card.view) return;
+    card.view = view;
     const content = view.empty ? element("p.empty", view.empty) : view.content;
     const state = JSON.stringify([view.title, view.note, view.wide, content?.outerHTML ?? view.chart]);
     if (state === card.state) return;

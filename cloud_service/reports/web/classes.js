@@ -31,6 +31,14 @@ function errorBars(spreads) {
   return { array: spreads, visible: Boolean(spreads?.some(Boolean)), color: themed("faint"), thickness: 1, width: 3 };
 }
 
+const madeViews = new WeakMap();
+
+/** Made once for each version: the dashboard asks at every heartbeat, and a matrix may have a million cells. */
+function classViews(views) {
+  if (!madeViews.has(views)) madeViews.set(views, [classByEdge(views), confusionMatrix(views), prototypePlane(views)]);
+  return madeViews.get(views);
+}
+
 function leftOut(views) {
   const shown = views.edges.length;
   return views.edges_left_out ? ` These are the first ${shown} of ${shown + views.edges_left_out} edges.` : "";

@@ -8,7 +8,7 @@ function jobViews({ job, classes, edges, caption, lacking }) {
     edges && roll,
     scoresByRound(job),
     scoresByLabel(job, classes?.classes ?? []),
-    ...(classes ? [classByEdge(classes), confusionMatrix(classes), prototypePlane(classes)] : []),
+    ...(classes ? classViews(classes) : []),
     weightsByRound(job),
     credibilityByRound(job),
     !edges && job.rounds.length > 0 && roll,
