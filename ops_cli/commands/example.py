@@ -7,12 +7,12 @@ from ops_cli.examples import examples
 from ops_cli.options import AsJson
 from shared.errors import NotFound, suggestion
 
-app = typer.Typer(name="example", help="The example jobs. `run` and `job submit` take them by name.")
+app = typer.Typer(name="example", help="The examples. `run`, `job submit` and `compare` take them by name.")
 
 
 @app.command("list")
 def list_(as_json: AsJson = False) -> None:
-    """List the example jobs."""
+    """List the example jobs and experiments."""
     about = {name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in examples().items()}
     if as_json:
         print_json([{"name": name, "description": text} for name, text in about.items()])

@@ -28,7 +28,7 @@ _BUDGETS = {"prototypes": ("episodes", "memory_per_class"), "entities": ("corpus
 
 class Experiment(Settings):
     name: Name
-    job: str
+    job: str = Field(pattern=r"^[^\x00]+$", max_length=4096)
     set: Changes = Field(default_factory=dict)
     seeds: Annotated[tuple[NonNegativeInt, ...], Listed, Field(min_length=1, max_length=100)] = (0, 1, 2)
     arms: Annotated[dict[Name, Changes], Field(min_length=1, max_length=100)]

@@ -8,6 +8,8 @@ from tests.harness.command import ROOT
 JOB = "name: 表面\nseed: 1\nrounds: 3\nscenario:\n  source: digits\naggregator: mean\n"
 TEXTS = "name: orders\nrounds: 3\nlearner: {name: entities, types: [State, Part]}\n"
 
+JOBS = sorted(path for path in ROOT.glob("examples/*.yaml") if not path.name.startswith("compare-"))
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -18,7 +20,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
 def test_every_example_is_a_job_that_survives_the_wire(path):
     job = read_job(path)
     assert job.name == path.stem
