@@ -5,6 +5,7 @@ import signal
 
 import psutil
 
+from ops_cli.reporting.sources import gather
 from tests.harness.command import protofed, protofed_json, start, wait_for
 
 EXPERIMENT = """
@@ -39,6 +40,7 @@ def test_a_comparison_resumes_in_mid_run_grows_by_an_arm_and_shows_the_gain_from
     assert [line.split()[0] for line in result.stdout.splitlines()[:4]] == ["ARM", "first", "again", "alone-edge-2"]
     reused, again, alone = json.loads((out / "comparison.json").read_text())["arms"]
     assert reused == first
+    assert gather(str(out), None, None).classes.confusion
     if again["runs"][0]["hardware"] == run["hardware"]:  # on many cores, --parallel leaves each edge fewer threads
         assert again["runs"][0]["model_sha256"] == run["model_sha256"]
     assert sum(label["accuracy"]["mean"] == 0 for label in alone["metrics_by_label"].values()) >= 5
