@@ -37,11 +37,16 @@ class Baseline:
     def __init__(self, taught: Sequence[Stream], scored: Sequence[Stream]) -> None:
         self._taught = taught
         self._scored = scored
+        self._classes: list[set[str]] = []  # of each task, at all shares
 
     def task(self, index: int) -> list[Any]:
         return _union(stream.task(index) for stream in self._taught)
 
     def held_out(self, tasks_done: int, known: Collection[str]) -> list[Any]:
+        """The federation's model would know every class that some share has been dealt."""
+        for index in range(len(self._classes), tasks_done):
+            self._classes.append({sample.label for stream in self._scored for sample in stream.task(index)})
+        known = set(known).union(*self._classes[:tasks_done])
         return [sample for stream in self._scored for sample in stream.held_out(tasks_done, known)]
 
     def thresholds(self, tasks_done: int) -> list[Any]:

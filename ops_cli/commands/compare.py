@@ -40,17 +40,20 @@ def compare(
     from ops_cli.comparing.schedule import Schedule
 
     experiment = read_experiment(locate_job(file), seeds or ())
+    folder = out or Path("runs", experiment.name)
+    if data and folder.resolve().is_relative_to(data.resolve()):
+        raise BadInput(f"{folder} lies in the data folder, and would be read as data: choose an --out outside it")
     arms = plan_arms(experiment, overrides or [], data, start_from)
     wanted = _chosen(arms, only or [])
-    folder = out or Path("runs", experiment.name)
     folder.mkdir(parents=True, exist_ok=True)
     with disk.lock(folder / ".lock", f"another run or comparison is using {folder}: choose another --out"):
-        fingerprint = data_fingerprint(data) if data else ""
+        fingerprint = data_fingerprint(arms[0].plan)
         runs = [Run.of(arm, seed, fingerprint, folder) for seed in experiment.seeds for arm in arms]
         comparison = Comparison(experiment, runs, folder)
         left = [run for run in runs if run not in comparison.results and run.arm.name in wanted]
         say(f"{experiment.name} in {folder}: {len(comparison.results)} of {len(runs)} runs are done, {len(left)} to do")
-        if older := sum(result["code"]["sha256"] != code_version()["sha256"] for result in comparison.results.values()):
+        code = code_version()["sha256"]
+        if older := sum(result["code"].get("sha256") != code for result in comparison.results.values()):
             say(f"warning: other code than this made {older} of them; a new --out repeats them", "yellow")
 
         interrupt_on_signals()

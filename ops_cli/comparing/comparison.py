@@ -9,9 +9,11 @@ from ops_cli.comparing.experiment import Arm, Experiment
 from ops_cli.comparing.runs import Run
 from ops_cli.display.documents import Document
 from shared import disk
+from shared.errors import BadInput
 
 FORMAT = 1
 
+_JSON, _MARKDOWN, _CSV = "comparison.json", "comparison.md", "comparison.csv"
 _OF_ENTITIES = ("f1", "precision", "recall")
 
 
@@ -20,6 +22,10 @@ class Comparison:
         self._experiment = experiment
         self._runs = runs
         self._folder = folder
+        if (folder / _JSON).exists():
+            disk.read_document(folder / _JSON, FORMAT, "comparison")
+        elif foreign := [name for name in (_MARKDOWN, _CSV) if (folder / name).exists()]:
+            raise BadInput(f"{folder / foreign[0]} exists and is not from a comparison: choose another --out")
         self.results = {run: result for run in runs if (result := run.result())}
 
     def add(self, run: Run, result: Document) -> str:
@@ -30,9 +36,10 @@ class Comparison:
 
     def write(self) -> Document:
         document = self._document()
-        disk.write_document(self._folder / "comparison.json", FORMAT, document)
-        disk.write_bytes(self._folder / "comparison.md", tables.as_markdown(document).encode())
-        disk.write_bytes(self._folder / "comparison.csv", tables.as_csv(document).encode("utf-8-sig"))
+        if self.results:  # or an earlier table would give way to an empty one
+            disk.write_document(self._folder / _JSON, FORMAT, document)
+            disk.write_bytes(self._folder / _MARKDOWN, tables.as_markdown(document).encode())
+            disk.write_bytes(self._folder / _CSV, tables.as_csv(document).encode("utf-8-sig"))
         return {"format": FORMAT, **document}
 
     def _document(self) -> Document:
@@ -64,7 +71,8 @@ class Comparison:
         return {
             "name": arm.name,
             "kind": arm.kind,
-            "site": arm.plan.edge_names[0] if arm.kind == "alone" else None,
+            "site": arm.site,
+            "is_base": arm.is_base,
             "settings": arm.settings,
             "metrics": _spreads([self._final(self.results[run]) for run in runs]),
             "metrics_by_label": {
@@ -85,6 +93,7 @@ class Comparison:
             "folder": run.path.relative_to(self._folder).as_posix(),
             "metrics": self._final(result),
             **{key: result[key] for key in ("model_sha256", "seconds", "job", "code", "hardware")},
+            "earlier_code": result.get("earlier_code", []),
         }
 
     def _final(self, result: Document) -> dict[str, float]:

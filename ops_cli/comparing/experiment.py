@@ -19,11 +19,13 @@ from shared.names import folded
 
 Changes = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 Listed = BeforeValidator(lambda given: [] if given is None else [given] if isinstance(given, int | str) else given)
+Kind = Literal["federated", "alone", "pooled"]
 
 # What decides which samples an edge is dealt, and which it is scored on.
-_STREAM = ("scenario", "data_set", "seed", "rounds", "classes")
+_STREAM = ("scenario", "data_set", "seed", "rounds", "classes", "scoring")
 # The pooled edge stands for all edges, so it gets what they have together.
 _BUDGETS = {"prototypes": ("episodes", "memory_per_class"), "entities": ("corpus_size",)}
+_BUDGETS |= {"statistics": ("memory_per_class",)}
 
 
 class Experiment(Settings):
@@ -51,10 +53,14 @@ class Experiment(Settings):
 @dataclass(frozen=True)
 class Arm:
     name: str
-    kind: Literal["federated", "alone", "pooled"]
+    kind: Kind
     settings: Mapping[str, Any]
     """Where it departs from the base job, by dotted keys."""
     plan: Plan
+    site: str | None = None
+    """Of a site that is alone: its folder, or else its edge."""
+    is_base: bool = False
+    """It is the base job, unchanged. So it differs from the baselines in nothing but being federated."""
 
 
 def read_experiment(path: Path, seeds: Sequence[int] = ()) -> Experiment:
@@ -78,25 +84,32 @@ def plan_arms(experiment: Experiment, overrides: Sequence[str], data: Path | Non
     base = plan_run(Path(experiment.job), shared, data, None, start)
     if base.job.scenario.model_dump().get("baseline"):
         raise BadInput("the base job is a baseline itself: leave out scenario.baseline")
-    # The scores are read from the last rounds, and forgetting and bytes from all of them.
-    needed = {"scoring.last": max(experiment.last_rounds, base.job.scoring.last), "retention": {}}
+    if experiment.last_rounds > base.job.rounds:
+        raise BadInput(f"last_rounds is {experiment.last_rounds}, and the job has only {base.job.rounds} rounds")
+    if base.job.scoring.every > 1:
+        shared.append(f"scoring.last={max(experiment.last_rounds, base.job.scoring.last)}")
 
-    def arm(name: str, kind: Literal["federated", "alone", "pooled"], settings: Mapping[str, Any]) -> Arm:
-        changes = [*shared, *_assignments(settings), *_assignments(needed)]
-        if kind != "federated":
-            changes += _assignments({"scenario.shares": len(base.edge_names), "quorum": {}})
+    def plan(name: str, settings: Mapping[str, Any]) -> Plan:
+        changes = [*shared, *_assignments(settings), "retention={}"]  # forgetting and bytes are read from every round
         try:
-            return Arm(name, kind, settings, plan_run(Path(experiment.job), changes, data, None, start))
+            return plan_run(Path(experiment.job), changes, data, None, start)
         except BadInput as error:
             raise BadInput(f"the arm {name}: {error}") from None
 
-    arms = [arm(name, "federated", _dotted(changes)) for name, changes in experiment.arms.items()]
-    for each in arms:
-        _require_same_stream(each, base.job)
-    for share, site in enumerate(base.edge_names, 1) if "alone" in experiment.baselines else ():
-        arms.append(arm(f"alone-{site}", "alone", {"scenario.baseline": share}))
+    def baseline(name: str, kind: Kind, settings: Mapping[str, Any], site: str | None = None) -> Arm:
+        one_edge = {"scenario.shares": len(base.edge_names), "quorum": {}}
+        return Arm(name, kind, settings, plan(name, {**one_edge, **settings}), site)
+
+    unchanged, arms = plan("", {}).job, []
+    for name, changes in experiment.arms.items():
+        planned = plan(name, settings := _dotted(changes))
+        arms.append(Arm(name, "federated", settings, planned, is_base=planned.job == unchanged))
+        _require_same_stream(arms[-1], unchanged)
+    for share, edge in enumerate(base.edge_names, 1) if "alone" in experiment.baselines else ():
+        site = base.sites[share - 1] if base.sites else edge
+        arms.append(baseline(f"alone-{edge}", "alone", {"scenario.baseline": share}, site))
     if "pooled" in experiment.baselines:
-        arms.append(arm("pooled", "pooled", {"scenario.baseline": "pooled", **_pooled_budgets(base)}))
+        arms.append(baseline("pooled", "pooled", {"scenario.baseline": "pooled", **_pooled_budgets(base)}))
     return arms
 
 
@@ -113,14 +126,13 @@ def _pooled_budgets(base: Plan) -> dict[str, int]:
     return {f"learner.{key}": learner[key] * len(base.edge_names) for key in _BUDGETS.get(learner["name"], ())}
 
 
-def _dotted(changes: Mapping[Any, Any]) -> dict[str, Any]:
+def _dotted(changes: Mapping[Any, Any], within: str = "") -> dict[str, Any]:
     """A section changes only the keys that it lists. One that names a plug-in replaces the base job's whole."""
     dotted: dict[str, Any] = {}
     for key, value in changes.items():
-        if isinstance(value, Mapping) and value and "name" not in value:
-            dotted |= {f"{key}.{inner}": leaf for inner, leaf in _dotted(value).items()}
-        else:
-            dotted[str(key)] = value
+        path = f"{within}{key}"
+        section = isinstance(value, Mapping) and "name" not in value and path != "classes.same"  # its keys are classes
+        dotted |= _dotted(value, f"{path}.") if section else {path: value}
     return dotted
 
 

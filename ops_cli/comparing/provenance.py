@@ -5,17 +5,17 @@ import json
 import os
 import shutil
 import subprocess
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import ops_cli
+from edge_service.data import folders
+from ops_cli.local.plan import Plan
 
 _ROOT = Path(ops_cli.__file__).parent.parent
 _PACKAGES = ("cloud_service", "edge_service", "ops_cli", "shared")
 
 
-@cache
 def code_version() -> dict[str, str | None]:
     """The hash tells apart what a version number and a commit do not, such as an edit that is not committed."""
     digest = hashlib.sha256()
@@ -36,8 +36,11 @@ def _commit() -> str | None:
     return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
 
 
-def data_fingerprint(data: Path) -> str:
-    """By names and sizes, so that it is quick, and a data set may move. Hidden files are no data."""
+def data_fingerprint(plan: Plan) -> str:
+    """By names and sizes, so that it is quick, and a data set may move."""
+    data = plan.data
+    if data is None or (plan.job.scenario.source == "cifar10" and not (data.is_dir() and folders.has_splits(data))):
+        return ""  # it is bundled, or the first run downloads it and checks it
     files = [("", data.stat().st_size)] if data.is_file() else []
     seen = set()
     for folder, subfolders, names in os.walk(data, followlinks=True):
@@ -49,4 +52,4 @@ def data_fingerprint(data: Path) -> str:
 
 
 def _visible(names: list[str]) -> list[str]:
-    return [name for name in names if not name.startswith(".")]
+    return [name for name in names if not folders.is_litter(name)]

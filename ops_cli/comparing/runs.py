@@ -9,21 +9,40 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event
 
+from pydantic import BaseModel, ValidationError
+
 from ops_cli.client import Client
 from ops_cli.comparing import scores
 from ops_cli.comparing.experiment import Arm
 from ops_cli.comparing.provenance import code_version
 from ops_cli.display.documents import Document
 from ops_cli.display.outcome import raise_unless_finished
+from ops_cli.display.terminal import say
 from ops_cli.local.federation import running
-from ops_cli.local.folder import RunFolder
+from ops_cli.local.folder import STATE, RunFolder
 from ops_cli.local.plan import Plan
 from shared import disk
-from shared.errors import Unreachable
+from shared.errors import BadInput, Unreachable
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
 FORMAT = 1
+
+
+class _Round(BaseModel, strict=True):
+    round: int
+    bytes_sent: int
+    metrics: dict[str, float]
+    metrics_by_label: dict[str, dict[str, float]]
+
+
+class _Result(BaseModel, strict=True):
+    model_sha256: str
+    seconds: float | None
+    job: dict[str, object]
+    code: dict[str, str | None]
+    hardware: str
+    rounds: list[_Round]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +67,21 @@ class Run:
 
     def result(self) -> Document | None:
         """None until it has finished."""
-        return disk.read_document(self._result, FORMAT, "run's result") if self._result.exists() else None
+        if not self._result.exists():
+            return None
+        try:
+            result = disk.read_document(self._result, FORMAT, "run's result")
+            _Result.model_validate(result)
+        except (BadInput, ValidationError) as error:
+            cause = error if isinstance(error, BadInput) else f"{self._result} is damaged"
+            raise BadInput(f"{cause}; to repeat that run, delete {self.path}") from None
+        shutil.rmtree(self.path / STATE, ignore_errors=True)  # it holds every version of the model
+        return result
 
-    def perform(self, edge_options: Mapping[str, object], report: Callable[[pb.Round], None], stop: Event) -> Document:
-        """Carry on from wherever it stopped. One that failed starts again."""
+    def perform(
+        self, edge_options: Mapping[str, object], report: Callable[[pb.Round, bool], None], stop: Event
+    ) -> Document:
+        """Carry on from wherever it stopped. One that failed starts again. `report` is told whether a round is new."""
         with ExitStack() as stack:
             folder = RunFolder(self.path)
             stack.callback(folder.release)
@@ -59,11 +89,13 @@ class Run:
             folder.summary.unlink(missing_ok=True)
             resumed = folder.begin(self.plan.job, None, overwrite=failed.exists())
             failed.unlink(missing_ok=True)
+            threads, codes = self._note_attempt(edge_options["threads"], resumed=resumed)
             started = time.monotonic()
-            with running(self.plan, folder, "127.0.0.1:0", edge_options, stop) as federation:
+            with running(self.plan, folder, "127.0.0.1:0", {**edge_options, "threads": threads}, stop) as federation:
+                earlier = len(federation.client.job(self.plan.job.name)[1])
                 for news in federation.follow():
                     for completed in () if isinstance(news, Unreachable) else news.rounds:
-                        report(completed)
+                        report(completed, completed.number > earlier)
                 job, rounds = federation.conclude()
                 if job.state != pb.JOB_STATE_FINISHED:
                     failed.touch()
@@ -72,13 +104,25 @@ class Run:
                     "model_sha256": job.model_sha256,
                     "seconds": None if resumed else round(time.monotonic() - started, 1),
                     "job": self.plan.job.model_dump(mode="json"),
-                    "code": code_version(),
-                    "hardware": _hardware(federation.client, edge_options["threads"]),
+                    "code": codes[-1],
+                    "earlier_code": codes[:-1],
+                    "hardware": _hardware(federation.client, threads),
                     "rounds": scores.history(federation.client.round(job.name, done.number) for done in rounds),
                 }
             disk.write_document(self._result, FORMAT, result)
-            shutil.rmtree(folder.state)  # it holds every version of the model
-            return result
+        return self.result() or result
+
+    def _note_attempt(self, threads: object, *, resumed: bool) -> tuple[object, list[Document]]:
+        """The thread count that the run began with, which its edges keep, and each code that has worked on it."""
+        path, code = self.path / "attempts.json", code_version()
+        record: Document = {"threads": threads, "codes": [code]}
+        if resumed and path.exists():
+            record |= disk.read_document(path, FORMAT, "run's record")
+        if record["codes"][-1]["sha256"] != code["sha256"]:
+            say(f"warning: other code than this began {self}; delete {self.path} to start it again", "yellow")
+            record["codes"].append(code)
+        disk.write_document(path, FORMAT, record)
+        return record["threads"], record["codes"]
 
 
 def _hardware(client: Client, threads: object) -> str:

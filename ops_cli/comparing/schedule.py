@@ -68,9 +68,9 @@ class Schedule:
             return None
         started = time.monotonic()
 
-        def report(completed: pb.Round) -> None:
+        def report(completed: pb.Round, new: bool) -> None:
             with self._pace_lock:
-                self._pace.note(run, completed.seconds, time.monotonic() - started)
+                self._pace.note(run, completed.seconds, time.monotonic() - started if new else None)
 
         options = {**self._edge_options, "threads": edge_threads(run.plan, self._at_once)}
         try:

@@ -35,11 +35,11 @@ def final_by_label(rounds: Sequence[Document], last: int) -> dict[str, dict[str,
 
 
 def forgetting(rounds: Sequence[Document], last: int, metric: str) -> float | None:
-    """How far a class has ended below its best earlier score, on average. None if no earlier round was scored."""
+    """How far a class has ended below its best earlier score, on average. One never learnt is left out."""
     drops = []
     for label, final in final_by_label(rounds, last).items():
         earlier = [completed["metrics_by_label"].get(label, {}).get(metric) for completed in rounds[:-last]]
-        if metric in final and (scores := [score for score in earlier if score is not None]):
+        if metric in final and (scores := [score for score in earlier if score]):
             drops.append(max(scores) - final[metric])
     return fmean(drops) if drops else None
 

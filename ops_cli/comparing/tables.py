@@ -14,7 +14,7 @@ _HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1"}
 def rows(comparison: Document) -> list[dict[str, str]]:
     return [
         {
-            "arm": arm["name"],
+            "arm": arm["name"] if arm["name"].endswith(arm["site"] or "") else f"{arm['name']} ({arm['site']})",
             "seeds": str(len(arm["runs"])),
             **{
                 _HEADINGS.get(metric, metric.replace("_", " ")): _cell(metric, arm["metrics"].get(metric))

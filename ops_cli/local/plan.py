@@ -27,10 +27,16 @@ class Plan:
     edge_names: Sequence[str]
     """In the order of their shares."""
     start: ExportedModel | None
+    sites: Sequence[str] = ()
+    """The real sites' folders, in the order of their shares. Not every folder's name can be an edge's."""
 
 
 def plan_run(
-    job_file: Path, overrides: Sequence[str], data: Path | None, edges: int | None, start_from: Path | None
+    job_file: Path,
+    overrides: Sequence[str],
+    data: Path | None,
+    edges: int | None,
+    start_from: Path | None,
 ) -> Plan:
     _scenario(read_job(job_file, overrides))  # before scenario.shares is set, which a standing job lacks
     start = ExportedModel.read(start_from) if start_from else None
@@ -46,7 +52,7 @@ def plan_run(
     plugins.find("learner", job.learner)
     plugins.build("aggregator", job.aggregator)
     data = _data_folder(job, data)
-    names = _sites(job, data) if data and job.scenario.source != "cifar10" else []
+    names = sites = _sites(job, data) if data and job.scenario.source != "cifar10" else []
     if names:
         if edges not in (None, len(names)):
             raise BadInput(f"{data} holds {len(names)} sites, so there cannot be {edges} edges")
@@ -55,7 +61,7 @@ def plan_run(
         names = [f"edge-{number}" for number in range(1, _scenario(job).shares + 1)]
     if baseline := _scenario(job).baseline:
         names = ["pooled" if baseline == "pooled" else names[baseline - 1]]
-    return Plan(job, data and data.resolve(), names, start)
+    return Plan(job, data and data.resolve(), names, start, sites)
 
 
 def _scenario(job: JobSpec) -> ImageScenario | TextScenario:

@@ -123,6 +123,7 @@ class Run(Part):
 class Arm(Part):
     name: str
     kind: Literal["federated", "alone", "pooled"]
+    is_base: bool = False
     settings: dict[str, Any]
     metrics: dict[str, Estimate]
     metrics_by_label: dict[str, dict[str, Estimate]]

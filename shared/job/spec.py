@@ -74,7 +74,10 @@ class JobSpec(Settings):
         learner, aggregator = self.learner.name, self.aggregator.name
         built_in = learner in LearnerChoice.built_in and aggregator in AggregatorChoice.built_in
         if built_in and (learner == "statistics") != (aggregator == "totals"):
-            raise ValueError(f"the {learner} learner and the {aggregator} aggregator do not fit: leave out aggregator")
+            usual = _usual_aggregator({"learner": self.learner}).name
+            raise ValueError(
+                f"the {learner} learner and the {aggregator} aggregator do not fit: leave out aggregator or use {usual}"
+            )
         if learner == "entities" and self.classes != ClassRules():
             raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
         return self

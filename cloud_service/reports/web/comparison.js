@@ -67,7 +67,9 @@ function aloneAgainstFederated({ arms, headline }) {
   if (!alone.length || !federated.length) return null;
   const shown = [...alone, ...federated, ...of("pooled")];
   const mean = (arm) => arm.metrics[headline].mean;
-  const best = federated.reduce((one, other) => (mean(other) > mean(one) ? other : one));
+  // The sites alone have the base job's settings, so only against that arm is the gain that of joining.
+  const best = federated.find((arm) => arm.is_base) ?? federated.reduce((one, other) => (mean(other) > mean(one) ? other : one));
+  const caveat = best.is_base ? "" : " Its settings differ from theirs, which accounts for some of that.";
   const gain = (arm) => 100 * (mean(best) - mean(arm));
   const signed = (points) => `${points < 0 ? "−" : "+"}${Math.abs(points).toFixed(1)}`;
   const names = shown.map((arm) => arm.name);
@@ -90,7 +92,7 @@ function aloneAgainstFederated({ arms, headline }) {
   };
   return {
     id: "alone", title: "Each site alone against federated",
-    note: `${metricTitle(headline)}, and the points that each site gains with the best federated arm, “${best.name}”.`,
+    note: `${metricTitle(headline)}, and the points that each site gains with the federated arm “${best.name}”.${caveat}`,
     chart: { traces: [bars], layout, height: Math.max(360, 22 * shown.length) },
   };
 }

@@ -5,6 +5,7 @@ import pytest
 from edge_service.data.streams import open_stream
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
+from tests.harness.pictures import write_classes
 from tests.harness.texts import WORDS, write_orders
 
 DIGITS = {"source": "digits", "classes_per_task": 2}
@@ -58,3 +59,13 @@ def test_pooled_texts_are_the_sites_own_with_all_their_labels(tmp_path):
 def test_a_baseline_without_its_data_is_refused(scenario, cause):
     with pytest.raises(BadInput, match=cause):
         stream(scenario)
+
+
+def test_a_real_site_alone_is_scored_on_a_class_that_only_a_third_site_has_been_dealt(tmp_path):
+    for seed, (site, taught, tested) in enumerate(
+        [("a", "rows", "rows"), ("b", "rows", "dots"), ("c", "dots", "rows")]
+    ):
+        write_classes(tmp_path / site / "train", [taught], seed=seed)
+        write_classes(tmp_path / site / "test", [tested], count=2, seed=10 + seed)
+    held_out = stream({"source": "sites", "baseline": 1}, folder=tmp_path).held_out(1, ["rows"])
+    assert sorted(sample.label for sample in held_out) == ["dots"] * 2 + ["rows"] * 4

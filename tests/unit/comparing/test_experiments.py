@@ -76,6 +76,9 @@ def test_the_base_job_is_sought_beside_the_experiment(tmp_path):
         ("job: digits\narms: {a: {scenario.stream: recurring}}", "same stream"),
         ("job: digits\narms: {a: {seed: 4}}", "list it in seeds"),
         ("job: digits\narms: {a: {rounds: !!binary YQ==}}", "should be text"),
+        ("job: digits\narms: {a: {scoring.every: 2}}", "changes scoring"),
+        ("job: digits\narms: {a: }\nlast_rounds: 11", "only 10 rounds"),
+        ("job: digits\narms: {a: {learner: {name: statistics}}}", "use totals"),
         ("job: plant\narms: {a: }", "standing job"),
     ],
 )
@@ -91,11 +94,37 @@ def test_an_experiment_given_to_run_points_to_compare():
 def test_a_run_is_known_by_its_job_and_its_data_wherever_that_lies(tmp_path):
     def folder(changes, data):
         arm = arms_of(tmp_path, f"job: steel-defects\narms: {{a: {changes}}}", data=data)["a"]
-        return Run.of(arm, 0, data_fingerprint(data), tmp_path).path
+        return Run.of(arm, 0, data_fingerprint(arm.plan), tmp_path).path
 
     data = write_classes(tmp_path / "data", count=30)
     first, moved = folder("{}", data), shutil.copytree(data, tmp_path / "moved")
-    (moved / ".DS_Store").touch()
+    for litter in (".DS_Store", "rows/Thumbs.db"):
+        (moved / litter).touch()
     assert first == folder("{learner.replay: true}", moved) != folder("{learner.replay: false}", data)
     (moved / "rows/0.png").unlink()
     assert folder("{}", moved) != first
+
+
+def test_downloading_cifar10_does_not_make_it_other_data(tmp_path):
+    (data := tmp_path / "cifar").mkdir()
+    plan = arms_of(tmp_path, "job: cifar10\narms: {a: }", data=data)["a"].plan
+    before = data_fingerprint(plan)
+    (data / "cifar-10-python.tar.gz").write_bytes(b"as if downloaded")
+    assert data_fingerprint(plan) == before
+
+
+def test_an_empty_section_changes_nothing_and_class_names_are_no_keys(tmp_path):
+    text = "job: digits\nset: {classes: {same: {M6.bolt: a=b}}}\narms: {a: {learner: {}}, b: {aggregator: mean}}"
+    a, b, *_ = arms_of(tmp_path, text).values()
+    assert (a.is_base, b.is_base, dict(a.plan.job.classes.same)) == (True, False, {"M6.bolt": "a=b"})
+
+
+def test_a_site_whose_folder_cannot_name_an_edge_keeps_its_name_in_the_results(tmp_path):
+    for seed, site in enumerate(("Plant 1", "Plant 2")):
+        write_classes(tmp_path / "sites" / site, seed=seed)
+    assert arms_of(tmp_path, "job: sites\narms: {a: }", data=tmp_path / "sites")["alone-edge-2"].site == "Plant 2"
+
+
+def test_results_are_not_written_into_the_data(tmp_path):
+    refused = protofed("compare", ROOT / "examples/compare-maintie.yaml", "--data", ".", cwd=tmp_path, status=2)
+    assert ("lies in the data folder" in refused.stderr, list(tmp_path.iterdir())) == (True, [])

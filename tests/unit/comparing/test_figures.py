@@ -9,6 +9,7 @@ from ops_cli.comparing.comparison import Comparison
 from ops_cli.comparing.experiment import Experiment, plan_arms
 from ops_cli.comparing.pace import Pace
 from ops_cli.comparing.runs import Run
+from shared.errors import BadInput
 from tests.harness.command import ROOT
 
 
@@ -39,8 +40,13 @@ def compared(folder, *histories):
 
 
 def test_forgetting_is_the_fall_from_each_old_classs_best_to_the_mean_of_the_last_rounds():
-    rounds = history({"a": 0.9}, {}, {"a": 0.7, "b": 0.6}, *({"a": a, "b": 0.7, "c": 0.3} for a in (0.5, 0.3)))
-    expected = {"accuracy": 1.4 / 3, "forgetting": (0.5 - 0.1) / 2, "bytes_sent": 5e6}
+    rounds = history(
+        {"a": 0.9, "never": 0},
+        {},
+        {"a": 0.7, "b": 0.6},
+        *({"a": a, "b": 0.7, "c": 0.3, "never": 0} for a in (0.5, 0.3)),
+    )
+    expected = {"accuracy": 1.4 / 4, "forgetting": (0.5 - 0.1) / 2, "bytes_sent": 5e6}
     assert scores.final(rounds, 2, "accuracy") == pytest.approx(expected)
     assert "forgetting" not in scores.final(rounds, 5, "accuracy")
 
@@ -76,3 +82,30 @@ def test_the_estimate_adds_the_rounds_left_and_a_start_for_each_run_that_has_not
     assert pace.known
     assert pace.seconds_left([federated, alone], at_once=1) == 7 * 3 + (20 + 9 * 1)
     assert pace.seconds_left([federated, alone], at_once=2) == 20 + 9 * 1
+
+
+def test_rounds_that_an_earlier_command_did_say_nothing_of_the_start(tmp_path):
+    _, (run, *_) = planned(tmp_path, arms={"a": {}}, seeds=0)
+    pace = Pace()
+    for _ in range(5):
+        pace.note(run, 3, since_start=None)
+    assert not pace.known
+
+
+def test_neither_a_users_file_nor_an_earlier_table_gives_way(tmp_path):
+    (tmp_path / "comparison.md").write_text("my notes")
+    with pytest.raises(BadInput, match="is not from a comparison"):
+        compared(tmp_path)
+    (tmp_path / "comparison.md").unlink()
+    compared(tmp_path, history({"a": 0.6}))
+    compared(tmp_path)
+    assert "60.0" in (tmp_path / "comparison.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("content", ['{"format": 1}', '{"form'])
+def test_a_damaged_result_says_how_to_repeat_its_run(tmp_path, content):
+    _, (run, *_) = planned(tmp_path, arms={"a": {}})
+    run.path.mkdir(parents=True)
+    (run.path / "result.json").write_text(content)
+    with pytest.raises(BadInput, match="damaged; to repeat that run, delete"):
+        run.result()
