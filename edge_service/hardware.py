@@ -25,6 +25,13 @@ class Host:
     def description(self) -> str:
         return f"cuda ({torch.cuda.get_device_name(self.device)})" if self.device.type == "cuda" else "cpu"
 
+    @property
+    def has_bfloat16(self) -> bool:
+        """In hardware. Emulated, it is slower than float32."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_capability(self.device) >= (8, 0)
+        return torch.cpu._is_avx512_bf16_supported()  # the public way needs a later torch than ours
+
 
 def choose_device(wanted: str) -> torch.device:
     """`wanted` is auto, cpu, cuda or cuda:N."""

@@ -1,4 +1,4 @@
-# The CIFAR-10 protocol of the FCIL-COFPO paper. It downloads the data once, and takes hours without a GPU.
+# The CIFAR-10 stream of the FCIL-COFPO paper. It downloads the data once, and takes an hour or so without a GPU.
 name: cifar10
 seed: 0
 rounds: 500
@@ -13,12 +13,9 @@ scenario:
 learner:
   name: prototypes
   memory_per_class: 10
-  episodes: 35
-  episode_size: 128
-  learning_rate: 0.001
-  halve_rate_after: [50, 90]
-  encoder: {name: conv4, image_size: 32}
+  augment: [shift, mirror]
+  encoder: {name: conv4, image_size: 32, mixed_precision: true}
 
 aggregator: margin
 
-scoring: {every: 10, last: 5}
+scoring: {every: 25, last: 5}

@@ -13,6 +13,7 @@ scenario:
 learner:
   name: prototypes
   replay: true
+  augment: []  # the digits are centred, so shifting them only slows learning
   episodes: 15
   scale: 8
   encoder: {name: conv4, image_size: 16, channels: 1}

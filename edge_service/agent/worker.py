@@ -62,7 +62,8 @@ class Worker:
         random = generator(assignment.job.seed, step.phase, step.round, assignment.share if step.round else 0)
         seed = int(random.integers(2**63))
         names = ClassNames(assignment.job.classes, (version.classifier or version.pooled) if version else ())
-        turn = Turn(step.round, random, report, names, effort=assignment.effort)
+        last_round = None if assignment.job.standing else assignment.job.rounds
+        turn = Turn(step.round, random, report, names, effort=assignment.effort, last_round=last_round)
         models = [self._model(assignment, wanted) for wanted in (version, assignment.promoted) if wanted]
 
         with SEEDED:

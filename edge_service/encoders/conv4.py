@@ -1,5 +1,8 @@
 """The network of FCIL-COFPO: four convolution blocks, generalised-mean pooling, and unit length."""
 
+from collections.abc import Collection
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +12,8 @@ from edge_service.data.samples import Source
 from edge_service.hardware import Host
 from shared.job.encoders import Conv4Settings
 from shared.model.tensors import Array
+
+_SHIFT = 1 / 8
 
 
 def generalised_mean(maps: Tensor, power: float) -> Tensor:
@@ -28,15 +33,19 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, settings: Conv4Settings) -> None:
+    def __init__(self, settings: Conv4Settings, mixed_precision: bool = False) -> None:
         super().__init__()
         inputs = (settings.channels, settings.width, settings.width, settings.width)
         self.blocks = nn.Sequential(*(Block(channels, settings.width) for channels in inputs))
         self.power = settings.gem_power
+        self._mixed_precision = mixed_precision
         self.to(memory_format=torch.channels_last)  # the faster layout on a CPU too
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return functional.normalize(generalised_mean(self.blocks(pixels / 127.5 - 1), self.power))
+        mixed = self.training and self._mixed_precision
+        with torch.autocast(pixels.device.type, torch.bfloat16) if mixed else nullcontext():
+            maps = self.blocks(pixels / 127.5 - 1)
+        return functional.normalize(generalised_mean(maps.float(), self.power))
 
 
 class Conv4:
@@ -44,9 +53,21 @@ class Conv4:
 
     def __init__(self, settings: Conv4Settings, host: Host) -> None:
         self._settings = settings
+        self._mixed_precision = settings.mixed_precision and host.has_bfloat16
 
     def prepare(self, source: Source) -> Array:
         return load_pixels(source, self._settings.image_size, self._settings.channels)
 
     def build(self) -> nn.Module:
-        return Network(self._settings)
+        return Network(self._settings, self._mixed_precision)
+
+    def augment(self, pixels: Tensor, changes: Collection[str]) -> Tensor:
+        """A `shift` moves an image by up to an eighth of its side, and draws out its border to fill the gap."""
+        count, _, side, _ = pixels.shape
+        device, most = pixels.device, round(side * _SHIFT) if "shift" in changes else 0
+        shifts = torch.randint(-most, most + 1, (2, count, 1), device=device)
+        rows, columns = (torch.arange(side, device=device) + shifts).clamp(0, side - 1)
+        if "mirror" in changes:
+            columns = torch.where(torch.rand(count, 1, device=device) < 0.5, side - 1 - columns, columns)
+        images = torch.arange(count, device=device)[:, None, None]
+        return pixels[images, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

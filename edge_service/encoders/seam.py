@@ -1,8 +1,9 @@
 """The encoder seam. Register a class of this shape under the entry point group `protofed.encoders`."""
 
-from typing import Any, ClassVar, Protocol
+from collections.abc import Collection
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from torch import nn
+from torch import Tensor, nn
 
 from edge_service.data.samples import Source
 from edge_service.hardware import Host
@@ -22,3 +23,11 @@ class Encoder(Protocol):
 
     def build(self) -> nn.Module:
         """A new network from a batch of prepared inputs to one embedding each. torch has been seeded."""
+
+
+@runtime_checkable
+class Augmenting(Protocol):
+    """An encoder that knows how its inputs may vary and stay in their class."""
+
+    def augment(self, inputs: Tensor, changes: Collection[str], /) -> Tensor:
+        """A training batch of prepared inputs, varied with torch's random numbers as `learner.augment` allows."""

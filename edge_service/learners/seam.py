@@ -64,6 +64,8 @@ class Turn:
     """When sealing: samples that no model has learnt from, for setting thresholds."""
     effort: float = 1.0
     """When training: the part of its usual work that an edge which has been late should do."""
+    last_round: int | None = None
+    """None in a standing job."""
 
     def affordable(self, steps: int) -> int:
         """How many of its usual training steps to take."""

@@ -1,10 +1,11 @@
 """`protofed job`."""
 
-from typing import Annotated
+import json
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ops_cli.client import connect
+from ops_cli.client import Client, connect
 from ops_cli.display import figures
 from ops_cli.display.documents import job_document, state_name, summary_document
 from ops_cli.display.outcome import alerts, print_job, raise_unless_finished
@@ -14,6 +15,9 @@ from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, P
 from shared.errors import WrongState
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
+
+if TYPE_CHECKING:
+    from shared.job.spec import JobSpec
 
 app = typer.Typer(name="job", help="Submit, follow and steer jobs.")
 
@@ -34,10 +38,11 @@ def submit(
     spec = read_job(locate_job(job_file), overrides or [])
     refuse_misspelt("learner", spec.learner)
     with connect(profile, cloud) as client:
-        jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs if if_absent else []
-        if existing := [job for job in jobs if job.name == spec.name]:
-            answer = pb.SubmitJobResponse(job=existing[0])
+        existing = _find(client, spec.name)
+        if existing and if_absent:
+            answer = pb.SubmitJobResponse(job=existing)
         else:
+            spec = read_job(locate_job(job_file), overrides or [], _spec(existing)) if existing else spec
             request = pb.SubmitJobRequest(job_json=spec.json_for_peers(for_cloud=True))
             answer = client.rpc.SubmitJob(request, timeout=CALL_SECONDS)
     if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
@@ -63,7 +68,10 @@ def update(
 
     spec = read_job(locate_job(job_file), overrides or [])
     with connect(profile, cloud) as client:
-        answer = client.rpc.UpdateJob(pb.UpdateJobRequest(job_json=spec.model_dump_json()), timeout=CALL_SECONDS)
+        if existing := _find(client, spec.name):
+            spec = read_job(locate_job(job_file), overrides or [], _spec(existing))
+        request = pb.UpdateJobRequest(job_json=spec.json_for_peers(for_cloud=True))
+        answer = client.rpc.UpdateJob(request, timeout=CALL_SECONDS)
     if as_json:
         print_json({**job_document(answer.job), "changed": answer.changed})
     else:
@@ -139,6 +147,17 @@ def cancel(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = Non
     """End a job for good. Its sealed versions stay."""
     with connect(profile, cloud) as client:
         _confirm(client.rpc.CancelJob(pb.CancelJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+
+
+def _find(client: Client, name: str) -> pb.Job | None:
+    jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs
+    return next((job for job in jobs if job.name == name), None)
+
+
+def _spec(job: pb.Job) -> "JobSpec":
+    from shared.job.spec import JobSpec
+
+    return JobSpec.check(json.loads(job.job_json))
 
 
 def _confirm(job: pb.Job, as_json: bool) -> None:

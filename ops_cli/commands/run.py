@@ -31,11 +31,12 @@ def run(
     """Run a job with a cloud and its edges on this machine."""
     from ops_cli.display.progress import show_progress
     from ops_cli.local.federation import running
-    from ops_cli.local.folder import RunFolder
+    from ops_cli.local.folder import RunFolder, interrupted_job
     from ops_cli.local.plan import plan_run
 
     Address.parse(listen)
-    plan = plan_run(locate_job(job_file), overrides or [], data, edges, start_from)
+    begun = interrupted_job(out) if out and not overwrite else None
+    plan = plan_run(locate_job(job_file), overrides or [], data, edges, start_from, begun)
     folder = RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}"))
     verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
     say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")

@@ -12,6 +12,14 @@ from shared.job.spec import JobSpec
 FORMAT = 1
 CLASSES_FORMAT = 1
 SUMMARY, CLASSES, STATE = "summary.json", "classes.json", "state"
+_RECORD = "run.json"
+
+
+def interrupted_job(path: Path) -> JobSpec | None:
+    """The job that a run in this folder has begun and not ended."""
+    if (path / SUMMARY).exists() or not (path / _RECORD).exists():
+        return None
+    return JobSpec.check(disk.read_document(path / _RECORD, FORMAT, "run record").get("job"))
 
 
 class RunFolder:
@@ -23,7 +31,7 @@ class RunFolder:
         self.logs = path / "logs"
         self.state = path / STATE
         self._replaced = path / "replaced-model"
-        self._record = path / "run.json"
+        self._record = path / _RECORD
         path.mkdir(parents=True, exist_ok=True)
         self._lock = disk.try_lock(path / ".lock")
         if self._lock is None:

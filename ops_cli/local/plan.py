@@ -37,6 +37,7 @@ def plan_run(
     data: Path | None,
     edges: int | None,
     start_from: Path | None,
+    begun: JobSpec | None = None,
 ) -> Plan:
     _scenario(read_job(job_file, overrides))  # before scenario.shares is set, which a standing job lacks
     start = ExportedModel.read(start_from) if start_from else None
@@ -44,7 +45,7 @@ def plan_run(
         overrides = [*overrides, f"start_from=model-{start.version.model_sha256[:12]}"]
 
     def with_shares(count: int | None) -> JobSpec:
-        return read_job(job_file, [*overrides, f"scenario.shares={count}"] if count else overrides)
+        return read_job(job_file, [*overrides, f"scenario.shares={count}"] if count else overrides, begun)
 
     job = with_shares(edges)
     if job.start_from and not start:

@@ -15,6 +15,7 @@ class Conv4Settings(Settings):
     channels: Literal[1, 3] = 3
     width: int = Field(64, ge=1, le=1024)
     gem_power: float = Field(3.0, ge=1, le=16)
+    mixed_precision: bool = Field(False, exclude_if=lambda wanted: not wanted)  # earlier releases lack the key
 
 
 class PretrainedSettings(Settings):

@@ -1,5 +1,6 @@
 """The settings of the built-in learners. docs/job-file.md explains each."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
@@ -9,19 +10,35 @@ from shared.job.encoders import EncoderChoice as EncoderChoice
 from shared.job.settings import AnyCase, Component, Settings, TypeNames, rule
 from shared.names import check_model_name
 
+RECIPE_KEYS = {"recipe", "augment"}
+_PAPER = {"recipe": "paper", "episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
+
 
 class PrototypeSettings(Settings):
+    recipe: Annotated[Literal["anchored", "paper"], AnyCase] = "anchored"
+    augment: tuple[Annotated[Literal["shift", "mirror"], AnyCase], ...] = ("shift",)
     encoder: EncoderChoice = EncoderChoice.model_validate({})
     replay: bool = True
     memory_per_class: PositiveInt = 10
     min_samples: PositiveInt = 5
-    episodes: PositiveInt = 35
+    episodes: PositiveInt = 12
     episode_size: int = Field(128, ge=4)
     classes_per_episode: Annotated[int, Field(ge=2)] | None = None
     scale: float = Field(16.0, gt=0)
-    learning_rate: float = Field(0.001, gt=0)
-    halve_rate_after: tuple[PositiveInt, ...] = (50, 90)
+    learning_rate: float = Field(0.003, gt=0)
+    halve_rate_after: tuple[PositiveInt, ...] = ()
     proximal: float = Field(0.0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_brings_its_defaults(cls, given: object) -> object:
+        """Releases that knew only the paper's recipe wrote out every other key, and such a job keeps its meaning."""
+        if not isinstance(given, Mapping):
+            return given
+        written_out = given.keys() == cls.model_fields.keys() - RECIPE_KEYS
+        if written_out or str(given.get("recipe")).strip().lower() == "paper":
+            return {**_PAPER, **given, "augment": ()}
+        return given
 
     @model_validator(mode="after")
     def _memory_can_make_a_prototype(self) -> Self:

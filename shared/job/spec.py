@@ -15,7 +15,7 @@ from pydantic import (
 from shared import limits
 from shared.errors import BadInput, suggestion
 from shared.job.encoders import EncoderChoice, WindowSettings
-from shared.job.learners import EntitySettings, LearnerChoice
+from shared.job.learners import RECIPE_KEYS, EntitySettings, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
 from shared.job.resilience import Bounds, Quorum, Retention
 from shared.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
@@ -154,6 +154,8 @@ class JobSpec(Settings):
                 del job[key]
         if not job["scenario"].get("threshold_fraction"):
             job["scenario"].pop("threshold_fraction", None)
+        if self.learner.name == "prototypes" and job["learner"]["recipe"] == "paper":
+            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
         return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
 
     @classmethod

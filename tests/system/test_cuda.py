@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 PICTURES = {"data": "pictures", "scenario": {"source": "folder", "shares": 2, "classes_per_task": 3}}
 CASES = {
     "conv4": PICTURES | {"learner": JOBS["prototypes"]["learner"]},
+    "conv4-mixed": PICTURES | {"learner": {"encoder": {"image_size": 16, "mixed_precision": True}}},
     "adapter": PICTURES | {"learner": {"episodes": 5, "encoder": TINY_MODEL}},
     "statistics": PICTURES | {"learner": STATISTICS},
     "entities": JOBS["entities"],

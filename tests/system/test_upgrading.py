@@ -78,6 +78,14 @@ def test_an_edge_of_the_release_is_sent_no_key_that_it_does_not_know():
     assert json.loads(JobSpec.check(job).json_for_peers()) == job
 
 
+def test_a_job_of_the_release_keeps_the_papers_recipe_when_its_file_is_given_again(run):
+    with LiveCloud(run / "state/cloud") as cloud:
+        again = cloud.json("job", "submit", RELEASE / "job.yaml")
+        assert [job["name"] for job in cloud.json("job", "list")] == [again["name"]]
+        (job,) = cloud.rpc.ListJobs(pb.ListJobsRequest()).jobs
+    assert JobSpec.from_json(job.job_json).learner.settings["recipe"] == "paper"
+
+
 def test_a_standing_jobs_state_opens_whole(standing, tmp_path):
     assert holds(protofed_json("edge", "status", "--state", standing / "berlin")["jobs"], [STANDING_RECORDED["status"]])
     with LiveCloud(standing / "cloud") as cloud:

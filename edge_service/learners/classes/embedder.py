@@ -21,6 +21,7 @@ from shared.model.tensors import Array
 log = logging.getLogger(__name__)
 
 _BATCH = 64
+_GPU_BATCH = 512
 _CACHED_SAMPLES = 8192
 
 
@@ -57,7 +58,8 @@ class Embedder:
     @torch.no_grad()
     def embed(self, examples: Sequence[Example]) -> Array:
         self.network.eval()
-        batches = [examples[start : start + _BATCH] for start in range(0, len(examples), _BATCH)]
+        size = _GPU_BATCH if self._device.type == "cuda" else _BATCH
+        batches = [examples[start : start + size] for start in range(0, len(examples), size)]
         embeddings = [weights.to_array(self.network(self.stack(batch))) for batch in batches]
         return np.concatenate(embeddings) if embeddings else np.empty((0, 0), np.float32)
 

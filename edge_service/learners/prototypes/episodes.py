@@ -28,13 +28,18 @@ class Episode:
     def teaches(self) -> bool:
         return len(self.support) > 1 and any(map(len, self.queries))
 
+    @property
+    def targets(self) -> Rows:
+        """For each query, its class's place in the episode."""
+        return np.repeat(np.arange(len(self.queries)), [len(rows) for rows in self.queries])
+
     def loss(self, embeddings: Tensor, scale: float) -> Tensor:
         """The queries' cross-entropy under softmax(-scale * squared distance to each prototype)."""
         *support, queries = embeddings.split([*map(len, self.support), sum(map(len, self.queries))])  # type: ignore[no-untyped-call]
         prototypes = torch.stack([members.mean(dim=0) for members in support])
         distances = (queries[:, None] - prototypes[None]).square().sum(dim=2)
-        targets = np.repeat(np.arange(len(self.queries)), [len(rows) for rows in self.queries])
-        return functional.cross_entropy(-scale * distances, torch.from_numpy(targets).to(embeddings.device))
+        targets = torch.from_numpy(self.targets).to(embeddings.device, non_blocking=True)
+        return functional.cross_entropy(-scale * distances, targets)
 
 
 def draw_episode(classes: Sequence[Rows], ways: int | None, size: int, random: np.random.Generator) -> Episode:

@@ -1,22 +1,37 @@
 """What the method does with embeddings. Equation numbers are the paper's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edge_service.learners.classes.examples import Example, rows_by_class
+from edge_service.learners.prototypes.episodes import Rows
 from shared.model.prototypes import Prototype, PrototypeSet, Spread
 from shared.model.tensors import Array
 
 
-def select_memory(examples: Sequence[Example], embeddings: Array, per_class: int) -> list[Example]:
-    """Equation 4: of each class, the samples nearest to its mean."""
-    memory = []
-    for rows in rows_by_class(examples).values():
-        distances = np.linalg.norm(embeddings[rows] - embeddings[rows].mean(axis=0), axis=1)
-        memory += [examples[row] for row in rows[np.argsort(distances, kind="stable")[:per_class]]]
-    return memory
+def nearest_to_mean(embeddings: Array, count: int) -> Rows:
+    """Equation 4: the most typical samples of a class."""
+    return np.argsort(np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1), kind="stable")[:count]
+
+
+def herd(embeddings: Array, count: int) -> Rows:
+    """iCaRL's herding: each next sample is the one that brings the chosen ones' mean nearest to the class's."""
+    offsets = embeddings - embeddings.mean(axis=0)
+    chosen: list[int] = []
+    for _ in range(min(count, len(offsets))):
+        errors = np.linalg.norm(offsets + offsets[chosen].sum(axis=0), axis=1)
+        errors[chosen] = np.inf
+        chosen.append(int(errors.argmin()))
+    return np.array(chosen)
+
+
+def select_memory(
+    examples: Sequence[Example], embeddings: Array, per_class: int, rule: Callable[[Array, int], Rows] = nearest_to_mean
+) -> list[Example]:
+    classes = rows_by_class(examples).values()
+    return [examples[row] for rows in classes for row in rows[rule(embeddings[rows], per_class)]]
 
 
 def class_means(examples: Sequence[Example], embeddings: Array, min_samples: int) -> PrototypeSet:

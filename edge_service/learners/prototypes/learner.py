@@ -21,8 +21,9 @@ from edge_service.learners.classes.examples import (
     union,
 )
 from edge_service.learners.classes.nearest import Nearest
-from edge_service.learners.prototypes.episodes import draw_episode
+from edge_service.learners.prototypes.anchored import Anchored
 from edge_service.learners.prototypes.geometry import class_means, select_memory, with_spreads
+from edge_service.learners.prototypes.paper import Paper
 from edge_service.learners.proximal import Proximal
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
 from shared.job.learners import PrototypeSettings
@@ -41,6 +42,7 @@ class PrototypeLearner:
         self._embedder = Embedder(settings.encoder, host)
         self._network = self._embedder.network
         self._embed = self._embedder.embed
+        self._recipe = (Paper if settings.recipe == "paper" else Anchored)(settings, self._embedder)
         self._weights = weights.Loaded(self._network)
         self.frozen_sha256 = self._embedder.frozen_sha256
 
@@ -57,14 +59,16 @@ class PrototypeLearner:
         self._weights.load_for_training(base.tensors)
         arrived = self._embedder.examples(task, lambda: turn.report(0.0))
         candidates = union(from_state(state), arrived)
-        memory = select_memory(candidates, self._embed(candidates), self._settings.memory_per_class)
+        memory = select_memory(
+            candidates, self._embed(candidates), self._settings.memory_per_class, self._recipe.choose
+        )
 
         # The memory keeps this site's own class names, so that a mapping can be undone.
         new, known = renamed(arrived, turn.names), renamed(union(memory, arrived), turn.names)
         old_prototypes = self._class_means(known) if base.number else {}  # version 0 is untrained
         lesson = known if self._settings.replay else new
-        optimiser = self._optimiser(state, turn.round)
-        losses = self._fit(lesson, optimiser, turn)
+        optimiser = self._optimiser(state, turn)
+        losses = self._fit(lesson, base, optimiser, turn)
         new_prototypes = self._class_means(known)
 
         for label in sorted({example.label for example in new}.difference(new_prototypes)):
@@ -109,27 +113,27 @@ class PrototypeLearner:
         self._weights.load(sealed.tensors)
         return predicting.classify(inputs, self._embedder, Nearest(sealed.classifier, self._settings.scale))
 
-    def _optimiser(self, state: State, round_number: int) -> torch.optim.Optimizer:
-        halvings = sum(round_number > after for after in self._settings.halve_rate_after)
-        parameters = weights.trainable(self._network).values()
-        optimiser = torch.optim.Adam(parameters, lr=self._settings.learning_rate / 2**halvings)
+    def _optimiser(self, state: State, turn: Turn) -> torch.optim.Optimizer:
+        halvings = sum(turn.round > after for after in self._settings.halve_rate_after)
+        rate = self._settings.learning_rate / 2**halvings * self._recipe.slowing(turn)
+        parameters = list(weights.trainable(self._network).values())
+        optimiser = torch.optim.Adam(parameters, lr=rate, fused=parameters[0].is_cuda or None)
         weights.load_moments(optimiser, state.tensors)
         return optimiser
 
-    def _fit(self, examples: Sequence[Example], optimiser: torch.optim.Optimizer, turn: Turn) -> list[torch.Tensor]:
+    def _fit(
+        self, examples: Sequence[Example], base: Model, optimiser: torch.optim.Optimizer, turn: Turn
+    ) -> list[torch.Tensor]:
         """Run the round's episodes, and return their losses."""
-        settings, losses = self._settings, []
         if not examples:
             return []
-        inputs, classes = self._embedder.stack(examples), list(rows_by_class(examples).values())
-        proximal = Proximal(self._network, settings.proximal)
+        episode_loss = self._recipe.lesson(examples, base.classifier, turn.random)
+        proximal = Proximal(self._network, self._settings.proximal)
         self._network.train()
-        episodes = turn.affordable(settings.episodes)
+        episodes, losses = turn.affordable(self._settings.episodes), []
         for number in range(episodes):
             turn.report(number / episodes)
-            episode = draw_episode(classes, settings.classes_per_episode, settings.episode_size, turn.random)
-            if episode.teaches:
-                loss = episode.loss(self._network(inputs[episode.rows]), settings.scale)
+            if (loss := episode_loss()) is not None:
                 optimiser.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
                 proximal.add_gradient()

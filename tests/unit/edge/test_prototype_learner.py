@@ -15,6 +15,8 @@ from shared.job.learners import Conv4Settings, PrototypeSettings
 from shared.model.scores import pool
 from tests.harness.pictures import picture
 
+RECIPES = pytest.mark.parametrize("recipe", ["anchored", "paper"])
+
 
 def learner(**settings):
     torch.manual_seed(0)
@@ -31,10 +33,15 @@ def turn(number=1):
     return Turn(number, np.random.default_rng(0), lambda _: None)
 
 
+def train(subject, base, state, samples, number):
+    torch.manual_seed(number)  # as the worker does
+    return subject.train(base, state, samples, turn(number))
+
+
 def two_rounds(**settings):
     subject = learner(**settings)
-    first = subject.train(Model(0, subject.initialise(None), {}), State(), task(rows=14, columns=14), turn(1))
-    return subject, first, subject.train(Model(1, first.tensors, {}), first.state, task(1, dots=12), turn(2))
+    first = train(subject, Model(0, subject.initialise(None), {}), State(), task(rows=14, columns=14), 1)
+    return subject, first, train(subject, Model(1, first.tensors, {}), first.state, task(1, dots=12), 2)
 
 
 def distance(a, b):
@@ -70,8 +77,9 @@ def test_an_episode_draws_no_sample_twice_and_a_lone_sample_is_support_only():
     assert 50 in np.concatenate(episode.support)
 
 
-def test_old_classes_are_remembered_and_replayed():
-    _, first, second = two_rounds()
+@RECIPES
+def test_old_classes_are_remembered_and_replayed(recipe):
+    _, first, second = two_rounds(recipe=recipe)
     assert (first.old_prototypes, first.samples, second.samples) == ({}, 28, 32)
     assert sorted(example.label for example in from_state(second.state)) == sorted(["rows", "columns", "dots"] * 10)
     assert {name: p.samples for name, p in second.old_prototypes.items()} == {"rows": 10, "columns": 10, "dots": 12}
@@ -89,14 +97,17 @@ def test_a_small_class_trains_but_sends_no_prototype():
     assert list(subject.prototypes(Model(1, trained.tensors, {}), trained.state, turn())) == ["rows"]
 
 
-def test_the_proximal_term_holds_the_weights_near_the_base():
-    moved = [distance(a.tensors, b.tensors) for _, a, b in (two_rounds(episodes=10, proximal=p) for p in (0, 100))]
+@RECIPES
+def test_the_proximal_term_holds_the_weights_near_the_base(recipe):
+    runs = [two_rounds(recipe=recipe, episodes=10, proximal=strength) for strength in (0, 100)]
+    moved = [distance(first.tensors, second.tensors) for _, first, second in runs]
     assert moved[1] < moved[0] / 2
 
 
-def test_a_new_instance_repeats_a_round_exactly():
-    _, first, second = two_rounds()
-    again = learner().train(Model(1, first.tensors, {}), first.state, task(1, dots=12), turn(2))
+@RECIPES
+def test_a_new_instance_repeats_a_round_exactly(recipe):
+    _, first, second = two_rounds(recipe=recipe)
+    again = train(learner(recipe=recipe), Model(1, first.tensors, {}), first.state, task(1, dots=12), 2)
     assert all((again.tensors[name] == array).all() for name, array in second.tensors.items())
 
 

@@ -1,0 +1,18 @@
+# CIFAR-10 on a frozen DINOv2, two new classes at a time. Not like for like with a network that starts from nothing.
+name: cifar10-pretrained
+seed: 0
+rounds: 5
+data: cifar10
+
+scenario:
+  source: cifar10
+  shares: 3
+  stream: strict
+  classes_per_task: 2
+  samples_per_class: 200
+
+learner:
+  name: statistics
+  encoder: {name: pretrained, model: facebook/dinov2-small, image_size: 224}
+
+scoring: {every: 5}

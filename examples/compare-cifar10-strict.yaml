@@ -1,0 +1,12 @@
+# For `protofed compare`: CIFAR-10 in four stages, after each of which its classes never come back.
+name: compare-cifar10-strict
+job: cifar10.yaml
+set: {rounds: 100, scenario.stream: strict, scenario.pool: common, scoring.every: 5}
+seeds: [0]
+last_rounds: 5
+headline: local_accuracy
+baselines: []
+
+arms:
+  fcil-cofpo: {learner.recipe: paper}
+  anchored: {learner.recipe: anchored}

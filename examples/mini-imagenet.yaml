@@ -1,0 +1,21 @@
+# The Mini-ImageNet stream of the FCIL-COFPO paper. Pass --data a folder with ten classes in train/ and val/.
+name: mini-imagenet
+seed: 0
+rounds: 250
+
+scenario:
+  source: folder
+  shares: 3
+  stream: recurring
+  classes_per_task: 3
+  samples_per_class: 30
+
+learner:
+  name: prototypes
+  memory_per_class: 10
+  augment: [shift, mirror]
+  encoder: {name: conv4, image_size: 84, mixed_precision: true}
+
+aggregator: margin
+
+scoring: {every: 25, last: 5}

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from shared.job.file import read_job
+from shared.job.learners import RECIPE_KEYS
+from shared.job.spec import JobSpec
+
+PAPER = {"episodes": 35, "episode_size": 128, "scale": 16, "learning_rate": 0.001, "halve_rate_after": [50, 90]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*overrides, begun=None):
+        (tmp_path / "job.yaml").write_text("name: job\nrounds: 3\nscenario: {source: digits}\n")
+        return read_job(tmp_path / "job.yaml", overrides, begun)
+
+    return read
+
+
+def learner(job):
+    return json.loads(job.model_dump_json())["learner"]
+
+
+@pytest.mark.parametrize("spelling", ["paper", "Paper"])
+def test_one_setting_brings_all_of_the_papers(read, spelling):
+    assert learner(read())["recipe"] == "anchored"
+    assert learner(read(f"learner.recipe={spelling}")).items() >= PAPER.items()
+
+
+def test_a_given_setting_outranks_the_recipes(read):
+    assert learner(read("learner.recipe=paper", "learner.episodes=3")).items() >= (PAPER | {"episodes": 3}).items()
+
+
+@pytest.mark.parametrize("recipe", ["anchored", "paper"])
+def test_peers_read_the_recipe_that_was_chosen(read, recipe):
+    job = read(f"learner.recipe={recipe}")
+    assert JobSpec.from_json(job.json_for_peers()) == job
+
+
+def test_an_edge_that_knows_only_the_papers_recipe_is_sent_no_other_key(read):
+    assert not RECIPE_KEYS & json.loads(read("learner.recipe=paper").json_for_peers())["learner"].keys()
+
+
+def test_a_file_that_names_no_recipe_keeps_the_one_that_it_was_begun_with(read):
+    begun = read("learner.recipe=paper")
+    assert read(begun=begun) == begun
+    assert read("learner.recipe=anchored", begun=begun) == read()
+
+
+def test_the_papers_recipe_never_augments(read):
+    assert learner(read("learner.recipe=paper", "learner.augment=[mirror]"))["augment"] == []
