@@ -9,7 +9,8 @@ scenario:
   shares: 3
   stream: strict
   classes_per_task: 2
-  samples_per_class: 200
+  samples_per_class: 80
+  held_out_per_class: 100  # a core embeds only some five images a second
 
 learner:
   name: statistics

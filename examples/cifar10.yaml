@@ -14,8 +14,8 @@ learner:
   name: prototypes
   memory_per_class: 10
   augment: [shift, mirror]
-  encoder: {name: conv4, image_size: 32, mixed_precision: true}
+  encoder: {name: conv4, image_size: 32}
 
 aggregator: margin
 
-scoring: {every: 25, last: 5}
+scoring: {every: 10, last: 5}

@@ -1,7 +1,11 @@
 # For `protofed compare`: CIFAR-10 in four stages, after each of which its classes never come back.
 name: compare-cifar10-strict
 job: cifar10.yaml
-set: {rounds: 100, scenario.stream: strict, scenario.pool: common, scoring.every: 5}
+set:
+  rounds: 40
+  scenario: {stream: strict, pool: common}
+  scoring.every: 10
+  learner.encoder.mixed_precision: true
 seeds: [0]
 last_rounds: 5
 headline: local_accuracy

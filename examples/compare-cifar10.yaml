@@ -1,7 +1,7 @@
 # For `protofed compare`: the five arms of FCIL-COFPO's Table 1 on CIFAR-10, and our recipe.
 name: compare-cifar10
 job: cifar10.yaml
-set: {scenario.pool: common}
+set: {scenario.pool: common, scoring.every: 25, learner.encoder.mixed_precision: true}
 seeds: [0]
 last_rounds: 5
 headline: local_accuracy

@@ -77,11 +77,11 @@ class OpsHandlers(OpsServiceServicer):
         return pb.ListAuditEntriesResponse(entries=map(views.audit_view, entries))
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
-        job, created = self._cloud.driver.submit(JobSpec.from_json(request.job_json))
+        job, created = self._cloud.driver.submit(self._spec(request.job_json))
         return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: Context) -> pb.UpdateJobResponse:
-        job, changed = self._cloud.steering.update(JobSpec.from_json(request.job_json))
+        job, changed = self._cloud.steering.update(self._spec(request.job_json))
         return pb.UpdateJobResponse(job=views.job_view(self._cloud, job), changed=changed)
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
@@ -158,3 +158,8 @@ class OpsHandlers(OpsServiceServicer):
             spec, version = JobSpec.from_json(start.job_json), decode_version(start.version)
             job = await import_version(self._store, self._cloud.uploads.room, spec, version, upload.chunks())
         return pb.ImportVersionResponse(job=views.job_view(self._cloud, job))
+
+    def _spec(self, job_json: str) -> JobSpec:
+        spec = JobSpec.from_json(job_json)
+        begun = self._store.jobs.find_named(spec.name)
+        return JobSpec.from_json(job_json, begun.spec) if begun else spec

@@ -63,11 +63,12 @@ class Conv4:
 
     def augment(self, pixels: Tensor, changes: Collection[str]) -> Tensor:
         """A `shift` moves an image by up to an eighth of its side, and draws out its border to fill the gap."""
-        count, _, side, _ = pixels.shape
-        device, most = pixels.device, round(side * _SHIFT) if "shift" in changes else 0
-        shifts = torch.randint(-most, most + 1, (2, count, 1), device=device)
-        rows, columns = (torch.arange(side, device=device) + shifts).clamp(0, side - 1)
+        count, _, height, width = pixels.shape
+        device, most = pixels.device, round(min(height, width) * _SHIFT) if "shift" in changes else 0
+        down, right = torch.randint(-most, most + 1, (2, count, 1), device=device)
+        rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
+        columns = (torch.arange(width, device=device) + right).clamp(0, width - 1)
         if "mirror" in changes:
-            columns = torch.where(torch.rand(count, 1, device=device) < 0.5, side - 1 - columns, columns)
+            columns = torch.where(torch.rand(count, 1, device=device) < 0.5, width - 1 - columns, columns)
         images = torch.arange(count, device=device)[:, None, None]
         return pixels[images, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

@@ -103,7 +103,7 @@ class Run:
                 result = {
                     "model_sha256": job.model_sha256,
                     "seconds": None if resumed else round(time.monotonic() - started, 1),
-                    "job": self.plan.job.model_dump(mode="json"),
+                    "job": self.plan.job.model_dump(mode="json") | {"learner": self.plan.job.learner.model_dump()},
                     "code": codes[-1],
                     "earlier_code": codes[:-1],
                     "hardware": _hardware(federation.client, threads),

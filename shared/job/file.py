@@ -42,10 +42,7 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 
 def read_job(path: Path, overrides: Iterable[str] = (), begun: JobSpec | None = None) -> JobSpec:
-    """The job in a YAML file, changed by each `key.path=value` in turn.
-
-    If the file has been `begun` before and names no recipe, it keeps the one that was the default then.
-    """
+    """The job in a YAML file, changed by each `key.path=value` in turn."""
     job = read_yaml(path, "job file")
     if not isinstance(job, dict):
         raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
@@ -54,11 +51,7 @@ def read_job(path: Path, overrides: Iterable[str] = (), begun: JobSpec | None = 
     for override in overrides:
         _apply(override, job)
     try:
-        spec, learner = JobSpec.check(job), job.get("learner")
-        chosen = isinstance(learner, dict) and "recipe" in learner
-        if begun and begun.learner.name == spec.learner.name == "prototypes" and not chosen:
-            _apply(f"learner.recipe={begun.learner.settings['recipe']}", job)
-        return JobSpec.check(job)
+        return JobSpec.given_again(job, begun)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 

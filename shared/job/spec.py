@@ -58,10 +58,13 @@ class JobSpec(Settings):
     retention: Retention = Retention()
 
     @model_serializer(mode="wrap")
-    def _without_unused_cloud_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_unused_later_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """So that models and edges' records stay readable by the releases that lack these keys."""
         unused = {key for key in _CLOUD_KEYS if getattr(self, key) == JobSpec.model_fields[key].default}
-        return {key: value for key, value in dump(self).items() if key not in unused}
+        job = {key: value for key, value in dump(self).items() if key not in unused}
+        if self._follows_the_paper and "learner" in job:
+            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
+        return job
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
@@ -143,6 +146,10 @@ class JobSpec(Settings):
         given = self.learner.settings.get("min_samples")
         return given if isinstance(given, int) else 1
 
+    @property
+    def _follows_the_paper(self) -> bool:
+        return self.learner.name == "prototypes" and self.learner.settings["recipe"] == "paper"
+
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
@@ -154,15 +161,22 @@ class JobSpec(Settings):
                 del job[key]
         if not job["scenario"].get("threshold_fraction"):
             job["scenario"].pop("threshold_fraction", None)
-        if self.learner.name == "prototypes" and job["learner"]["recipe"] == "paper":
-            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
         return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
+    def given_again(cls, given: Any, begun: "JobSpec | None") -> Self:
+        """A job that names no recipe keeps the one that it was `begun` with, whatever the default is now."""
+        spec = cls.check(given)
+        if not (begun and begun.name == spec.name and begun._follows_the_paper and spec.learner.name == "prototypes"):
+            return spec
+        settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
+        return cls.check({**given, "learner": {"recipe": "paper", **settings}})
+
+    @classmethod
+    def from_json(cls, text: str, begun: "JobSpec | None" = None) -> Self:
         if len(text) > limits.JOB_BYTES:
             raise BadInput(f"the job is larger than {limits.JOB_BYTES // 1024} KiB")
         try:
-            return cls.check(json.loads(text))
+            return cls.given_again(json.loads(text), begun)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"the job is not valid JSON: {error}") from None

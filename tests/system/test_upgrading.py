@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 
 import pytest
+import yaml
 
 from edge_service.serving.records import served_models
 from shared.job.spec import JobSpec
@@ -82,7 +83,8 @@ def test_a_job_of_the_release_keeps_the_papers_recipe_when_its_file_is_given_aga
     with LiveCloud(run / "state/cloud") as cloud:
         again = cloud.json("job", "submit", RELEASE / "job.yaml")
         assert [job["name"] for job in cloud.json("job", "list")] == [again["name"]]
-        (job,) = cloud.rpc.ListJobs(pb.ListJobsRequest()).jobs
+        as_typed = json.dumps(yaml.safe_load((RELEASE / "job.yaml").read_text()))
+        job = cloud.rpc.SubmitJob(pb.SubmitJobRequest(job_json=as_typed)).job
     assert JobSpec.from_json(job.job_json).learner.settings["recipe"] == "paper"
 
 

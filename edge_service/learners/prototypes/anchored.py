@@ -21,7 +21,7 @@ _COOLING = 0.25  # the last part of a job, over which the learning rate falls to
 
 def anchored_distances(embeddings: Tensor, targets: Tensor, anchors: Tensor) -> Tensor:
     """float[sample, class]: the squared distance to the mean of the class's anchor and its other samples."""
-    members = (targets[:, None] == torch.arange(len(anchors), device=targets.device)).float()
+    members = (targets[:, None] == torch.arange(len(anchors), device=targets.device)).to(embeddings.dtype)
     sums, counts = members.T @ embeddings + _ANCHOR_SAMPLES * anchors, members.sum(dim=0) + _ANCHOR_SAMPLES
     means = sums / counts[:, None]
     squares = embeddings.square().sum(dim=1, keepdim=True) - 2 * embeddings @ means.T + means.square().sum(dim=1)

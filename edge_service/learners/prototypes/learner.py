@@ -27,7 +27,7 @@ from edge_service.learners.prototypes.paper import Paper
 from edge_service.learners.proximal import Proximal
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
 from shared.job.learners import PrototypeSettings
-from shared.model.prototypes import PrototypeSet
+from shared.model.prototypes import PrototypeSet, merge
 from shared.model.scores import Tally
 from shared.model.tensors import Array
 
@@ -52,7 +52,8 @@ class PrototypeLearner:
     def initialise(self, start: Start | None) -> Mapping[str, Array]:
         if start is None:
             return weights.export_weights(self._embedder.encoder.build())
-        require_same(self._settings, PrototypeSettings.check(start.settings), "encoder")
+        earlier = PrototypeSettings.check(start.settings)
+        require_same(_in_full_precision(self._settings), _in_full_precision(earlier), "encoder")
         return start.tensors
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
@@ -127,7 +128,7 @@ class PrototypeLearner:
         """Run the round's episodes, and return their losses."""
         if not examples:
             return []
-        episode_loss = self._recipe.lesson(examples, base.classifier, turn.random)
+        episode_loss = self._recipe.lesson(examples, merge([base.classifier], turn.names), turn.random)
         proximal = Proximal(self._network, self._settings.proximal)
         self._network.train()
         episodes, losses = turn.affordable(self._settings.episodes), []
@@ -143,3 +144,10 @@ class PrototypeLearner:
 
     def _class_means(self, examples: Sequence[Example]) -> PrototypeSet:
         return class_means(examples, self._embed(examples), self._settings.min_samples)
+
+
+def _in_full_precision(settings: PrototypeSettings) -> PrototypeSettings:
+    """The precision of training does not shape the network."""
+    given = settings.model_dump()
+    given["encoder"].pop("mixed_precision", None)
+    return PrototypeSettings.check(given)

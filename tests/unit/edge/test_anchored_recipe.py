@@ -92,3 +92,8 @@ def test_mixed_precision_touches_training_alone():
 
 def test_a_job_that_does_not_ask_for_mixed_precision_is_readable_without_the_key():
     assert "mixed_precision" not in PrototypeSettings.check({}).model_dump_json()
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (32, 16)])
+def test_an_oblong_image_keeps_its_shape(shape):
+    assert augmented(torch.zeros(1, *shape), "shift", "mirror").shape[2:] == shape

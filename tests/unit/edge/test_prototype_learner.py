@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,9 +11,11 @@ from edge_service.learners.classes.examples import Example, from_state
 from edge_service.learners.prototypes.episodes import Episode, draw_episode
 from edge_service.learners.prototypes.geometry import select_memory
 from edge_service.learners.prototypes.learner import PrototypeLearner
-from edge_service.learners.seam import Model, State, Turn
+from edge_service.learners.seam import Model, Start, State, Turn
 from shared.errors import ProtofedError
+from shared.job.class_names import ClassNames
 from shared.job.learners import Conv4Settings, PrototypeSettings
+from shared.job.operation import ClassRules
 from shared.model.scores import pool
 from tests.harness.pictures import picture
 
@@ -121,3 +125,21 @@ def test_scores_tell_old_classes_from_new_and_the_served_classifier_from_the_loc
 def test_a_model_without_prototypes_is_not_ready():
     with pytest.raises(ProtofedError, match="not ready"):
         learner().predict(Model(1, {}, {}), ["image.png"])
+
+
+def test_a_class_that_is_renamed_keeps_its_anchor():
+    subject, first, _ = two_rounds()
+    base = Model(1, first.tensors, first.new_prototypes)
+
+    def loss(**same):
+        torch.manual_seed(0)
+        renaming = replace(turn(2), names=ClassNames(ClassRules(same=same)))
+        return subject.train(base, first.state, task(1, rows=12), renaming).metrics["loss"]
+
+    assert loss(rows="stripes") == pytest.approx(loss())
+
+
+def test_a_job_may_start_from_a_model_of_another_precision():
+    encoder = {"image_size": 16, "channels": 1, "width": 8}
+    start = Start(learner().initialise(None), {"encoder": encoder})
+    assert learner(encoder=encoder | {"mixed_precision": True}).initialise(start) is start.tensors

@@ -19,7 +19,7 @@ def read(tmp_path):
 
 
 def learner(job):
-    return json.loads(job.model_dump_json())["learner"]
+    return job.learner.settings
 
 
 @pytest.mark.parametrize("spelling", ["paper", "Paper"])
@@ -39,13 +39,16 @@ def test_peers_read_the_recipe_that_was_chosen(read, recipe):
 
 
 def test_an_edge_that_knows_only_the_papers_recipe_is_sent_no_other_key(read):
-    assert not RECIPE_KEYS & json.loads(read("learner.recipe=paper").json_for_peers())["learner"].keys()
+    job = read("learner.recipe=paper")
+    for text in (job.json_for_peers(), job.model_dump_json()):
+        assert not RECIPE_KEYS & json.loads(text)["learner"].keys()
 
 
 def test_a_file_that_names_no_recipe_keeps_the_one_that_it_was_begun_with(read):
     begun = read("learner.recipe=paper")
     assert read(begun=begun) == begun
     assert read("learner.recipe=anchored", begun=begun) == read()
+    assert read("name=another", begun=begun) == read("name=another")
 
 
 def test_the_papers_recipe_never_augments(read):
