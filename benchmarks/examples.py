@@ -26,6 +26,7 @@ class Case:
     """Another case, which must have run before with the same seed."""
 
 
+PAPER = "learner.recipe=paper"
 FEDAVG, FEDAMEND = "learner.method=fedavg", "learner.method=fedamend"
 POOLED = ("scenario.shares=1", "scenario.sizes=[375]", "scenario.site_types=[]")
 WITHOUT_STATE = (
@@ -33,7 +34,7 @@ WITHOUT_STATE = (
     "scenario.site_types=[[PhysicalObject], [PhysicalObject, Activity], [PhysicalObject, Process, Property]]",
 )
 THRESHOLDS = ("scenario.threshold_fraction=0.15", "unknown.false_alarms=0.05")
-CONV1D = (f"learner={json.dumps({'encoder': {'name': 'conv1d', 'columns': COLUMNS}})}", "rounds=16")
+CONV1D = (f"learner={json.dumps({'encoder': {'name': 'conv1d', 'columns': COLUMNS}})}", PAPER, "rounds=16")
 
 CASES = {
     "digits": Case("digits"),
@@ -41,16 +42,12 @@ CASES = {
     "steel-defects": Case("steel-defects", "neu"),
     "steel-pretrained": Case("steel-defects-pretrained", "neu"),
     "steel-resnet": Case("steel-defects-pretrained", "neu", ("learner.encoder.model=microsoft/resnet-50",)),
-    "steel-adapter": Case("steel-defects-pretrained", "neu", ("learner.name=prototypes",)),
+    "steel-adapter": Case("steel-defects-pretrained", "neu", ("learner.name=prototypes", PAPER)),
     "tennessee-eastman": Case("tennessee-eastman", "tep.tar.xz"),
     "tennessee-eastman-thresholds": Case("tennessee-eastman", "tep.tar.xz", THRESHOLDS),
     "tennessee-eastman-conv1d": Case("tennessee-eastman", "tep.tar.xz", CONV1D),
     "maintie": Case("maintie", "maintie"),
-    "maintie-fedavg": Case("maintie", "maintie", (FEDAVG,)),
-    "maintie-fedamend": Case("maintie", "maintie", (FEDAMEND,)),
-    "maintie-pooled": Case("maintie", "maintie", POOLED),
     "maintie-low": Case("maintie-low", "maintie"),
-    "maintie-absent": Case("maintie-absent", "maintie"),
     "maintie-without-state": Case("maintie", "maintie", WITHOUT_STATE),
     "maintie-add-state": Case("maintie", "maintie", start_from="maintie-without-state"),
     "maintie-add-only-state": Case("maintie", "maintie", ("scenario.site_types=[[State]]",), "maintie-without-state"),
