@@ -33,7 +33,7 @@ class Vision:
     Settings = PretrainedSettings
 
     def __init__(self, settings: PretrainedSettings, host: Host) -> None:
-        self._size, self._device = settings.image_size, host.device
+        self._size, self._resampling, self._device = settings.image_size, settings.resampling, host.device
         folder = pretrained.locate(settings.model, host.models)
         with pretrained.loading(settings.model, folder):
             self._model = pretrained.load(folder).eval().to(host.device)
@@ -55,7 +55,7 @@ class Vision:
     @torch.no_grad()
     def prepare(self, source: Source) -> Array:
         """The model's features, of unit length. So an edge's memory holds no pictures."""
-        pixels = (load_pixels(source, self._size, 3) / np.float32(255) - self._mean) / self._deviation
+        pixels = (load_pixels(source, self._size, 3, self._resampling) / np.float32(255) - self._mean) / self._deviation
         output = self._model(pixel_values=torch.from_numpy(pixels[None]).to(self._device), **self._options)
         pooled = getattr(output, "pooler_output", None)
         features = output.last_hidden_state[0, 0] if pooled is None else pooled.flatten()

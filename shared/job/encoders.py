@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field, PositiveInt
 
 from shared import limits
-from shared.job.settings import Component, Settings, rule
+from shared.job.settings import AnyCase, Component, Settings, rule
 from shared.names import check_class_name, check_model_name, folded
 
 
@@ -21,6 +21,9 @@ class Conv4Settings(Settings):
 class PretrainedSettings(Settings):
     model: Annotated[str, rule(check_model_name)] = "facebook/dinov2-small"
     image_size: int = Field(112, ge=16, le=1024)
+    resampling: Annotated[Literal["bilinear", "bicubic"], AnyCase] = Field(
+        "bilinear", exclude_if=lambda way: way == "bilinear"
+    )  # earlier releases lack the key
 
 
 def _distinct(columns: tuple[str, ...]) -> tuple[str, ...]:

@@ -17,11 +17,11 @@ _TOO_LARGE = f"it has more than {limits.IMAGE_PIXELS // 10**6} million pixels"
 _BAND_PIXELS = 256 * 1024
 
 
-def load_pixels(source: Source, size: int, channels: int) -> Array:
+def load_pixels(source: Source, size: int, channels: int, resampling: str = "bilinear") -> Array:
     """Upright, stretched to a square, as uint8[channels, size, size]."""
     mode = "L" if channels == 1 else "RGB"
     image = _decode(source, mode) if isinstance(source, Path) else Image.fromarray(source).convert(mode)
-    image = image.resize((size, size), Image.Resampling.BILINEAR)
+    image = image.resize((size, size), Image.Resampling[resampling.upper()])
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1).copy()
 
 
