@@ -19,7 +19,9 @@ from cloud_service.transfers.spooling import arrived, spool
 from cloud_service.versions.aggregating import pools
 from shared.errors import BadInput, Damaged
 from shared.job import plugins
+from shared.model.differences import unpacked
 from shared.model.tensor_file import FileDigest, TensorFile
+from shared.model.tensors import Tensors
 from shared.rounds import Step, UpdateHeader
 from shared.wire.transfer import bytes_held
 
@@ -63,7 +65,7 @@ class Uploads:
         try:
             self._dispatcher.awaiting(edge, step)
             base_path = await self._downloads.sound_file(job, base) if base else None
-            norms = await asyncio.to_thread(_verify, path, header, base_path, checks)
+            norms = await asyncio.to_thread(_verify, job, path, header, base_path, checks)
             if (bound := job.spec.bounds.norm) and norms.get(WEIGHTS, 0) > bound:
                 raise BadInput(f"its weights move by {norms[WEIGHTS]:.3g} (bounds.norm is {bound:g})")
             self._store.files.integrity.trust(path, header.tensors)
@@ -92,7 +94,12 @@ def _checks(job: Job) -> Collection[Check]:
     return declared - {Check.NORM} if pools(job.spec) else declared
 
 
-def _verify(path: Path, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]) -> dict[str, float]:
-    update = arrived(path, header.tensors)
-    norms = check_tensors(update, TensorFile(base_path) if base_path else None, checks)
+def _verify(
+    job: Job, path: Path, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]
+) -> dict[str, float]:
+    update: Tensors = arrived(path, header.tensors)
+    base = TensorFile(base_path) if base_path else None
+    if base and job.spec.uploads.compressed:
+        update = unpacked(update, base)
+    norms = check_tensors(update, base, checks)
     return norms | check_scatter(update, header.new_prototypes) if Check.SCATTER in checks else norms

@@ -13,8 +13,10 @@ from shared.errors import ProtofedError
 from shared.job import plugins
 from shared.job.class_names import ClassNames
 from shared.job.spec import JobSpec
+from shared.model.differences import unpacked
 from shared.model.prototypes import check_prototypes, merge
 from shared.model.tensor_file import FileDigest, TensorFile
+from shared.model.tensors import Tensors
 from shared.model.version import Version
 from shared.rounds import UpdateHeader
 
@@ -55,10 +57,11 @@ def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdr
     state = TensorFile(stored) if stored.exists() else None
     names = ClassNames(job.spec.classes, base.classifier or ())
     if isinstance(aggregator, Pooling):
-        spooled = [_spooled(files, job, update, None) for update in updates]
+        spooled = [_spooled(files, job, update, tensors, None) for update in updates]
         result = aggregator.pool(state or tensors, spooled, job.spec, names, withdrawn)
     elif updates:
-        result = aggregator.aggregate(state, tensors, [_spooled(files, job, update, names) for update in updates])
+        spooled = [_spooled(files, job, update, tensors, names) for update in updates]
+        result = aggregator.aggregate(state, tensors, spooled)
     else:  # only the rules have changed, and sealing applies them
         result = Aggregate(tensors, [], state)
     if len(result.weights) != len(updates) or not all(math.isfinite(weight.value) for weight in result.weights):
@@ -71,9 +74,10 @@ def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdr
     return Built(version, result.weights, kept)
 
 
-def _spooled(files: JobFiles, job: Job, update: Answer[UpdateHeader], names: ClassNames | None) -> Update:
+def _spooled(
+    files: JobFiles, job: Job, update: Answer[UpdateHeader], base: Tensors, names: ClassNames | None
+) -> Update:
     header = update.content
     old, new = (merge([given], names) if names else given for given in (header.old_prototypes, header.new_prototypes))
-    return Update(
-        update.edge, header.samples, old, new, TensorFile(files.update(job.step, update.edge_id, header.tensors))
-    )
+    sent = TensorFile(files.update(job.step, update.edge_id, header.tensors))
+    return Update(update.edge, header.samples, old, new, unpacked(sent, base) if job.spec.uploads.compressed else sent)

@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 from edge_service import metrics
+from edge_service.agent.compression import compressed, learners_own
 from edge_service.agent.link import Link
 from edge_service.data.randomness import generator
 from edge_service.data.streams import Stream, open_stream
@@ -73,13 +74,13 @@ class Worker:
                 send = partial(self._upload, step, update) if update else None
             elif step.phase is Phase.SEALING:
                 turn = replace(turn, unseen=self._stream.thresholds(assignment.tasks_done))
-                prototypes = self._learner.prototypes(models[0], state, turn)
+                prototypes = self._learner.prototypes(models[0], learners_own(state), turn)
                 with refusing():
                     prototypes = check_prototypes(prototypes)
                 send = partial(self._link.report_prototypes, step, prototypes)
             else:
                 held_out = self._stream.held_out(assignment.tasks_done, models[0].classifier)
-                tallies = [self._learner.score(model, state, held_out, turn) for model in models]
+                tallies = [self._learner.score(model, learners_own(state), held_out, turn) for model in models]
                 send = partial(self._link.report_scores, step, *tallies)
         # Outside the lock, as it lasts for as long as the cloud is away.
         with refusing():
@@ -105,7 +106,9 @@ class Worker:
             task = self._task(assignment)
             if assignment.job.standing and not task and not assignment.last_included_round:
                 return None
-            trained = self._learner.train(models[0], state, task, turn)
+            trained = self._learner.train(models[0], learners_own(state), task, turn)
+            if assignment.job.uploads.compressed:
+                trained = compressed(trained, models[0].tensors, state, assignment.job.uploads.bits)
             figures = "".join(f", {name} {value:.3f}" for name, value in trained.metrics.items())
             log.info("%s: round %d: trained on %d samples%s", assignment.job.name, turn.round, trained.samples, figures)
         return self._store.stage(assignment, trained, self._learner.frozen_sha256)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -80,6 +80,8 @@ class Trained:
     old_prototypes: PrototypeSet = field(default_factory=dict)
     new_prototypes: PrototypeSet = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
+    parameters: Collection[str] = ()
+    """The tensors that an optimiser moves. Only these are ever rounded, in a job that compresses its uploads."""
 
 
 class Learner(Protocol):

@@ -1,7 +1,7 @@
 """A job is data: it names no code and no path on an edge."""
 
 import json
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -40,6 +40,14 @@ class Scoring(Settings):
     last: PositiveInt = 1
 
 
+class Uploads(Settings):
+    bits: Literal[8, 16, 32] = 32
+
+    @property
+    def compressed(self) -> bool:
+        return self.bits < 32
+
+
 class JobSpec(Settings):
     name: Name
     seed: NonNegativeInt = 0
@@ -56,11 +64,12 @@ class JobSpec(Settings):
     quorum: Quorum = Quorum()
     bounds: Bounds = Bounds()
     retention: Retention = Retention()
+    uploads: Uploads = Uploads()
 
     @model_serializer(mode="wrap")
     def _without_unused_later_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """So that models and edges' records stay readable by the releases that lack these keys."""
-        unused = {key for key in _CLOUD_KEYS if getattr(self, key) == JobSpec.model_fields[key].default}
+        unused = {key for key in (*_CLOUD_KEYS, "uploads") if getattr(self, key) == JobSpec.model_fields[key].default}
         job = {key: value for key, value in dump(self).items() if key not in unused}
         if self._follows_the_paper and "learner" in job:
             job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
@@ -81,6 +90,8 @@ class JobSpec(Settings):
             raise ValueError(
                 f"the {learner} learner and the {aggregator} aggregator do not fit: leave out aggregator or use {usual}"
             )
+        if learner == "statistics" and self.uploads.compressed:
+            raise ValueError("the statistics learner's totals must be exact: leave out uploads")
         if learner == "entities" and self.classes != ClassRules():
             raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
         return self

@@ -13,6 +13,7 @@ JOBS = {
     "prototypes": {
         "scenario": {"source": "digits", "shares": 2, "samples_per_class": 12, "held_out_per_class": 10},
         "learner": {"name": "prototypes", "episodes": 5, "encoder": {"image_size": 16, "channels": 1, "width": 8}},
+        "uploads": {"bits": 8},  # so that the residuals must survive the kills too
     },
     "entities": {
         "data": "orders",

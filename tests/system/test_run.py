@@ -33,6 +33,15 @@ def test_another_seed_gives_another_model(tmp_path, quick_hash):
     assert protofed_json("run", *QUICK, *sets("seed=1"), "--out", tmp_path)["model_sha256"] != quick_hash
 
 
+def test_8_bit_uploads_are_under_a_third_of_the_model_and_still_teach_it(tmp_path):
+    job = "job: digits\nset: {rounds: 3, scenario.shares: 1, scenario.classes_per_task: 10}"
+    (tmp_path / "trial.yaml").write_text(f"{job}\nseeds: 0\nbaselines: []\narms: {{packed: {{uploads.bits: 8}}}}")
+    ((run,),) = (arm["runs"] for arm in protofed_json("compare", tmp_path / "trial.yaml", "--out", tmp_path)["arms"])
+    model = (tmp_path / run["folder"] / "model/model.safetensors").stat().st_size
+    assert 3 * model / run["metrics"]["bytes_sent"] > 3
+    assert run["metrics"]["accuracy"] > 0.8
+
+
 def test_ctrl_c_leaves_no_process_and_the_resumed_run_gives_the_seeds_model(tmp_path, quick_hash):
     run, children = started(tmp_path, *QUICK)
     run.send_signal(signal.SIGINT)

@@ -70,6 +70,7 @@ class EntityLearner:
             state=State(notes={**corpus.as_state(texts).notes, "guesses": guesses}),
             samples=len(texts),
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
+            parameters=list(weights.trainable(network)),
         )
 
     def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:

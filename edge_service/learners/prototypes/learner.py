@@ -92,6 +92,7 @@ class PrototypeLearner:
             old_prototypes=old_prototypes,
             new_prototypes=new_prototypes,
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
+            parameters=list(weights.trainable(self._network)),
         )
 
     def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:

@@ -59,6 +59,12 @@ def test_conv4_gives_unit_embeddings_of_one_width_for_any_image_size(size):
     assert embeddings.norm(dim=1).tolist() == pytest.approx([1, 1])
 
 
+def test_batch_norm_statistics_are_not_offered_for_compression():
+    _, trained, _ = two_rounds()
+    exact = {name.rpartition(".")[2] for name in trained.tensors.keys() - trained.parameters}
+    assert exact == {"running_mean", "running_var", "num_batches_tracked"}
+
+
 def test_gem_is_the_root_of_the_mean_power():
     assert generalised_mean(torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]]), 3).item() == pytest.approx(25 ** (1 / 3))
 

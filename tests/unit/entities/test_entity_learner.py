@@ -44,6 +44,12 @@ def found(learner, tensors, *texts):
     return [[(e["start"], e["end"], e["type"]) for e in result["entities"]] for result in results]
 
 
+def test_every_tensor_that_travels_may_be_compressed(make_learner):
+    learner = make_learner()
+    trained = train(learner, learner.initialise(None), samples(4))
+    assert set(trained.parameters) == trained.tensors.keys()
+
+
 @pytest.fixture(scope="module")
 def taught(make_learner):
     learner = make_learner(epochs=12, head_learning_rate=0.01)
