@@ -8,7 +8,6 @@ import typer
 from ops_cli.examples import locate_job
 from ops_cli.options import AsJson
 from shared.errors import BadInput
-from shared.job.file import read_job
 
 app = typer.Typer(name="data", help="Look at data before a job uses it.")
 
@@ -28,6 +27,7 @@ def check(
     from ops_cli.checks.annotations import report_annotations
     from ops_cli.checks.classes import report_classes
     from ops_cli.checks.kinds import kind_of
+    from shared.job.file import read_job
 
     job = read_job(locate_job(job_file)) if job_file else None
     if not path.exists():

@@ -14,7 +14,7 @@ from shared.job.learners import EncoderChoice, LearnerChoice
 from shared.job.operation import ClassRules, Promotion, Unknown
 from shared.job.resilience import Bounds, Quorum, Retention
 from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
-from shared.job.spec import JobSpec, Scoring
+from shared.job.spec import JobSpec, Scoring, Uploads
 from tests.harness.command import ROOT
 
 DECLARED = dict(
@@ -42,6 +42,12 @@ def test_the_cloud_and_the_cli_import_no_torch():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
+def test_the_cli_starts_without_the_libraries_that_only_some_commands_need():
+    slow = {"numpy", "pydantic", "yaml", "cryptography", "ray"}
+    script = f"import sys, ops_cli.main; print(*{slow} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+
+
 def commands(command, words=()):
     if not hasattr(command, "commands"):
         yield " ".join(words), command
@@ -57,7 +63,7 @@ def test_the_docs_name_every_command_and_flag():
 
 
 SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, TextScenario, InboxScenario]
-SECTIONS += [Quorum, Bounds, Retention]
+SECTIONS += [Quorum, Bounds, Retention, Uploads]
 
 
 @pytest.mark.parametrize("settings", [*SECTIONS, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()])
