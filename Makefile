@@ -58,6 +58,6 @@ protos-check: install ## Check the stubs for drift and at the lowest versions, a
 	buf lint
 
 lock: | $(BIN)/uv ## Lock the dependencies again; ARGS=--upgrade moves them on
-	$(LOCK) $(ARGS) pyproject.toml --group dev --output-file requirements/dev.lock
+	$(LOCK) $(ARGS) pyproject.toml --extra ray --group dev --output-file requirements/dev.lock
 	$(LOCK) pyproject.toml --constraint requirements/dev.lock --output-file requirements/edge.lock
 	$(LOCK) requirements/cloud.in --constraint requirements/dev.lock --output-file requirements/cloud.lock

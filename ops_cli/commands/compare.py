@@ -1,6 +1,8 @@
 """`protofed compare`."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +17,9 @@ from shared.errors import BadInput, ProtofedError, suggestion
 
 if TYPE_CHECKING:
     from ops_cli.comparing.experiment import Arm
+    from ops_cli.comparing.schedule import Perform
+
+_MOST_AT_ONCE = 64
 
 
 def compare(
@@ -24,7 +29,9 @@ def compare(
     overrides: Overrides = None,
     only: Annotated[list[str] | None, typer.Option("--arm", metavar="NAME", help="Run only this. Repeatable.")] = None,
     seeds: Annotated[list[int] | None, typer.Option("--seed", metavar="N", help="For the file's. Repeatable.")] = None,
-    parallel: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many runs at once.")] = 1,
+    parallel: Annotated[int | None, typer.Option(min=1, max=_MOST_AT_ONCE, metavar="N", help="Runs at once.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="For each edge.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")] = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Stop once the time is estimated.")] = False,
     start_from: StartFrom = None,
     models: ModelsFolder = None,
@@ -39,14 +46,18 @@ def compare(
     from ops_cli.comparing.runs import Run
     from ops_cli.comparing.schedule import Schedule
 
+    if ray and estimate:
+        raise BadInput("--estimate times the first rounds on this machine: leave out --ray")
     experiment = read_experiment(locate_job(file), seeds or ())
     folder = out or Path("runs", experiment.name)
     if data and folder.resolve().is_relative_to(data.resolve()):
         raise BadInput(f"{folder} lies in the data folder, and would be read as data: choose an --out outside it")
-    arms = plan_arms(experiment, overrides or [], data, start_from)
+    arms = plan_arms(experiment, overrides or [], data, start_from and start_from.resolve())
     wanted = _chosen(arms, only or [])
     folder.mkdir(parents=True, exist_ok=True)
-    with disk.lock(folder / ".lock", f"another run or comparison is using {folder}: choose another --out"):
+    with ExitStack() as stack:
+        complaint = f"another run or comparison is using {folder}: choose another --out"
+        stack.enter_context(disk.lock(folder / ".lock", complaint))
         fingerprint = data_fingerprint(arms[0].plan)
         runs = [Run.of(arm, seed, fingerprint, folder) for seed in experiment.seeds for arm in arms]
         comparison = Comparison(experiment, runs, folder)
@@ -56,8 +67,10 @@ def compare(
         if older := sum(result["code"].get("sha256") != code for result in comparison.results.values()):
             say(f"warning: other code than this made {older} of them; a new --out repeats them", "yellow")
 
-        interrupt_on_signals()
-        schedule = Schedule(left, parallel, {"device": device, "models": models})
+        elsewhere = _join_cluster(stack, ray, fingerprint) if ray and left else None
+        interrupt_on_signals()  # only now, as Ray sets a handler of its own
+        options = {"device": device, "models": models and models.resolve(), "threads": threads}
+        schedule = Schedule(left, parallel or (_MOST_AT_ONCE if ray else 1), options, elsewhere)
         try:
             seconds = schedule.carry_out(comparison.add, only_estimate=estimate) if left else 0.0
         except KeyboardInterrupt:
@@ -73,6 +86,14 @@ def compare(
         say(f"Wrote comparison.json, .md and .csv. For pictures: protofed report {folder} --out report.html")
     for arm, cause in schedule.failures.items():
         raise ProtofedError(f"the arm {arm} did not finish: {cause}")
+
+
+def _join_cluster(stack: ExitStack, address: str, data_sha256: str) -> "Perform":
+    if not find_spec("ray"):
+        raise ProtofedError("--ray needs the extra of that name: pip install 'PATH_TO_PROTOFED[ray]'")
+    from ops_cli.comparing.cluster import connected
+
+    return stack.enter_context(connected(address, data_sha256)).perform
 
 
 def _chosen(arms: Sequence["Arm"], names: Sequence[str]) -> set[str]:

@@ -27,6 +27,10 @@ from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
 FORMAT = 1
+RESULT = "result.json"
+
+Report = Callable[[float, float | None], None]
+"""Takes a round's seconds, and those since the run started. The second is None if an earlier command did the round."""
 
 
 class _Round(BaseModel, strict=True):
@@ -63,7 +67,7 @@ class Run:
 
     @property
     def _result(self) -> Path:
-        return self.path / "result.json"
+        return self.path / RESULT
 
     def result(self) -> Document | None:
         """None until it has finished."""
@@ -78,10 +82,8 @@ class Run:
         shutil.rmtree(self.path / STATE, ignore_errors=True)  # it holds every version of the model
         return result
 
-    def perform(
-        self, edge_options: Mapping[str, object], report: Callable[[pb.Round, bool], None], stop: Event
-    ) -> Document:
-        """Carry on from wherever it stopped. One that failed starts again. `report` is told whether a round is new."""
+    def perform(self, edge_options: Mapping[str, object], report: Report, stop: Event) -> Document:
+        """Carry on from wherever it stopped. One that failed starts again."""
         with ExitStack() as stack:
             folder = RunFolder(self.path)
             stack.callback(folder.release)
@@ -95,7 +97,7 @@ class Run:
                 earlier = len(federation.client.job(self.plan.job.name)[1])
                 for news in federation.follow():
                     for completed in () if isinstance(news, Unreachable) else news.rounds:
-                        report(completed, completed.number > earlier)
+                        report(completed.seconds, time.monotonic() - started if completed.number > earlier else None)
                 job, rounds = federation.conclude()
                 if job.state != pb.JOB_STATE_FINISHED:
                     failed.touch()

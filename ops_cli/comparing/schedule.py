@@ -1,6 +1,5 @@
 """Carries runs out, a few at a time, and says how far they have come."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from threading import Event, Lock
@@ -8,23 +7,27 @@ from threading import Event, Lock
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ops_cli.comparing.pace import Pace, in_words
-from ops_cli.comparing.runs import Run
+from ops_cli.comparing.runs import Report, Run
 from ops_cli.display.documents import Document
 from ops_cli.display.terminal import say, stderr
 from ops_cli.local.federation import edge_threads
 from shared.errors import ProtofedError
-from shared.wire.v1 import ops_pb2 as pb
 
 _GLANCE_SECONDS = 0.2
 
+Perform = Callable[[Run, Mapping[str, object], Report, Event], Document]
+
 
 class Schedule:
-    def __init__(self, runs: Sequence[Run], at_once: int, edge_options: Mapping[str, object]) -> None:
+    def __init__(
+        self, runs: Sequence[Run], at_once: int, edge_options: Mapping[str, object], elsewhere: Perform | None = None
+    ) -> None:
         self.failures: dict[str, str] = {}
         """By arm. Its other seeds are not tried, and the other arms go on."""
         self._runs = runs
         self._at_once = min(at_once, len(runs))
         self._edge_options = edge_options
+        self._elsewhere = elsewhere
         self._pace = Pace()
         self._pace_lock = Lock()
         self._stop = Event()
@@ -66,15 +69,14 @@ class Schedule:
     def _perform(self, run: Run) -> Document | None:
         if self._stop.is_set() or run.arm.name in self.failures:
             return None
-        started = time.monotonic()
 
-        def report(completed: pb.Round, new: bool) -> None:
+        def report(seconds: float, since_start: float | None) -> None:
             with self._pace_lock:
-                self._pace.note(run, completed.seconds, time.monotonic() - started if new else None)
+                self._pace.note(run, seconds, since_start)
 
-        options = {**self._edge_options, "threads": edge_threads(run.plan, self._at_once)}
+        threads = self._edge_options.get("threads") or edge_threads(run.plan, 1 if self._elsewhere else self._at_once)
         try:
-            return run.perform(options, report, self._stop)
+            return (self._elsewhere or Run.perform)(run, {**self._edge_options, "threads": threads}, report, self._stop)
         except ProtofedError as error:
             self.failures[run.arm.name] = str(error)
             say(f"{run}: {error}", "red")
