@@ -1,0 +1,48 @@
+# docs/kubernetes.md shows how to build the images and install the chart.
+imagePullSecrets: []
+
+cloud:
+  enabled: true
+  image: protofed-cloud:0.1.0
+  # HOST:PORT, as plants outside the cluster reach the Service. Invites carry it.
+  advertise: ""
+  service:
+    type: ClusterIP
+    port: 7443
+    annotations: {}
+  # On the pod's loopback, for `kubectl port-forward`.
+  dashboard: true
+  storage:
+    size: 10Gi
+    className: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  # Any flag of `cloud serve`, as a variable: {PROTOFED_LOG_FORMAT: json}
+  env: {}
+  nodeSelector: {}
+  tolerations: []
+
+edges:
+  replicas: 3
+  image: protofed-edge:0.1.0
+  # A Secret with the key `invite`. By default RELEASE-invite.
+  inviteSecret: ""
+  # NVIDIA GPUs for each edge.
+  gpus: 0
+  # A volume with a folder for each data set: {persistentVolumeClaim: {claimName: quality}}
+  data: {}
+  # Each edge sees only the folder of that volume that has its pod's name.
+  dataPerEdge: false
+  # A volume with pretrained models, for clusters that cannot reach the hub.
+  models: {}
+  storage:
+    size: 10Gi
+    className: ""
+  # Without a CPU limit, each edge starts a thread for every core of its node.
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+    limits: {cpu: 2}
+  # Any flag of `edge serve`, as a variable: {PROTOFED_METRICS: "0.0.0.0:9100"}
+  env: {}
+  nodeSelector: {}
+  tolerations: []
