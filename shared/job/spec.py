@@ -161,6 +161,10 @@ class JobSpec(Settings):
     def _follows_the_paper(self) -> bool:
         return self.learner.name == "prototypes" and self.learner.settings["recipe"] == "paper"
 
+    def without_uploads(self) -> Self:
+        """For describing its model, which is an ordinary one to the releases that lack the key."""
+        return self.model_copy(update={"uploads": Uploads()})
+
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 

@@ -82,7 +82,7 @@ class ExportedModel:
             "model_sha256": self.version.model_sha256,
             "frozen_sha256": self.version.frozen_sha256,
             "metrics": dict(self.metrics),
-            "job": self.job.model_dump(mode="json"),
+            "job": self.job.without_uploads().model_dump(mode="json"),
             "classifier": {
                 name: {"samples": prototype.samples, "radius": prototype.radius, "vector": prototype.vector.tolist()}
                 for name, prototype in (self.version.classifier or {}).items()

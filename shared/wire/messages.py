@@ -125,7 +125,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
-        start_job_json=assignment.start_job.json_for_peers() if assignment.start_job else "",
+        start_job_json=assignment.start_job.without_uploads().json_for_peers() if assignment.start_job else "",
         promoted=encode_version(assignment.promoted) if assignment.promoted else None,
         effort=assignment.effort,
     )
