@@ -1,7 +1,7 @@
 """`protofed compare`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,10 +16,8 @@ from shared import disk
 from shared.errors import BadInput, ProtofedError, suggestion
 
 if TYPE_CHECKING:
+    from ops_cli.comparing.cluster import Cluster
     from ops_cli.comparing.experiment import Arm
-    from ops_cli.comparing.schedule import Perform
-
-_MOST_AT_ONCE = 64
 
 
 def compare(
@@ -29,7 +27,7 @@ def compare(
     overrides: Overrides = None,
     only: Annotated[list[str] | None, typer.Option("--arm", metavar="NAME", help="Run only this. Repeatable.")] = None,
     seeds: Annotated[list[int] | None, typer.Option("--seed", metavar="N", help="For the file's. Repeatable.")] = None,
-    parallel: Annotated[int | None, typer.Option(min=1, max=_MOST_AT_ONCE, metavar="N", help="Runs at once.")] = None,
+    parallel: Annotated[int | None, typer.Option(min=1, max=64, metavar="N", help="Runs at once.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="For each edge.")] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the runs over this Ray cluster.")] = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Stop once the time is estimated.")] = False,
@@ -67,10 +65,14 @@ def compare(
         if older := sum(result["code"].get("sha256") != code for result in comparison.results.values()):
             say(f"warning: other code than this made {older} of them; a new --out repeats them", "yellow")
 
-        elsewhere = _join_cluster(stack, ray, fingerprint) if ray and left else None
-        interrupt_on_signals()  # only now, as Ray sets a handler of its own
         options = {"device": device, "models": models and models.resolve(), "threads": threads}
-        schedule = Schedule(left, parallel or (_MOST_AT_ONCE if ray else 1), options, elsewhere)
+        if ray and left:
+            cluster, threads = stack.enter_context(_join(ray, device, fingerprint)), threads or 1
+            at_once = parallel or max(cluster.places(left[0], threads), 1)
+            schedule = Schedule(left, at_once, {**options, "threads": threads}, cluster.perform)
+        else:
+            schedule = Schedule(left, parallel or 1, options)
+        interrupt_on_signals()  # only now, as Ray sets a handler of its own
         try:
             seconds = schedule.carry_out(comparison.add, only_estimate=estimate) if left else 0.0
         except KeyboardInterrupt:
@@ -88,12 +90,12 @@ def compare(
         raise ProtofedError(f"the arm {arm} did not finish: {cause}")
 
 
-def _join_cluster(stack: ExitStack, address: str, data_sha256: str) -> "Perform":
+def _join(address: str, device: str, data_sha256: str) -> AbstractContextManager["Cluster"]:
     if not find_spec("ray"):
         raise ProtofedError("--ray needs the extra of that name: pip install 'PATH_TO_PROTOFED[ray]'")
     from ops_cli.comparing.cluster import connected
 
-    return stack.enter_context(connected(address, data_sha256)).perform
+    return connected(address, device, data_sha256)
 
 
 def _chosen(arms: Sequence["Arm"], names: Sequence[str]) -> set[str]:

@@ -2,9 +2,10 @@
 
 import logging
 import socket
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,7 @@ from shared.wire.credentials import Address
 
 _GLANCE_SECONDS = 0.2
 _CONNECT_SECONDS = 10
+_TIDY_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,37 @@ class Outcome:
 
 
 class Cluster:
-    def __init__(self, data_sha256: str) -> None:
+    def __init__(self, nodes: Sequence[Mapping[str, float]], device: str, data_sha256: str) -> None:
+        """`nodes` holds each node's resources."""
+        device, with_gpus = device.lower(), [node for node in nodes if node.get("GPU")]
+        if device.startswith("cuda:"):
+            raise BadInput("Ray chooses each run's GPU: pass --device cuda")
+        if device == "cuda" and not with_gpus:
+            raise BadInput("no node of the Ray cluster has a GPU: leave out --device")
+        self._gpus = int(bool(with_gpus) and device != "cpu")
+        self._nodes = with_gpus if self._gpus else nodes
         self._code_sha256, self._data_sha256 = code_version()["sha256"], data_sha256
+
+    def needs(self, run: Run, threads: int) -> dict[str, float]:
+        """A run that is wider than any node takes the widest."""
+        cores, widest = threads * len(run.plan.edge_names), max(node.get("CPU", 0) for node in self._nodes)
+        return {"CPU": min(cores, widest or cores), "GPU": self._gpus}
+
+    def places(self, run: Run, threads: int) -> int:
+        """How many such runs fit at once."""
+        needs = {kind: amount for kind, amount in self.needs(run, threads).items() if amount}
+        return int(sum(min(node.get(kind, 0) // amount for kind, amount in needs.items()) for node in self._nodes))
 
     def perform(self, run: Run, edge_options: Mapping[str, Any], report: Report, stop: Event) -> Document:
         """As `Run.perform`, but the rounds are reported at the end, and a run that is cut off starts again."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        gpus = int(edge_options["device"].lower().startswith("cuda"))
-        cores = edge_options["threads"] * len(run.plan.edge_names)
-        largest = max((node.get("CPU", 0) for node in nodes if node.get("GPU", 0) >= gpus), default=0)
-        task = ray.remote(_on_a_node).options(num_cpus=min(cores, largest or cores), num_gpus=gpus)
+        needs = self.needs(run, edge_options["threads"])
+        task = ray.remote(_on_a_node).options(num_cpus=needs["CPU"], num_gpus=needs["GPU"])
         call: Any = task.remote(run, edge_options, self._code_sha256, self._data_sha256)
         arrival = call.future()
         while not wait([arrival], _GLANCE_SECONDS).done:
             if stop.is_set():
-                ray.cancel(call, force=True)  # the run's cloud and edges are tethered to the worker
+                ray.cancel(call)
+                wait([arrival], _TIDY_SECONDS)  # leaving the cluster kills the worker, whose scratch folder would stay
                 raise KeyboardInterrupt
         try:
             outcome: Outcome = arrival.result()
@@ -64,18 +82,20 @@ class Cluster:
 
 
 @contextmanager
-def connected(address: str, data_sha256: str) -> Iterator[Cluster]:
-    try:
-        if address != "auto":  # Ray itself would keep trying for many minutes
-            head = Address.parse(address.removeprefix("ray://"))
-            socket.create_connection((head.host, head.port), _CONNECT_SECONDS).close()
-        ray.init(address, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise Unreachable(f"cannot join the Ray cluster at {address}: {error}") from None
-    try:
-        yield Cluster(data_sha256)
-    finally:
-        ray.shutdown()
+def connected(address: str, device: str, data_sha256: str) -> Iterator[Cluster]:
+    head = Address.parse(address)
+    with redirect_stdout(sys.stderr):  # Ray prints the cluster's news, which would spoil --json
+        try:
+            socket.create_connection((head.host, head.port), _CONNECT_SECONDS).close()  # Ray would try for minutes
+            with chdir("/"):  # Ray lets its workers import from the working folder
+                ray.init(address, logging_level=logging.ERROR)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise Unreachable(f"cannot join the Ray cluster at {address}: {error}") from None
+        try:
+            nodes = ray.nodes()  # type: ignore[no-untyped-call]
+            yield Cluster([node["Resources"] for node in nodes if node["Alive"]], device, data_sha256)
+        finally:
+            ray.shutdown()
 
 
 def _on_a_node(run: Run, edge_options: Mapping[str, object], code_sha256: str | None, data_sha256: str) -> Outcome:

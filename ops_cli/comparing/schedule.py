@@ -20,14 +20,14 @@ Perform = Callable[[Run, Mapping[str, object], Report, Event], Document]
 
 class Schedule:
     def __init__(
-        self, runs: Sequence[Run], at_once: int, edge_options: Mapping[str, object], elsewhere: Perform | None = None
+        self, runs: Sequence[Run], at_once: int, edge_options: Mapping[str, object], perform: Perform = Run.perform
     ) -> None:
         self.failures: dict[str, str] = {}
         """By arm. Its other seeds are not tried, and the other arms go on."""
         self._runs = runs
         self._at_once = min(at_once, len(runs))
         self._edge_options = edge_options
-        self._elsewhere = elsewhere
+        self._perform_run = perform
         self._pace = Pace()
         self._pace_lock = Lock()
         self._stop = Event()
@@ -74,9 +74,9 @@ class Schedule:
             with self._pace_lock:
                 self._pace.note(run, seconds, since_start)
 
-        threads = self._edge_options.get("threads") or edge_threads(run.plan, 1 if self._elsewhere else self._at_once)
+        threads = self._edge_options.get("threads") or edge_threads(run.plan, self._at_once)
         try:
-            return (self._elsewhere or Run.perform)(run, {**self._edge_options, "threads": threads}, report, self._stop)
+            return self._perform_run(run, {**self._edge_options, "threads": threads}, report, self._stop)
         except ProtofedError as error:
             self.failures[run.arm.name] = str(error)
             say(f"{run}: {error}", "red")

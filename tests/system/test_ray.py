@@ -25,19 +25,22 @@ arms:
 TWO_NODES = """
 import sys
 from ray.cluster_utils import Cluster
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False, "no_monitor": True})
-cluster.add_node(num_cpus=1)
+cluster = Cluster()
+cluster.add_node(wait=False, num_cpus=1, include_dashboard=False, no_monitor=True)
+cluster.add_node(wait=False, num_cpus=1)
+cluster.wait_for_nodes(timeout=180)
 print("address", cluster.address, flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}
+LOOPBACK |= {"RAY_raylet_start_wait_time_s": 180, "RAY_agent_register_timeout_ms": 180_000}  # for a busy machine
 LOOPBACK |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Its address and its first process."""
+    """Its address, its first process and its folder for temporary files."""
     with tempfile.TemporaryDirectory() as home:  # pytest's own paths are too long for Ray's sockets
         # Without this file, the head asks the metadata services of three clouds where it runs, usage stats or not.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
@@ -46,7 +49,7 @@ def cluster():
         with subprocess.Popen([sys.executable, "-P", "-c", TWO_NODES], env=variables, cwd=home, **pipes) as process:
             address = next(line.split()[1] for line in process.stdout if line.startswith("address"))
             assert address.startswith("127.0.0.1:")
-            yield address, psutil.Process(process.pid)
+            yield address, psutil.Process(process.pid), Path(home)
 
 
 @pytest.fixture
@@ -75,15 +78,17 @@ def test_runs_on_two_nodes_give_the_models_that_this_machine_does(cluster, exper
     assert next(files) == next(files)
 
 
-def test_ctrl_c_ends_the_runs_on_both_nodes(cluster, experiment, tmp_path):
-    address, head = cluster
+def test_ctrl_c_ends_the_runs_on_both_nodes_and_leaves_nothing_there(cluster, experiment, tmp_path, request):
+    address, head, scratch = cluster
     flags = ["--ray", address, "--out", tmp_path / "out", "--set", "rounds=5000"]
     process = start("compare", experiment, *flags, log=tmp_path / "log", **LOOPBACK)
+    request.addfinalizer(process.kill)
     edges = wait_for(lambda: len(found := edges_below(head)) == 2 and found)
     assert len({edge.parent().environ()["RAY_RAYLET_PID"] for edge in edges}) == 2
+    assert len(list(scratch.glob("protofed-*/run.json"))) == 2
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
-    wait_for(lambda: all(edge.status() == psutil.STATUS_ZOMBIE for edge in psutil.wait_procs(edges, 0)[1]))
+    wait_for(lambda: not edges_below(head) and not list(scratch.glob("protofed-*/run.json")))
 
 
 def test_a_run_that_fails_on_a_node_names_its_cause(cluster, experiment, tmp_path):
