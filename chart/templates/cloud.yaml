@@ -6,9 +6,10 @@
   "PROTOFED_STATE" "/state/cloud"
   "PROTOFED_LISTEN" "0.0.0.0:7443"
   "PROTOFED_ADVERTISE" ($own.advertise | default (printf "%s:%v" $host $own.service.port))
-  "PROTOFED_HOST" $host
   "PROTOFED_PROFILE" "/state/cloud/admin.profile"
   "PROTOFED_CLOUD" "localhost:7443" }}
+{{- /* The edges in the cluster call it by this name, whatever other names the user adds. */}}
+{{- $given := merge (dict "PROTOFED_HOST" (print $host " " (get $own.env "PROTOFED_HOST") | trim)) $own.env }}
 {{- if $own.dashboard }}{{ $_ := set $env "PROTOFED_DASHBOARD" "127.0.0.1:7480" }}{{ end }}
 apiVersion: v1
 kind: Service
@@ -40,7 +41,7 @@ spec:
       {{- include "protofed.pod" $part | nindent 6 }}
       containers:
         - {{- include "protofed.container" $part | nindent 10 }}
-          env: {{- include "protofed.env" (list $own.env $env) | trim | nindent 12 }}
+          env: {{- include "protofed.env" (list $given $env) | trim | nindent 12 }}
           ports:
             - {name: tls, containerPort: 7443}
           resources: {{ toJson $own.resources }}

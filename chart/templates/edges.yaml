@@ -65,7 +65,10 @@ spec:
           secret: {secretName: {{ include "protofed.inviteSecret" . | quote }}, defaultMode: 0440}
         {{- range $name := list "data" "models" }}
         {{- with get $own $name }}
-        - {{ merge (dict "name" $name) . | toJson }}
+        {{- $volume := merge (dict "name" $name) . }}
+        {{- /* For fsGroup, the kubelet would change the group of every file on a writable claim. */}}
+        {{- with $volume.persistentVolumeClaim }}{{ $_ := set . "readOnly" (dig "readOnly" true .) }}{{ end }}
+        - {{ toJson $volume }}
         {{- end }}
         {{- end }}
   volumeClaimTemplates: {{- include "protofed.stateClaim" $own.storage | nindent 4 }}

@@ -16,8 +16,12 @@ def rendered(*settings):
     return {(part["kind"], part["metadata"]["name"]): part for part in yaml.safe_load_all(text) if part}
 
 
+def pod_of(objects, name):
+    return objects["StatefulSet", name]["spec"]["template"]["spec"]
+
+
 def container_of(objects, name):
-    (container,) = objects["StatefulSet", name]["spec"]["template"]["spec"]["containers"]
+    (container,) = pod_of(objects, name)["containers"]
     return container
 
 

@@ -2,15 +2,16 @@
 
 import json
 import subprocess
+import time
 from contextlib import ExitStack
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.harness.chart import CHART, container_of, rendered, variables_of
+from tests.harness.chart import CHART, container_of, pod_of, rendered, variables_of
 from tests.harness.cloud import closed_port
-from tests.harness.command import environment, need_program, wait_for
+from tests.harness.command import environment, need_program
 
 EVERYTHING = [
     "cloud.service.type=LoadBalancer,cloud.advertise=cloud.example.com:443,cloud.service.port=443",
@@ -25,7 +26,9 @@ PLANT = ["cloud.enabled=false,edges.replicas=1,edges.inviteSecret=berlin"]
 def serve(stack, folder, program, flags):
     log = stack.enter_context((folder / f"{program}.log").open("w"))
     command = [need_program(program), *(f"--{flag}={value}" for flag, value in flags.items())]
-    stack.callback(stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)).kill)
+    process = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
+    stack.callback(process.kill)
+    return process
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +64,11 @@ def cluster(tmp_path_factory):
     api |= {"service-account-key-file": "key.pem", "service-account-signing-key-file": "key.pem"}
     api |= {"service-account-issuer": "test", "disable-admission-plugins": "ServiceAccount"}
     with ExitStack() as stack:
-        serve(stack, folder, "etcd", etcd)
-        serve(stack, folder, "kube-apiserver", api)
-        wait_for(lambda: run("kubectl", "get", "--raw=/readyz", check=False) == "ok")
+        serve(stack, folder, "etcd", etcd | {"unsafe-no-fsync": "true"})  # other tests keep the disk busy
+        process = serve(stack, folder, "kube-apiserver", api)
+        while run("kubectl", "get", "--raw=/readyz", check=False) != "ok":
+            assert process.poll() is None, (folder / "kube-apiserver.log").read_text()[-2000:]
+            time.sleep(1)
         yield run
 
 
@@ -97,6 +102,10 @@ def test_settings_reach_the_pods():
     assert variables_of(cloud)["PROTOFED_ADVERTISE"] == "cloud.example.com:443"
     assert variables_of(edge)["PROTOFED_CLOUD"] == f"{variables_of(cloud)['PROTOFED_HOST']}:443"
     assert variables_of(edge)["PROTOFED_THREADS"] == "4"
+    claims = [volume.get("persistentVolumeClaim") for volume in pod_of(objects, "fed-edge")["volumes"]]
+    assert [claim["readOnly"] for claim in claims if claim] == [True, True]
+    named = container_of(rendered("cloud.env.PROTOFED_HOST=other.example.com"), "fed-cloud")
+    assert variables_of(named)["PROTOFED_HOST"].split() == ["fed-cloud.works.svc", "other.example.com"]
     assert "PROTOFED_CLOUD" not in variables_of(container_of(rendered(*PLANT), "fed-edge"))
 
 
