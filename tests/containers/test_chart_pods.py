@@ -18,7 +18,7 @@ def start(stack, project, spec, network, alias):
         spec["args"],
         entrypoint=["sh", "-c", 'until test -e /tmp/go; do sleep 0.1; done; exec protofed "$@"', "sh"],
         environment={name: value.replace("$(POD_NAME)", alias) for name, value in variables_of(spec).items()},
-        tmpfs={mount["mountPath"]: "mode=1777" for mount in spec["volumeMounts"]},
+        tmpfs={mount["mountPath"]: "uid=10001" for mount in spec["volumeMounts"]},
         read_only=spec["securityContext"]["readOnlyRootFilesystem"],
         cap_drop=spec["securityContext"]["capabilities"]["drop"],
         healthcheck={"test": ["NONE"]},
@@ -31,6 +31,8 @@ def start(stack, project, spec, network, alias):
 
 
 def passes(container, probe):
+    container.reload()
+    assert container.status == "running", container.logs().decode()
     return container.exec_run(probe["exec"]["command"]).exit_code == 0
 
 
