@@ -9,11 +9,11 @@ scenario:
   shares: 3
   stream: strict
   classes_per_task: 2
-  samples_per_class: 80
-  held_out_per_class: 100  # a core embeds only some five images a second
+  samples_per_class: 20
+  held_out_per_class: 100  # a core embeds only one or two images a second
 
 learner:
   name: statistics
-  encoder: {name: pretrained, model: facebook/dinov2-small, image_size: 224}
+  encoder: {name: pretrained, model: facebook/dinov2-base, image_size: 224, resampling: bicubic}
 
 scoring: {every: 5}
