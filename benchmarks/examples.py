@@ -37,9 +37,9 @@ THRESHOLDS = ("scenario.threshold_fraction=0.15", "unknown.false_alarms=0.05")
 CONV1D = (f"learner={json.dumps({'encoder': {'name': 'conv1d', 'columns': COLUMNS}})}", PAPER, "rounds=16")
 
 CASES = {
-    "digits": Case("digits"),
-    "digits-no-replay": Case("digits", overrides=("learner.replay=false",)),
-    "steel-defects": Case("steel-defects", "neu"),
+    "digits": Case("digits", overrides=(PAPER,)),
+    "digits-no-replay": Case("digits", overrides=(PAPER, "learner.replay=false")),
+    "steel-defects": Case("steel-defects", "neu", (PAPER,)),
     "steel-pretrained": Case("steel-defects-pretrained", "neu"),
     "steel-resnet": Case("steel-defects-pretrained", "neu", ("learner.encoder.model=microsoft/resnet-50",)),
     "steel-adapter": Case("steel-defects-pretrained", "neu", ("learner.name=prototypes", PAPER)),
