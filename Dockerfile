@@ -30,7 +30,8 @@ ENV PROTOFED_STATE=/state PROTOFED_LISTEN=0.0.0.0:7443
 # The second is for the dashboard, once PROTOFED_DASHBOARD asks for it.
 EXPOSE 7443 7480
 # Starting Python every 3 s would cost more than an idle cloud does, so an answer holds for a minute.
-HEALTHCHECK --interval=3s --timeout=15s --start-period=30s \
+# Compose starts nothing beside an unhealthy cloud, so one that edges only crowd off the cores must not count as that.
+HEALTHCHECK --interval=3s --timeout=30s --retries=10 --start-period=60s \
     CMD test -n "$(find /tmp -name cloud-answered -mmin -1)" \
         || { protofed cloud health --profile "${PROTOFED_ADMIN_PROFILE:-$PROTOFED_STATE/admin.profile}" \
             --cloud "localhost:${PROTOFED_LISTEN##*:}" && touch /tmp/cloud-answered; }
@@ -47,6 +48,6 @@ USER protofed
 ENV PROTOFED_STATE=/state PROTOFED_DATA=/data PROTOFED_MODELS=/models HF_HOME=/cache \
     PROTOFED_HEALTH_FILE=/tmp/cloud-answered
 # Healthy means that the cloud has answered within the last minute.
-HEALTHCHECK --interval=3s --timeout=5s --start-period=120s \
+HEALTHCHECK --interval=3s --timeout=30s --retries=10 --start-period=120s \
     CMD test -n "$(find "$PROTOFED_HEALTH_FILE" -mmin -1)"
 CMD ["edge", "serve"]

@@ -23,8 +23,11 @@ class Project:
     def pipe(self, given, *arguments):
         command = ["docker", "compose", "--project-name", self.name, *map(str, arguments)]
         result = subprocess.run(command, cwd=ROOT, env=environment(**self.variables), input=given, capture_output=True)
-        assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
+        assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace") + self.health()
         return result.stdout
+
+    def health(self):
+        return json.dumps([cloud.attrs["State"].get("Health") for cloud in self.running("cloud")], indent=1)
 
     def ops(self, *arguments):
         return json.loads(self.compose("run", "--rm", "--no-TTY", "ops", *arguments, "--json"))
