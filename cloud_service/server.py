@@ -21,7 +21,7 @@ from cloud_service.rpc.federation import FederationHandlers
 from cloud_service.rpc.ops import OpsHandlers
 from cloud_service.rpc.probes import AccessHandlers
 from cloud_service.store.store import Store
-from shared import disk
+from shared import disk, memory
 from shared.metrics import exposing
 from shared.wire.channel import SERVER_OPTIONS
 from shared.wire.credentials import Address, Profile
@@ -61,6 +61,7 @@ def serve(options: CloudOptions) -> None:
             await stop.wait()
         log.info("stopped")
 
+    memory.keep_freed_blocks(megabytes=32)
     asyncio.run(run())
 
 

@@ -16,7 +16,7 @@ from edge_service.hardware import Host, Neighbours, choose_device
 from edge_service.serving.server import serving
 from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, first_free_site
-from shared import disk
+from shared import disk, memory
 from shared.errors import Unauthenticated
 from shared.metrics import exposing
 from shared.wire.credentials import Address, Profile
@@ -45,6 +45,7 @@ class EdgeOptions:
 
 def serve(options: EdgeOptions) -> NoReturn:
     """Run until interrupted, or until the cloud turns the edge away."""
+    memory.keep_freed_blocks(megabytes=512)
     device = choose_device(options.device)
     with ExitStack() as stack:
         folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
@@ -61,7 +62,7 @@ def serve(options: EdgeOptions) -> NoReturn:
         data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
         if options.replica and (data / folder.name).is_dir():  # replicas share one mount, and plants share no inbox
             data /= folder.name
-        shelf = Shelf(folder, host) if options.serves else None
+        shelf = Shelf(folder, host, store.integrity) if options.serves else None
         agent = Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads(), shelf)
         stack.enter_context(closing(agent))
         if shelf:  # before any call to the cloud, which may be down

@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 from edge_service.learners.seam import State, Trained
 from shared import disk
 from shared.errors import BadInput, ProtofedError, refusing
+from shared.model.integrity import Integrity
 from shared.model.tensor_file import FileDigest, write_tensors
 from shared.model.tensors import in_memory
 from shared.model.version import Version
@@ -57,6 +58,7 @@ def first_free_site(pool: Path) -> Iterator[Path]:
 class EdgeStore:
     def __init__(self, folder: Path) -> None:
         self.profile_path = folder / "edge.profile"
+        self.integrity = Integrity()
         self._jobs = folder / "jobs"
         marker = folder / "edge.json"
         if marker.exists():
@@ -78,7 +80,7 @@ class EdgeStore:
         return profile
 
     def job(self, job_id: str) -> "JobStore":
-        return JobStore(disk.make_folder(self._jobs / job_id))
+        return JobStore(disk.make_folder(self._jobs / job_id), self.integrity)
 
     def job_ids(self) -> list[str]:
         return [folder.name for folder in self._jobs.glob("*/")]
@@ -90,8 +92,9 @@ class EdgeStore:
 
 
 class JobStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, integrity: Integrity | None = None) -> None:
         self.folder = folder
+        self.integrity = integrity or Integrity()
 
     def pinned(self, key: str, now: Pin) -> Pin:
         """The value that the job began with, which is `now` the first time."""

@@ -10,7 +10,7 @@ from cloud_service.aggregators.seam import Check
 from shared import limits
 from shared.errors import BadInput
 from shared.model.prototypes import PrototypeSet, width
-from shared.model.tensors import Manifest, Tensors, slices
+from shared.model.tensors import Array, Manifest, Tensors, slices
 from shared.model.version import Version
 from shared.rounds import UpdateHeader
 
@@ -58,12 +58,22 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
             raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
         comparable = base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]
         if base and comparable and (group := _group(part.name)):
-            with np.errstate(all="ignore"):
-                before = base.read(part).astype(np.float64)
-                change = values - before
-                squares[BASE[group]] += float(np.einsum("i,i", before, before))
-                squares[group] += float(np.einsum("i,i", change, change))
+            of_base, of_change = _sums_of_squares(base.read(part), values)
+            squares[BASE[group]] += of_base
+            squares[group] += of_change
     return {group: math.sqrt(total) for group, total in squares.items()}
+
+
+def _sums_of_squares(before: Array, after: Array) -> tuple[float, float]:
+    """Of `before`, and of the change. Single precision is far quicker, and will do unless it overflows."""
+    for precision in (np.promote_types(before.dtype, np.float32), np.dtype(np.float64)):
+        with np.errstate(all="ignore"):
+            start = before.astype(precision, copy=False)
+            change = after - start
+            sums = float(np.einsum("i,i", start, start)), float(np.einsum("i,i", change, change))
+        if math.isfinite(sum(sums)):
+            break
+    return sums
 
 
 def _group(tensor: str) -> str | None:

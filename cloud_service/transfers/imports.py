@@ -24,8 +24,8 @@ async def import_version(
     draft = store.files.arriving()
     try:
         with room.reserve(draft, version.tensors.size):
-            await spool(draft, 0, version.tensors.size, chunks)
-        await asyncio.to_thread(lambda: check_tensors(arrived(draft, version.tensors), None, ALL_CHECKS))
+            found = await spool(draft, 0, version.tensors.size, chunks)
+        await asyncio.to_thread(lambda: check_tensors(arrived(draft, found, version.tensors), None, ALL_CHECKS))
         if existing := store.jobs.find_named(spec.name):
             if version.model_sha256 not in [v.model_sha256 for v in store.history.sealed_versions(existing.id, last=1)]:
                 raise AlreadyExists(f"a job with another model is already named {spec.name!r}: try --name")

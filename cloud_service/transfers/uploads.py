@@ -58,14 +58,14 @@ class Uploads:
         next_version = (base or header).tensors.size + (state.size if state else 0)
         try:
             with self.room.reserve(path, header.tensors.size, next_version):
-                await spool(path, offset, header.tensors.size, self._while_wanted(edge, step, chunks))
+                found = await spool(path, offset, header.tensors.size, self._while_wanted(edge, step, chunks))
         except BadInput:
             path.unlink(missing_ok=True)
             raise
         try:
             self._dispatcher.awaiting(edge, step)
             base_path = await self._downloads.sound_file(job, base) if base else None
-            norms = await asyncio.to_thread(_verify, job, path, header, base_path, checks)
+            norms = await asyncio.to_thread(_verify, job, path, found, header, base_path, checks)
             if (bound := job.spec.bounds.norm) and norms.get(WEIGHTS, 0) > bound:
                 raise BadInput(f"its weights move by {norms[WEIGHTS]:.3g} (bounds.norm is {bound:g})")
             self._store.files.integrity.trust(path, header.tensors)
@@ -95,9 +95,9 @@ def _checks(job: Job) -> Collection[Check]:
 
 
 def _verify(
-    job: Job, path: Path, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]
+    job: Job, path: Path, found: FileDigest, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]
 ) -> dict[str, float]:
-    update: Tensors = arrived(path, header.tensors)
+    update: Tensors = arrived(path, found, header.tensors)
     base = TensorFile(base_path) if base_path else None
     if base and job.spec.uploads.compressed:
         update = unpacked(update, base)

@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 
 
 async def require(store: Store, path: Path, digest: FileDigest, *, recheck: bool = False) -> None:
-    if not await asyncio.to_thread(store.files.integrity.holds, path, digest, recheck=recheck):
+    integrity = store.files.integrity
+    known = not recheck and integrity.trusts(path, digest)
+    if not known and not await asyncio.to_thread(integrity.holds, path, digest, recheck=recheck):
         raise Corrupt(
             f"the cloud's file {path.relative_to(store.folder)} is missing or does not match its SHA-256, "
             f"{digest.sha256}: put a good copy in its place, as docs/runbook.md shows"

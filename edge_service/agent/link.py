@@ -11,7 +11,6 @@ from shared import disk, limits
 from shared.errors import Damaged, Transient
 from shared.model.prototypes import PrototypeSet
 from shared.model.scores import Tally
-from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
 from shared.names import printable
 from shared.rounds import Step, UpdateHeader
@@ -19,7 +18,7 @@ from shared.wire import messages
 from shared.wire.channel import CALL_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
 from shared.wire.credentials import Profile
 from shared.wire.status import calling
-from shared.wire.transfer import bytes_held, read_chunks, receiving, send
+from shared.wire.transfer import Arriving, bytes_held, read_chunks, receiving, send
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
 
@@ -86,11 +85,12 @@ class Link:
 
         def resume() -> None:
             request.offset = bytes_held(partial)
-            with partial.open("ab") as file, receiving(self._stub.FetchVersion, request, version.tensors.size) as parts:
+            file = Arriving(partial, request.offset)
+            with receiving(self._stub.FetchVersion, request, version.tensors.size) as parts:
                 for part in parts:
                     request.recheck = False  # done, and too slow to repeat at every resumption
-                    file.write(part.chunk)
-            if FileDigest.of(partial) != version.tensors:
+                    file.append(part.chunk)
+            if file.digest != version.tensors:
                 partial.unlink()
                 request.recheck = True
                 raise Damaged(f"version {version.number} does not match its hash")

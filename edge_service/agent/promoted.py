@@ -8,7 +8,6 @@ from pathlib import Path
 from edge_service.agent.link import Link
 from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore
-from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
 from shared.rounds import Holding
 
@@ -27,7 +26,7 @@ def follow(holding: Holding, shelf: Shelf, link: Link, store: EdgeStore) -> None
 def _fetch(job_id: str, version: Version, link: Link, store: EdgeStore, path: Path) -> None:
     """An edge that has just scored the version has its file."""
     held = store.job(job_id).stored_version(version) if job_id in store.job_ids() else None
-    if held and held.exists() and FileDigest.of(held) == version.tensors:
+    if held and store.integrity.holds(held, version.tensors):
         path.unlink(missing_ok=True)
         try:
             os.link(held, path)

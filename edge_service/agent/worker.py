@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.numpy import load_file
 
 from edge_service import metrics
 from edge_service.agent.compression import compressed, learners_own
@@ -20,8 +19,8 @@ from edge_service.learners.seam import SEEDED, Learner, Model, Start, State, Tra
 from edge_service.store import JobStore, StagedUpdate
 from shared.errors import BadInput, refusing
 from shared.job.class_names import ClassNames
-from shared.model.integrity import Integrity
 from shared.model.prototypes import check_prototypes
+from shared.model.tensor_file import TensorFile
 from shared.model.version import Version
 from shared.rounds import Assignment, Phase, Step
 
@@ -34,7 +33,6 @@ class Worker:
         self._stream = stream
         self._link = link
         self._store = store
-        self._integrity = Integrity()
 
     @classmethod
     def of_scenario(cls, first: Assignment, link: Link, store: JobStore, host: Host, data: Path) -> "Worker":
@@ -122,10 +120,10 @@ class Worker:
 
     def _model(self, assignment: Assignment, version: Version) -> Model:
         path = self._store.version_path(version, also_keep=(assignment.version, assignment.promoted))
-        if not self._integrity.holds(path, version.tensors):
+        if not self._store.integrity.holds(path, version.tensors):
             if path.exists():
                 log.warning("%s does not match its hash, and is fetched again", path)
             self._link.fetch(assignment.step.job_id, version, path, start=assignment.start_job is not None)
-            self._integrity.trust(path, version.tensors)
+            self._store.integrity.trust(path, version.tensors)
             metrics.transferred.labels("in").inc(version.tensors.size)
-        return Model(version.number, load_file(path), version.classifier or version.pooled)
+        return Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled)

@@ -16,8 +16,8 @@ from shared import disk
 from shared.errors import BadInput, WrongState, cause_of
 from shared.job.spec import JobSpec
 from shared.model.exported import ExportedModel
+from shared.model.integrity import Integrity
 from shared.model.version import Version
-from shared.wire.transfer import read_chunks
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,10 @@ _INCOMING = "incoming-"
 
 
 class ServedJob:
-    def __init__(self, folder: Path, host: Host) -> None:
+    def __init__(self, folder: Path, host: Host, integrity: Integrity) -> None:
         self._folder = folder
         self._host = host
+        self._integrity = integrity
         self._turn = threading.Lock()  # for the learner, which is not thread-safe
         self._learner: Learner | None = None
         self._asked = False
@@ -66,7 +67,7 @@ class ServedJob:
         )
         folder = disk.make_folder(self._folder / record.folder)
         try:
-            ExportedModel(folder, job, version, {}).write(read_chunks(tensors))
+            ExportedModel(folder, job, version, {}).adopt(tensors, self._integrity)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -147,7 +148,7 @@ class ServedJob:
 
     def _verified(self, record: Record) -> ExportedModel | None:
         try:
-            exported = ExportedModel.read(self._folder / record.folder)
+            exported = ExportedModel.read(self._folder / record.folder, self._integrity)
             if exported.version.model_sha256 != record.model_sha256:
                 raise BadInput(f"{exported.folder} holds another model")
         except (BadInput, OSError) as error:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from edge_service.hardware import Host
@@ -12,6 +13,7 @@ from edge_service.serving.review import ReviewFolder
 from edge_service.serving.served_job import ServedJob
 from shared import disk
 from shared.job.spec import JobSpec
+from shared.model.integrity import Integrity
 from shared.model.version import Version
 from shared.names import check_name
 
@@ -21,12 +23,12 @@ log = logging.getLogger(__name__)
 class Shelf:
     """Any thread may read it at any time. A job is stocked, revised or dropped by one thread at a time."""
 
-    def __init__(self, state: Path, host: Host) -> None:
+    def __init__(self, state: Path, host: Host, integrity: Integrity | None = None) -> None:
         self._state = state
-        self._host = host
+        self._open = partial(ServedJob, host=host, integrity=integrity or Integrity())
         self._folder = disk.make_folder(shelf_folder(state))
         self._lock = threading.Lock()
-        self._jobs = {folder.name: ServedJob(folder, host) for folder in self._folder.glob("*/")}
+        self._jobs = {folder.name: self._open(folder) for folder in self._folder.glob("*/")}
         self._reviews: dict[str, ReviewFolder] = {}
         for record in self.records():
             self.review(record.job).trim(record.spec.unknown.review_size)
@@ -50,7 +52,7 @@ class Shelf:
         """Serve this version from now on. The one before answers until then, and stays if anything here raises."""
         with self._lock:
             if job_id not in self._jobs:
-                self._jobs[job_id] = ServedJob(self._folder / check_name(job_id), self._host)
+                self._jobs[job_id] = self._open(self._folder / check_name(job_id))
             served = self._jobs[job_id]
         self.revise(job_id, job, ended=ended)
         if self.serves(job_id, version.number, version.model_sha256):

@@ -11,6 +11,7 @@ from shared import disk, limits
 from shared.errors import BadInput, Damaged
 from shared.job.spec import JobSpec
 from shared.model.card import model_card
+from shared.model.integrity import Integrity
 from shared.model.prototypes import Prototype, check_prototypes
 from shared.model.tensor_file import FileDigest, TensorFile
 from shared.model.version import Version
@@ -60,13 +61,17 @@ class ExportedModel:
         try:
             with draft.open("wb") as file:
                 file.writelines(chunks)
-            if FileDigest.of(draft) != self.version.tensors:
-                raise Damaged(f"version {self.version.number} does not match its hash: export it again")
-            disk.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
-            disk.publish(draft, self.tensors_path)
-            disk.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
+            self.adopt(draft, Integrity())
         finally:
             draft.unlink(missing_ok=True)
+
+    def adopt(self, tensors: Path, integrity: Integrity) -> None:
+        """Store the description, and move the tensor file in beside it."""
+        if not integrity.holds(tensors, self.version.tensors):
+            raise Damaged(f"version {self.version.number} does not match its hash: export it again")
+        disk.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
+        disk.publish(tensors, self.tensors_path)
+        disk.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
 
     def _refuse_foreign_files(self) -> None:
         """Other tools use the same file names, and their models must not be overwritten."""
@@ -90,7 +95,7 @@ class ExportedModel:
         }
 
     @classmethod
-    def read(cls, folder: Path) -> "ExportedModel":
+    def read(cls, folder: Path, integrity: Integrity | None = None) -> "ExportedModel":
         if not (folder / _DESCRIPTION).exists():
             inner = folder / "model"
             hint = f"did you mean {inner}?" if inner.is_dir() else "`protofed model export` and `run` write one"
@@ -102,17 +107,17 @@ class ExportedModel:
             raise _damaged(folder, f"{_DESCRIPTION} is past the limit of {limits.DESCRIPTION_BYTES // 1024**2} MiB")
         try:
             described = _Description.model_validate(disk.read_document(folder / _DESCRIPTION, FORMAT, "model"))
-            return cls._checked(folder, described)
+            return cls._checked(folder, described, (integrity or Integrity()).digest(folder / _TENSORS))
         except ValidationError:
             raise _damaged(folder, f"{_DESCRIPTION} is malformed") from None
         except OSError as error:
             raise BadInput(f"cannot read {folder / _TENSORS}: {error.strerror}") from None
 
     @classmethod
-    def _checked(cls, folder: Path, described: _Description) -> "ExportedModel":
+    def _checked(cls, folder: Path, described: _Description, tensors: FileDigest) -> "ExportedModel":
         """Anyone can work out a hash, so one that matches does not vouch for the content."""
         classifier = {name: entry.prototype for name, entry in described.classifier.items()}
-        version = Version(described.version, FileDigest.of(folder / _TENSORS), classifier, described.frozen_sha256)
+        version = Version(described.version, tensors, classifier, described.frozen_sha256)
         if version.model_sha256 != described.model_sha256:
             raise _damaged(folder, "its files do not match its hash")
         try:

@@ -83,7 +83,18 @@ class TensorFile:
     def read(self, part: Slice) -> Array:
         dtype = self.manifest[part.name].dtype
         offset = self._offsets[part.name] + part.start * dtype.itemsize
-        return np.fromfile(self.path, dtype, count=part.stop - part.start, offset=offset)
+        values = np.empty(part.stop - part.start, dtype)
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return values[: file.readinto(values.data) // dtype.itemsize]
+
+    def mapped(self) -> dict[str, Array]:
+        """All the tensors, read when they are used. Changing them does not change the file."""
+        content = np.asarray(np.memmap(self.path, mode="c"))
+        return {
+            name: content[self._offsets[name] :][: spec.nbytes].view(spec.dtype).reshape(spec.shape)
+            for name, spec in self.manifest.items()
+        }
 
 
 def _read_header(path: Path) -> tuple[int, dict[str, _Entry]]:
@@ -111,7 +122,7 @@ def write_tensors(path: Path, tensors: Tensors) -> FileDigest:
         return FileDigest(file.tell(), digest.hexdigest())
 
 
-def _serialise(tensors: Tensors) -> Iterator[bytes]:
+def _serialise(tensors: Tensors) -> Iterator[bytes | memoryview]:
     # Wide types first, behind a header padded to 8 bytes, leaves every tensor aligned for readers that map the file.
     manifest = dict(sorted(tensors.manifest.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
     entries = {}
@@ -123,4 +134,4 @@ def _serialise(tensors: Tensors) -> Iterator[bytes]:
     header += b" " * (-len(header) % 8)
     yield len(header).to_bytes(_PREFIX_BYTES, "little") + header
     for part in slices(manifest):
-        yield tensors.read(part).astype(manifest[part.name].dtype, copy=False).reshape(part.stop - part.start).tobytes()
+        yield np.ascontiguousarray(tensors.read(part), manifest[part.name].dtype).reshape(part.stop - part.start).data
