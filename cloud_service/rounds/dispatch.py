@@ -50,7 +50,7 @@ class Dispatcher:
                     jobs = [*self._store.jobs.held_by(edge.id), *map(self._store.jobs.get, ended)]
                     refusals = (self._store.attendance.recent_refusal(job, edge.id) for job in jobs)
                     return News(assignment, ended, holdings, list(filter(None, refusals)))
-                await self._signals.edges.wait(remaining)
+                await self._signals.edges.wait(remaining, edge.id)
 
     def _holdings(self, edge: Member) -> Iterator[Holding]:
         """Every edge joins every standing job: one without data of its own still serves the model."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _STORAGE_RETRY_SECONDS = 2
 _ROLL_CALL_SECONDS = 1.0
+# A roll call takes time for each share. Were there one for each answer, a step would take the square of that.
+_GATHER_SECONDS_PER_SHARE = 0.0005
 
 
 class Driver:
@@ -143,8 +146,8 @@ class Driver:
             await self._signals.drivers.wait()
             self._clocks.forget(job)  # a pause is no edge's fault
             return
-        self._bind(job)
-        roll = self._roll(job)
+        if self._bind(job, roll := self._roll(job)):
+            roll = self._roll(job)
         if self._reason(job, roll) is None:
             progress = partial(self._presence.progress, step=job.step)
             answered_at = self._clocks.of(job).answered_at
@@ -154,6 +157,7 @@ class Driver:
         else:
             builders = self._builders(job)
             await self._signals.drivers.wait(self._patience(job, roll))
+            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * len(roll.shares))
             if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
                 self._signals.edges.ring()
             if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
@@ -177,13 +181,13 @@ class Driver:
         left = rules.closes_at(roll) - roll.seconds
         return left if 0 < left < _ROLL_CALL_SECONDS else _ROLL_CALL_SECONDS
 
-    def _bind(self, job: Job) -> None:
+    def _bind(self, job: Job, roll: rules.Roll) -> bool:
         def lost(edge_id: int | None) -> bool:
             overdue = self._presence.silence(edge_id) > job.spec.quorum.deadline_seconds
             return overdue and not self._presence.expected(edge_id)
 
-        shares = self._jobs.shares(job)
-        if bindings := rules.bindings(job.spec, shares, self._standby(job, shares), lost):
+        standby = self._standby(job, roll.shares) if roll.standby else []
+        if bindings := rules.bindings(job.spec, roll.shares, standby, lost):
             with self._store.transaction():
                 for share, edge_id in bindings.items():
                     self._jobs.bind(job, share, edge_id)
@@ -192,8 +196,9 @@ class Driver:
             holders = (share.edge or "nobody" for share in self._jobs.shares(job))
             log.info("%s: shares held by %s", job.name, ", ".join(holders))
             self._signals.job_changed()
+        return bool(bindings)
 
-    def _standby(self, job: Job, shares: list[Share]) -> list[int]:
+    def _standby(self, job: Job, shares: Sequence[Share]) -> list[int]:
         """The edges, by name, that could take a share."""
         bound = {share.edge_id for share in shares}
         if job.spec.standing or (job.spec.requires_every_edge and None not in bound):

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 from cloud_service.rounds.signals import Signals
 from shared.rounds import Step
-from shared.wire.channel import OFFLINE_SECONDS
+from shared.wire.channel import HEARTBEAT_SECONDS, LONGEST_HEARTBEAT_SECONDS, OFFLINE_SECONDS
+
+_HEARTBEATS_A_SECOND = 100
 
 
 class Presence:
@@ -18,6 +20,10 @@ class Presence:
         self._hung_up: set[int | None] = set()
         self._polls: Counter[int | None] = Counter()
         self._progress: dict[int | None, tuple[Step, float]] = {}
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(max(len(self._last_seen) / _HEARTBEATS_A_SECOND, HEARTBEAT_SECONDS), LONGEST_HEARTBEAT_SECONDS)
 
     def online(self, edge_id: int | None) -> bool:
         if self._polls[edge_id] > 0:

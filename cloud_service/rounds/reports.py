@@ -58,7 +58,7 @@ class Reports:
 
     def refuse(self, edge: Member, step: Step, cause: str) -> str:
         reason = refuse(self._store, self._dispatcher.awaiting(edge, step), edge.id, cause)
-        self._signals.job_changed()  # another edge may now be asked for version 0
+        self._signals.edge_changed(edge.id)
         return reason
 
     def take_prototypes(self, edge: Member, step: Step, prototypes: PrototypeSet) -> None:
@@ -81,7 +81,7 @@ class Reports:
             self._store.standing.drop_news(job, edge.id)
         with logs.about(job=job.name, round=step.round, phase=step.phase):
             log.warning("%s: %s sits out round %d's %s: %s", job.name, edge.name, step.round, step.phase, reason)
-        self._signals.job_changed()
+        self._signals.edge_changed(edge.id)
 
     def sit_out(self, edge: Member, step: Step) -> None:
         job = self._dispatcher.awaiting(edge, step)
@@ -90,4 +90,4 @@ class Reports:
         with self._store.transaction():
             self._store.attendance.sit_out(job, edge.id, "")
             self._store.standing.drop_news(job, edge.id)
-        self._signals.job_changed()
+        self._signals.edge_changed(edge.id)

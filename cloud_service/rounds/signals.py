@@ -7,19 +7,24 @@ import uuid
 
 class Signal:
     def __init__(self) -> None:
-        self._event = asyncio.Event()
-        self.revision = uuid.uuid4().hex
+        self._events: dict[int | None, asyncio.Event] = {}
+        self._run, self._rings = uuid.uuid4().hex, 0
 
-    def ring(self) -> None:
-        self._event.set()
-        self._event = asyncio.Event()
-        self.revision = uuid.uuid4().hex
+    @property
+    def revision(self) -> str:
+        return f"{self._run}-{self._rings}"
 
-    async def wait(self, seconds: float | None = None) -> None:
+    def ring(self, only: int | None = None) -> None:
+        """For everyone, or `only` for whoever waits under that id."""
+        self._rings += 1
+        for waiter in list(self._events) if only is None else self._events.keys() & {only}:
+            self._events.pop(waiter).set()
+
+    async def wait(self, seconds: float | None = None, waiter: int | None = None) -> None:
         """Until the next ring, or for `seconds`."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._event.wait()
+                await self._events.setdefault(waiter, asyncio.Event()).wait()
 
 
 class Signals:
@@ -37,6 +42,10 @@ class Signals:
     def heard_from_edge(self) -> None:
         self.drivers.ring()
         self.progressed()
+
+    def edge_changed(self, edge_id: int) -> None:
+        self.edges.ring(only=edge_id)
+        self.heard_from_edge()
 
     def job_changed(self) -> None:
         self.edges.ring()

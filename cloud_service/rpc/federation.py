@@ -40,11 +40,13 @@ class FederationHandlers(FederationServiceServicer):
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        return pb.HeartbeatResponse(cancel=not self._cloud.dispatcher.heartbeat(edge, step, request.progress))
+        wanted = self._cloud.dispatcher.heartbeat(edge, step, request.progress)
+        return pb.HeartbeatResponse(cancel=not wanted, pause_seconds=self._cloud.presence.heartbeat_seconds)
 
     async def FetchVersion(
         self, request: pb.FetchVersionRequest, context: Context
     ) -> AsyncIterator[pb.FetchVersionResponse]:
+        await self._cloud.downloads.slots.queue(self._edge(request.session))
         edge = self._edge(request.session)
         owner, version = self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
         downloads, job = self._cloud.downloads, self._cloud.store.jobs.get(request.job_id)
@@ -55,6 +57,7 @@ class FederationHandlers(FederationServiceServicer):
                 yield pb.FetchVersionResponse(chunk=chunk)
 
     async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
+        await self._cloud.uploads.slots.queue(self._edge(request.session))
         edge, step = self._edge(request.session), messages.decode_step(request.step)
         offset = self._cloud.uploads.locate(edge, step, messages.decode_digest(request.tensors))
         return pb.LocateUploadResponse(offset=offset or 0, recorded=offset is None)

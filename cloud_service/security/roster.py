@@ -114,7 +114,7 @@ class Roster:
             edge = self._members.open_session(edge, device, software_version)
             self._store.standing.revive(edge_id=edge.id)
             self._store.attendance.ask_again(edge.id)
-        self._signals.job_changed()  # ends the old session's poll
+        self._signals.edge_changed(edge.id)  # ends the old session's poll
         log.info("%s connected, on %s", edge.name, device)
         return edge
 

@@ -1,5 +1,6 @@
 """Where a job's tensor files lie."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Collection
@@ -21,7 +22,7 @@ class JobFiles:
         self.integrity = Integrity()
 
     def version(self, job_id: str, number: int) -> Path:
-        return self._root / job_id / f"version-{number}.safetensors"
+        return self._root.joinpath(job_id, f"version-{number}.safetensors")
 
     def aggregator_state(self, job_id: str, number: int) -> Path:
         """The state that was committed with version `number`."""
@@ -34,9 +35,9 @@ class JobFiles:
     def begin_update(self, step: Step, edge_id: int, digest: FileDigest) -> Path:
         """As `update`, and deletes the edge's other attempts at this round."""
         path = self.update(step, edge_id, digest)
-        for attempt in disk.make_folder(path.parent).glob(f"update-{step.round}-{edge_id}-*"):
-            if attempt != path:
-                attempt.unlink()
+        for name in _names(disk.make_folder(path.parent), f"update-{step.round}-{edge_id}-"):
+            if name != path.name:
+                path.with_name(name).unlink()
         return path
 
     def arriving(self) -> Path:
@@ -68,8 +69,13 @@ class JobFiles:
     def sweep(self, job: Job, named: Collection[Path]) -> None:
         """Delete the job's files but for those that records name, and the uploads of the step that is open."""
         folder = self._root / job.id
-        spare = {path for kind in ("draft", "update", "aggregator", "version") for path in folder.glob(f"{kind}-*")}
+        spare = set(_names(folder, "draft-", "update-", "aggregator-", "version-"))
         if job.step.takes_update and not job.ended:
-            spare.difference_update(folder.glob(f"update-{job.step.round}-*"))
-        for path in spare.difference(named):
-            path.unlink(missing_ok=True)
+            spare.difference_update(_names(folder, f"update-{job.step.round}-"))
+        for name in spare.difference(path.name for path in named):
+            (folder / name).unlink(missing_ok=True)
+
+
+def _names(folder: Path, *prefixes: str) -> list[str]:
+    """Far quicker than a glob, in a folder with a file for each round and each edge."""
+    return [name for name in os.listdir(folder) if name.startswith(prefixes)] if folder.is_dir() else []  # noqa: PTH208

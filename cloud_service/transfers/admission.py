@@ -1,18 +1,23 @@
 """Memory and disk are granted before bytes flow."""
 
+import asyncio
 import errno
+import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cloud_service.rounds.signals import Signal
 from cloud_service.store.files import JobFiles
 from cloud_service.store.members import Member
 from shared import limits
 from shared.errors import Busy
+from shared.wire.channel import POLL_SECONDS
 from shared.wire.transfer import bytes_held
 
 _KEPT_FOR_RECORDS = 16 * 1024**2
+_PATIENCE_SECONDS = 2.0  # with a line that stands still, and with a member who does not take up a promised slot
 
 
 class Slots:
@@ -20,13 +25,35 @@ class Slots:
         self._kind = kind
         self._each = each
         self._taken: Counter[int] = Counter()
+        self._promised_at: dict[int, float] = {}
+        self._line = asyncio.Lock()
+        self._freed = Signal()
+        self._freed_at = 0.0
 
     @property
     def taken(self) -> int:
         return self._taken.total()
 
+    async def queue(self, member: Member) -> None:
+        """Wait in line for a slot, while the line moves. A fleet that was refused would spend the cloud on retries."""
+        self._promised_at.pop(member.id, None)
+        came_at = time.monotonic()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS), self._line:
+                while self.taken + self._promised() >= limits.TRANSFERS_AT_ONCE:
+                    if (patience := max(came_at, self._freed_at) + _PATIENCE_SECONDS - time.monotonic()) <= 0:
+                        return
+                    await self._freed.wait(patience)
+                self._promised_at[member.id] = time.monotonic()
+
+    def _promised(self) -> int:
+        since = time.monotonic() - _PATIENCE_SECONDS
+        self._promised_at = {member: moment for member, moment in self._promised_at.items() if moment > since}
+        return len(self._promised_at)
+
     @contextmanager
     def take(self, member: Member) -> Iterator[None]:
+        self._promised_at.pop(member.id, None)
         if self._taken[member.id] >= self._each:
             raise Busy(f"earlier {self._kind} of {member.name} are still open: try again")
         if self.taken >= limits.TRANSFERS_AT_ONCE:
@@ -35,7 +62,9 @@ class Slots:
         try:
             yield
         finally:
-            self._taken[member.id] -= 1
+            self._taken -= Counter([member.id])
+            self._freed_at = time.monotonic()
+            self._freed.ring()
 
 
 class Room:

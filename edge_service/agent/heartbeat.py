@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from edge_service.agent.link import Link
 from shared.errors import ProtofedError, Transient, WrongState
 from shared.rounds import Step
-from shared.wire.channel import HEARTBEAT_SECONDS
 
 
 @contextmanager
@@ -17,7 +16,7 @@ def beating(link: Link, step: Step) -> Iterator[Callable[[float], None]]:
     progress = 0.0
 
     def beat() -> None:
-        while not over.wait(HEARTBEAT_SECONDS):
+        while not over.wait(link.heartbeat_seconds):
             try:
                 if not link.heartbeat(step, progress):
                     over.set()

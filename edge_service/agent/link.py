@@ -15,7 +15,7 @@ from shared.model.version import Version
 from shared.names import printable
 from shared.rounds import Step, UpdateHeader
 from shared.wire import messages
-from shared.wire.channel import CALL_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
+from shared.wire.channel import CALL_SECONDS, HEARTBEAT_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
 from shared.wire.credentials import Profile
 from shared.wire.status import calling
 from shared.wire.transfer import Arriving, bytes_held, read_chunks, receiving, send
@@ -36,6 +36,7 @@ class Link:
         self._stub = FederationServiceStub(self._channel)
         self._on_contact = on_contact
         self._session = 0
+        self.heartbeat_seconds = HEARTBEAT_SECONDS
 
     def close(self) -> None:
         self._channel.close()
@@ -63,7 +64,9 @@ class Link:
     def heartbeat(self, step: Step, progress: float) -> bool:
         """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
         request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
-        return not self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS)).cancel
+        response = self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS))
+        self.heartbeat_seconds = max(HEARTBEAT_SECONDS, min(response.pause_seconds, OFFLINE_SECONDS))
+        return not response.cancel
 
     def announce(self, job_id: str, task: int) -> None:
         """Not repeated either: the inbox's watcher has other things to do, and says it again soon."""

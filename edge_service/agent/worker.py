@@ -66,7 +66,7 @@ class Worker:
         models = [self._model(assignment, wanted) for wanted in (version, assignment.promoted) if wanted]
 
         with SEEDED:
-            torch.manual_seed(seed)
+            _seed_torch(seed)
             if step.takes_update:
                 update = self._store.staged(assignment) or self._make_update(assignment, models, state, turn)
                 send = partial(self._upload, step, update) if update else None
@@ -127,3 +127,8 @@ class Worker:
             self._store.integrity.trust(path, version.tensors)
             metrics.transferred.labels("in").inc(version.tensors.size)
         return Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled)
+
+
+def _seed_torch(seed: int) -> None:
+    """Without a GPU, `torch.manual_seed` would still note the call for one, with a traceback that takes a while."""
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(seed)

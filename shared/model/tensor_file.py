@@ -6,6 +6,7 @@ The safetensors library holds a whole tensor in memory to slice or to save it, a
 import hashlib
 import json
 import math
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -84,9 +85,11 @@ class TensorFile:
         dtype = self.manifest[part.name].dtype
         offset = self._offsets[part.name] + part.start * dtype.itemsize
         values = np.empty(part.stop - part.start, dtype)
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            return values[: file.readinto(values.data) // dtype.itemsize]
+        descriptor = os.open(self.path, os.O_RDONLY)  # a file object would cost more than a small tensor does
+        try:
+            return values[: os.preadv(descriptor, [values.data], offset) // dtype.itemsize]
+        finally:
+            os.close(descriptor)
 
     def mapped(self) -> dict[str, Array]:
         """All the tensors, read when they are used. Changing them does not change the file."""

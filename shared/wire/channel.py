@@ -14,6 +14,7 @@ CALL_SECONDS = POLL_SECONDS + 20
 LARGE_CALL_SECONDS = 4 * STALL_SECONDS
 """For a call that carries prototypes, and so may be as large as four chunks of a transfer."""
 HEARTBEAT_SECONDS = 1.0
+LONGEST_HEARTBEAT_SECONDS = 4.0
 OFFLINE_SECONDS = 10.0
 KEEPALIVE_SECONDS = 10
 WINDOW_BYTES = 4 * CHUNK_BYTES
