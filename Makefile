@@ -4,12 +4,15 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11
 LOWEST = $(shell sed -nE 's/^ *"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pyproject.toml)
+# Under PYTHONDONTWRITEBYTECODE, every process would compile the source again.
+COMPILE := $(BIN)/python -m compileall -q shared cloud_service edge_service ops_cli
+FLOWER := build/flower
 SEED = 0
 KILLS = 100
 # One more than the cores of a small machine, as many tests wait on timers, disks and containers.
 WORKERS = 3
 
-.PHONY: help install demo test chaos lint format protos protos-check lock
+.PHONY: help install demo test chaos bench lint format protos protos-check lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
@@ -24,19 +27,29 @@ $(BIN)/uv:
 $(INSTALLED): pyproject.toml requirements/dev.lock $(wildcard examples/*.yaml) | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements/dev.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --reinstall --editable .
+	@$(COMPILE)
 	@touch $@
 
 demo: install ## Run a cloud and three edges on the bundled digits
 	$(BIN)/protofed run examples/digits.yaml
 
 test: install ## Run the tests; ARGS goes to pytest
-	@# Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that the tests start would compile the source.
-	@$(BIN)/python -m compileall -q shared cloud_service edge_service ops_cli
+	@$(COMPILE)
 	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
 
 chaos: install ## Kill the cloud and the edges at 100 random moments; SEED=n picks others
 	CHAOS_SEED=$(SEED) CHAOS_KILLS=$(KILLS) HF_HUB_DISABLE_PROGRESS_BARS=1 \
 		$(BIN)/pytest --quiet --capture=no tests/chaos/random_kills.py
+
+bench: install $(FLOWER)/.installed ## Measure speed and memory beside Flower, into build/bench.json; ARGS=--help
+	@$(COMPILE)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# Flower pins an older protobuf, so it has an environment of its own.
+$(FLOWER)/.installed: benchmarks/speed/flower_app/pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOWER)
+	$(BIN)/uv pip install --quiet --python $(FLOWER)/bin/python --compile-bytecode --requirement $<
+	@touch $@
 
 lint: install ## Check style, types and import rules
 	$(BIN)/ruff check .

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from shared import disk
 from shared.errors import BadInput, Damaged
+from shared.model.arriving import Arriving
 from shared.model.tensor_file import FileDigest, TensorFile
-from shared.wire.transfer import Arriving, bytes_held
+from shared.wire.transfer import bytes_held
 
 
 async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes]) -> FileDigest:

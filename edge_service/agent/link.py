@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from shared import disk, limits
 from shared.errors import Damaged, Transient
+from shared.model.arriving import Arriving
 from shared.model.prototypes import PrototypeSet
 from shared.model.scores import Tally
 from shared.model.version import Version
@@ -18,7 +19,7 @@ from shared.wire import messages
 from shared.wire.channel import CALL_SECONDS, HEARTBEAT_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
 from shared.wire.credentials import Profile
 from shared.wire.status import calling
-from shared.wire.transfer import Arriving, bytes_held, read_chunks, receiving, send
+from shared.wire.transfer import bytes_held, read_chunks, receiving, send
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
 

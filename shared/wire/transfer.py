@@ -1,6 +1,5 @@
 """Files travel in chunks far below gRPC's message limit, from any offset, for as long as they keep moving."""
 
-import hashlib
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,6 @@ from typing import TypeVar
 import grpc
 
 from shared.errors import Unreachable
-from shared.model.tensor_file import FileDigest
 
 CHUNK_BYTES = 1024**2
 STALL_SECONDS = 120.0
@@ -35,30 +33,6 @@ def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
 def bytes_held(partial: Path) -> int:
     """Where a transfer into `partial` resumes."""
     return partial.stat().st_size if partial.exists() else 0
-
-
-class Arriving:
-    """A file that is hashed as it grows, so that it need not be read again."""
-
-    def __init__(self, path: Path, offset: int) -> None:
-        """Keeps the first `offset` bytes that `path` holds."""
-        self._path = path
-        with path.open("a+b") as file:
-            file.truncate(offset)
-            file.seek(0)
-            self._sha256 = hashlib.file_digest(file, "sha256")
-        self.size = offset
-
-    def append(self, chunk: bytes) -> None:
-        with self._path.open("r+b") as file:
-            file.seek(self.size)
-            file.write(chunk)
-        self._sha256.update(chunk)
-        self.size += len(chunk)
-
-    @property
-    def digest(self) -> FileDigest:
-        return FileDigest(self.size, self._sha256.hexdigest())
 
 
 def send(method: "grpc.StreamUnaryMultiCallable[Request, Response]", parts: Iterable[Request], size: int) -> Response:

@@ -1,0 +1,65 @@
+"""One cloud and hundreds of light edges: threads that use the edge's own link, and send back what they fetched."""
+
+import logging
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.speed.flower_app.weights import initial
+from benchmarks.speed.measuring import Cost, System
+from benchmarks.speed.ours import ROUND_ENDED, start_cloud, untrained_job
+from edge_service.agent.heartbeat import beating
+from edge_service.agent.link import Link
+from shared.model.scores import Tally
+from shared.model.tensor_file import write_tensors
+from shared.model.tensors import in_memory
+from shared.rounds import Assignment, Phase, UpdateHeader
+from shared.wire import messages
+from shared.wire.credentials import Profile, new_token
+
+_EDGES_IN_A_PROCESS = 50
+
+
+def measure(work: Path, megabytes: float, edges: int, rounds: int) -> Cost:
+    with System(work) as system:
+        invite = start_cloud(system, work, untrained_job(megabytes, edges))
+        for first in range(0, edges, _EDGES_IN_A_PROCESS):
+            numbers = first, min(first + _EDGES_IN_A_PROCESS, edges)
+            system.start(sys.executable, "-m", __name__, work, invite, megabytes, *numbers)
+        return system.measure(ROUND_ENDED, rounds)
+
+
+def _edge(path: Path, invite: Profile, megabytes: float) -> None:
+    link = Link(replace(invite, token=new_token()))
+    link.enrol(invite.token, "")
+    link.open_session("none")
+    while True:
+        if (response := link.next_assignment([])).HasField("assignment"):
+            assignment = messages.decode_assignment(response.assignment)
+            with beating(link, assignment.step):
+                _perform(link, assignment, path, megabytes)
+
+
+def _perform(link: Link, assignment: Assignment, path: Path, megabytes: float) -> None:
+    step, version = assignment.step, assignment.version
+    if version is None:
+        tensors = {f"layer{number}": tensor for number, tensor in enumerate(initial(megabytes))}
+        link.upload(step, UpdateHeader(write_tensors(path, in_memory(tensors)), 0, 0), path)
+        return
+    if step.phase is Phase.SEALING or not path.exists():
+        link.fetch(step.job_id, version, path)
+    if step.phase is Phase.TRAINING:
+        link.upload(step, UpdateHeader(version.tensors, version.number, 1), path)
+    elif step.phase is Phase.SEALING:
+        link.report_prototypes(step, {})
+    else:
+        link.report_scores(step, [Tally("accuracy", 0, 1)])
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    work, invite, megabytes, first, stop = sys.argv[1:]
+    for number in range(int(first), int(stop)):
+        arguments = Path(work, f"edge-{number}.safetensors"), Profile.from_invite(invite), float(megabytes)
+        threading.Thread(target=_edge, args=arguments).start()

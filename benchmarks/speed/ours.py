@@ -1,0 +1,50 @@
+"""protofed as it ships: TLS, every check, durable writes, and rounds that are sealed, scored and served."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.speed.measuring import Cost, System, free_address
+from ops_cli.client import connect
+from shared import limits
+from shared.job.spec import JobSpec
+from shared.wire.v1 import ops_pb2 as pb
+
+PROTOFED = (sys.executable, "-m", "ops_cli")
+ROUND_ENDED = r": round \d+ of"
+
+
+def start_cloud(system: System, work: Path, job: JobSpec) -> str:
+    """Submits the job too, and returns an invite for all the edges."""
+    system.start(*PROTOFED, "cloud", "serve", "--state", work / "cloud", "--listen", free_address(), heard=True)
+    system.wait_for("listening on")
+    with connect(work / "cloud/admin.profile") as client:
+        client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=job.model_dump_json()))
+        return client.rpc.CreateInvite(pb.CreateInviteRequest(name="site", reusable=True)).invite
+
+
+def start_edge(system: System, state: Path, invite: str, options: Sequence[object] = ()) -> None:
+    system.start(*PROTOFED, "edge", "serve", "--state", state, *options, PROTOFED_INVITE=invite)
+
+
+def untrained_job(megabytes: float, edges: int) -> JobSpec:
+    return JobSpec.check(
+        {
+            "name": "bench",
+            "rounds": limits.ROUNDS,
+            "scenario": {"source": "digits", "shares": edges, "stream": "recurring", "samples_per_class": 1},
+            "learner": {"name": "untrained", "megabytes": megabytes},
+            "aggregator": "samples",
+        }
+    )
+
+
+def measure(work: Path, megabytes: float, edges: int, rounds: int) -> Cost:
+    (plugin := work / "plug-ins/untrained-1.dist-info").mkdir(parents=True)
+    (plugin / "METADATA").write_text("Name: untrained\nVersion: 1\n")
+    (plugin / "entry_points.txt").write_text("[protofed.learners]\nuntrained = benchmarks.speed.untrained:Untrained\n")
+    with System(work, {"PYTHONPATH": str(plugin.parent)}) as system:
+        invite = start_cloud(system, work, untrained_job(megabytes, edges))
+        for number in range(edges):
+            start_edge(system, work / f"edge-{number}", invite)
+        return system.measure(ROUND_ENDED, rounds)
