@@ -24,7 +24,10 @@ _DINO = "{name: pretrained, model: facebook/dinov2-small, image_size: 112}"
 CASES = {
     "conv4": ("cifar10", _IMAGES),
     "dinov2-small": ("cifar10", (*_IMAGES, "aggregator=totals", f"learner={{name: statistics, encoder: {_DINO}}}")),
-    "bert-base-chinese": ("work-orders", (*_SHORT, "scenario.proportions=[1]", "scenario.site_types=null")),
+    "bert-base-chinese": (
+        "work-orders",
+        (*_SHORT, "scenario.proportions=[1]", "scenario.site_types=[[DEVICE, FAULT]]"),
+    ),
 }
 
 

@@ -14,6 +14,8 @@ from shared.job.encoders import Conv4Settings
 from shared.model.tensors import Array
 
 _SHIFT = 1 / 8
+_MOMENTUM = 0.1
+_FEW_CHANNELS = 3  # so that a patch has fewer values than the block has outputs
 
 
 def generalised_mean(maps: Tensor, power: float) -> Tensor:
@@ -25,11 +27,36 @@ class Block(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(channels, width, kernel_size=3, padding=1, bias=False)
-        self.norm = nn.BatchNorm2d(width)
+        self.norm = nn.BatchNorm2d(width, momentum=_MOMENTUM)
 
     def forward(self, maps: Tensor) -> Tensor:
-        # ReLU and max pooling commute, and pooling first leaves a quarter of the values.
-        return functional.max_pool2d(self.norm(self.conv(maps)), 2).relu()
+        """Convolution, batch norm, ReLU, pooling: in an order that gives the same for fewer passes over large maps."""
+        norm = self.norm
+        assert norm.running_mean is not None and norm.running_var is not None
+        if not self.training:
+            mean, variance = norm.running_mean, norm.running_var
+        elif maps.is_cpu and self.conv.in_channels <= _FEW_CHANNELS and not torch.is_autocast_enabled("cpu"):
+            mean, variance = self._batch_statistics(maps)
+        else:
+            return functional.max_pool2d(norm(self.conv(maps)), 2).relu()
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        scaled = functional.conv2d(maps, self.conv.weight * scale[:, None, None, None], padding=1)
+        return (functional.max_pool2d(scaled, 2) + (norm.bias - mean * scale)[:, None, None]).relu()
+
+    def _batch_statistics(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """A convolution is linear, so its outputs' mean and variance follow from those of the input's patches."""
+        filters = self.conv.weight.flatten(1)
+        padded = functional.pad(maps.contiguous(), [1] * 4)
+        patches = padded.unfold(2, 3, 1).unfold(3, 3, 1).permute(1, 4, 5, 0, 2, 3).reshape(filters.shape[1], -1)
+        centre, count = patches.mean(dim=1), patches.shape[1]
+        patches -= centre[:, None]
+        mean, variance = filters @ centre, (filters @ (patches @ patches.T / count) * filters).sum(dim=1).clamp(min=0)
+        with torch.no_grad():
+            running = dict(self.norm.named_buffers())
+            running["running_mean"].lerp_(mean, _MOMENTUM)
+            running["running_var"].lerp_(variance * count / (count - 1), _MOMENTUM)
+            running["num_batches_tracked"] += 1
+        return mean, variance
 
 
 class Network(nn.Module):

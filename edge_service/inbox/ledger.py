@@ -56,6 +56,8 @@ CREATE INDEX samples_by_role ON samples (role, class, taught_as);
 -- The samples of the tasks that still have rounds to come.
 CREATE TABLE tasks (task INTEGER NOT NULL, key TEXT NOT NULL, class TEXT NOT NULL, was TEXT, payload BLOB NOT NULL);
 """
+# No part of the format: a ledger means the same without it.
+_HOLDING_OUT_INDEX = "CREATE INDEX IF NOT EXISTS samples_by_place ON samples (role, class, place, taught_as, key)"
 
 
 def delete_ledger(folder: Path) -> None:
@@ -84,6 +86,7 @@ class Ledger:
                 )
                 if not found:
                     self._connection.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {FORMAT}; COMMIT")
+                self.sql(_HOLDING_OUT_INDEX)
         except sqlite3.DatabaseError as error:
             raise BadInput(f"cannot open the inbox's ledger {path}: {error}") from None
 

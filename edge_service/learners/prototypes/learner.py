@@ -58,25 +58,27 @@ class PrototypeLearner:
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
         self._weights.load_for_training(base.tensors)
+        min_samples = self._settings.min_samples
         arrived = self._embedder.examples(task, lambda: turn.report(0.0))
         candidates = union(from_state(state), arrived)
-        memory = select_memory(
-            candidates, self._embed(candidates), self._settings.memory_per_class, self._recipe.choose
-        )
+        embeddings = self._embed(candidates)
+        memory = select_memory(candidates, embeddings, self._settings.memory_per_class, self._recipe.choose)
 
         # The memory keeps this site's own class names, so that a mapping can be undone.
         new, known = renamed(arrived, turn.names), renamed(union(memory, arrived), turn.names)
-        old_prototypes = self._class_means(known) if base.number else {}  # version 0 is untrained
+        row_of = {example.key: row for row, example in enumerate(candidates)}
+        before = embeddings[[row_of[example.key] for example in known]]
+        old_prototypes = class_means(known, before, min_samples) if base.number else {}  # version 0 is untrained
         lesson = known if self._settings.replay else new
         optimiser = self._optimiser(state, turn)
         losses = self._fit(lesson, base, optimiser, turn)
-        new_prototypes = self._class_means(known)
+        new_prototypes = class_means(known, self._embed(known), min_samples)
 
         for label in sorted({example.label for example in new}.difference(new_prototypes)):
             log.warning(
                 "an edge has fewer than %d samples of %r (learner.min_samples), so it does not teach that class: "
                 "add samples, or deal them to fewer edges",
-                self._settings.min_samples,
+                min_samples,
                 label,
             )
         if known and not losses:
@@ -142,9 +144,6 @@ class PrototypeLearner:
                 optimiser.step()
                 losses.append(loss.detach())
         return losses
-
-    def _class_means(self, examples: Sequence[Example]) -> PrototypeSet:
-        return class_means(examples, self._embed(examples), self._settings.min_samples)
 
 
 def _in_full_precision(settings: PrototypeSettings) -> PrototypeSettings:

@@ -51,3 +51,12 @@ def test_a_changed_byte_is_refused_or_leaves_every_slice_readable(tmp_path_facto
     with suppress(BadInput):
         file = TensorFile(path)
         assert all(len(file.read(part)) == part.stop - part.start for part in slices(file.manifest))
+
+
+def test_mapped_tensors_are_the_files_and_changing_them_leaves_it_alone(tmp_path):
+    arrays = {"scalar": np.array(7), "empty": np.zeros((0, 2), np.float32), "grid": np.eye(3, dtype=np.float16)}
+    digest = write_tensors(tmp_path / "file", in_memory(arrays))
+    mapped = TensorFile(tmp_path / "file").mapped()
+    np.testing.assert_equal(mapped, arrays)
+    mapped["grid"] += 1
+    assert FileDigest.of(tmp_path / "file") == digest
