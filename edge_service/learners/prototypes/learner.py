@@ -121,7 +121,7 @@ class PrototypeLearner:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)
         rate = self._settings.learning_rate / 2**halvings * self._recipe.slowing(turn)
         parameters = list(weights.trainable(self._network).values())
-        optimiser = torch.optim.Adam(parameters, lr=rate, fused=parameters[0].is_cuda or None)
+        optimiser = torch.optim.Adam(parameters, lr=rate, fused=True)
         weights.load_moments(optimiser, state.tensors)
         return optimiser
 

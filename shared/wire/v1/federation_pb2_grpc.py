@@ -151,14 +151,14 @@ class FederationServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FetchVersion(self, request, context):
-        """Streams a version's tensor file.
+        """Streams a version's tensor file. At a busy cloud it may first wait for its turn.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def LocateUpload(self, request, context):
-        """Says how much of an update the cloud already holds.
+        """Says how much of an update the cloud already holds. At a busy cloud it answers when it is this edge's turn.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

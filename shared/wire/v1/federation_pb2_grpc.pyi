@@ -51,9 +51,9 @@ class FederationServiceStub:
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_federation_pb2.HeartbeatRequest, _federation_pb2.HeartbeatResponse]
     """Reports progress, and learns whether the work is still wanted."""
     FetchVersion: _grpc.UnaryStreamMultiCallable[_federation_pb2.FetchVersionRequest, _federation_pb2.FetchVersionResponse]
-    """Streams a version's tensor file."""
+    """Streams a version's tensor file. At a busy cloud it may first wait for its turn."""
     LocateUpload: _grpc.UnaryUnaryMultiCallable[_federation_pb2.LocateUploadRequest, _federation_pb2.LocateUploadResponse]
-    """Says how much of an update the cloud already holds."""
+    """Says how much of an update the cloud already holds. At a busy cloud it answers when it is this edge's turn."""
     UploadUpdate: _grpc.StreamUnaryMultiCallable[_federation_pb2.UploadUpdateRequest, _federation_pb2.UploadUpdateResponse]
     """Takes a header, then the tensor file. It answers once the update is on disk. The first recorded update wins."""
     ReportPrototypes: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportPrototypesRequest, _federation_pb2.ReportPrototypesResponse]
@@ -94,9 +94,9 @@ class FederationServiceAsyncStub(FederationServiceStub):
     Heartbeat: _aio.UnaryUnaryMultiCallable[_federation_pb2.HeartbeatRequest, _federation_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """Reports progress, and learns whether the work is still wanted."""
     FetchVersion: _aio.UnaryStreamMultiCallable[_federation_pb2.FetchVersionRequest, _federation_pb2.FetchVersionResponse]  # type: ignore[assignment]
-    """Streams a version's tensor file."""
+    """Streams a version's tensor file. At a busy cloud it may first wait for its turn."""
     LocateUpload: _aio.UnaryUnaryMultiCallable[_federation_pb2.LocateUploadRequest, _federation_pb2.LocateUploadResponse]  # type: ignore[assignment]
-    """Says how much of an update the cloud already holds."""
+    """Says how much of an update the cloud already holds. At a busy cloud it answers when it is this edge's turn."""
     UploadUpdate: _aio.StreamUnaryMultiCallable[_federation_pb2.UploadUpdateRequest, _federation_pb2.UploadUpdateResponse]  # type: ignore[assignment]
     """Takes a header, then the tensor file. It answers once the update is on disk. The first recorded update wins."""
     ReportPrototypes: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportPrototypesRequest, _federation_pb2.ReportPrototypesResponse]  # type: ignore[assignment]
@@ -164,7 +164,7 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.FetchVersionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_federation_pb2.FetchVersionResponse], _abc.AsyncIterator[_federation_pb2.FetchVersionResponse]]:
-        """Streams a version's tensor file."""
+        """Streams a version's tensor file. At a busy cloud it may first wait for its turn."""
 
     @_abc_1.abstractmethod
     def LocateUpload(
@@ -172,7 +172,7 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _federation_pb2.LocateUploadRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.LocateUploadResponse, _abc.Awaitable[_federation_pb2.LocateUploadResponse]]:
-        """Says how much of an update the cloud already holds."""
+        """Says how much of an update the cloud already holds. At a busy cloud it answers when it is this edge's turn."""
 
     @_abc_1.abstractmethod
     def UploadUpdate(
