@@ -18,9 +18,9 @@ class Cloud:
         self.store = store
         self.signals = Signals()
         self.presence = Presence(self.signals)
-        self.steering = Steering(store, self.signals)
-        self.roster = Roster(store, self.steering, self.signals)
         clocks = Clocks(self.signals)
+        self.steering = Steering(store, clocks, self.signals)
+        self.roster = Roster(store, self.steering, self.signals)
         self.driver = Driver(store, self.presence, clocks, self.steering, self.signals)
         self.dispatcher = Dispatcher(store, self.roster, self.presence, self.signals)
         self.reports = Reports(store, self.dispatcher, clocks, self.steering, self.signals)

@@ -17,6 +17,7 @@ from shared.model.tensors import in_memory
 from shared.rounds import Assignment, Phase, UpdateHeader
 from shared.wire import messages
 from shared.wire.credentials import Profile, new_token
+from shared.wire.v1.federation_pb2 import Holdings
 
 _EDGES_IN_A_PROCESS = 50
 
@@ -34,8 +35,15 @@ def _edge(path: Path, invite: Profile, megabytes: float) -> None:
     link = Link(replace(invite, token=new_token()))
     link.enrol(invite.token, "")
     link.open_session("none")
+    holdings = Holdings()
     while True:
-        if (response := link.next_assignment([])).HasField("assignment"):
+        response = link.next_assignment([job.job_id for job in holdings.jobs], holdings.revision)
+        if response.HasField("holdings"):
+            holdings = response.holdings
+            for job in holdings.jobs:
+                if job.promoted_version:
+                    link.describe(job.job_id, job.promoted_version)
+        if response.HasField("assignment"):
             assignment = messages.decode_assignment(response.assignment)
             with beating(link, assignment.step):
                 _perform(link, assignment, path, megabytes)

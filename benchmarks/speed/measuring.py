@@ -69,12 +69,11 @@ class System:
     def wait_for(self, pattern: str) -> None:
         due = time.monotonic() + _SILENCE_SECONDS
         while time.monotonic() < due:
+            self.check()
             with suppress(Empty):
                 self._last_line = self._lines.get(timeout=0.2)
                 if re.search(pattern, self._last_line):
                     return
-                continue
-            self.check()
         raise Stopped(f"no round ended in {_SILENCE_SECONDS} s")
 
     def check(self) -> None:

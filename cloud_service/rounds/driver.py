@@ -144,7 +144,6 @@ class Driver:
     async def _advance(self, job: Job) -> None:
         if job.state is not JobState.RUNNING:
             await self._signals.drivers.wait()
-            self._clocks.forget(job)  # a pause is no edge's fault
             return
         if self._bind(job, roll := self._roll(job)):
             roll = self._roll(job)

@@ -17,13 +17,14 @@ class Presence:
         self._signals = signals
         self._started_at = time.monotonic()
         self._last_seen: dict[int | None, float] = {}
+        self._beating: dict[int, float] = {}  # the edges at work, by their latest heartbeat
         self._hung_up: set[int | None] = set()
         self._polls: Counter[int | None] = Counter()
         self._progress: dict[int | None, tuple[Step, float]] = {}
 
     @property
     def heartbeat_seconds(self) -> float:
-        return min(max(len(self._last_seen) / _HEARTBEATS_A_SECOND, HEARTBEAT_SECONDS), LONGEST_HEARTBEAT_SECONDS)
+        return min(max(len(self._beating) / _HEARTBEATS_A_SECOND, HEARTBEAT_SECONDS), LONGEST_HEARTBEAT_SECONDS)
 
     def online(self, edge_id: int | None) -> bool:
         if self._polls[edge_id] > 0:
@@ -44,6 +45,10 @@ class Presence:
 
     def heartbeat(self, edge_id: int, step: Step, fraction: float) -> None:
         self._saw(edge_id)
+        self._beating.pop(edge_id, None)
+        self._beating[edge_id] = now = time.monotonic()
+        while now - self._beating[oldest := next(iter(self._beating))] > OFFLINE_SECONDS:
+            del self._beating[oldest]
         self._progress[edge_id] = (step, min(fraction, 1.0) if fraction > 0 else 0.0)
         self._signals.progressed()
 

@@ -2,6 +2,7 @@
 
 import logging
 
+from cloud_service.rounds.clocks import Clocks
 from cloud_service.rounds.signals import Signals
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
@@ -18,8 +19,9 @@ _CHANGEABLE = ("rounds", "scenario", "classes", "unknown", "promotion", "quorum"
 
 
 class Steering:
-    def __init__(self, store: Store, signals: Signals) -> None:
+    def __init__(self, store: Store, clocks: Clocks, signals: Signals) -> None:
         self._store = store
+        self._clocks = clocks
         self._signals = signals
 
     def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
@@ -28,6 +30,7 @@ class Steering:
                 raise WrongState(f"the job {job.name!r} has ended: it is {job.state}")
             error = printable(error[: limits.REASON_LENGTH])
             self._store.jobs.set_state(job, state, error)
+            self._clocks.forget(job)  # a pause is no edge's fault
             log.log(
                 logging.ERROR if error else logging.INFO, "%s: %s", job.name, f"{state}: {error}" if error else state
             )

@@ -46,10 +46,11 @@ class FederationHandlers(FederationServiceServicer):
     async def FetchVersion(
         self, request: pb.FetchVersionRequest, context: Context
     ) -> AsyncIterator[pb.FetchVersionResponse]:
-        await self._cloud.downloads.slots.queue(self._edge(request.session))
-        edge = self._edge(request.session)
-        owner, version = self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
-        downloads, job = self._cloud.downloads, self._cloud.store.jobs.get(request.job_id)
+        edge, downloads, find = self._edge(request.session), self._cloud.downloads, self._cloud.dispatcher.version
+        owner, version = await downloads.slots.queue(
+            edge, lambda: find(self._edge(request.session), request.job_id, request.version, start=request.start)
+        )
+        job = self._cloud.store.jobs.get(request.job_id)
         with downloads.slots.take(edge):
             path = await downloads.sound_file(owner, version, job, recheck=request.recheck)
             async for chunk in downloads.chunks(path, request.offset):
@@ -57,9 +58,8 @@ class FederationHandlers(FederationServiceServicer):
                 yield pb.FetchVersionResponse(chunk=chunk)
 
     async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
-        await self._cloud.uploads.slots.queue(self._edge(request.session))
         edge, step = self._edge(request.session), messages.decode_step(request.step)
-        offset = self._cloud.uploads.locate(edge, step, messages.decode_digest(request.tensors))
+        offset = await self._cloud.uploads.locate(edge, step, messages.decode_digest(request.tensors))
         return pb.LocateUploadResponse(offset=offset or 0, recorded=offset is None)
 
     async def UploadUpdate(

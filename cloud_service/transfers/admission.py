@@ -4,9 +4,10 @@ import asyncio
 import errno
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from cloud_service.rounds.signals import Signal
 from cloud_service.store.files import JobFiles
@@ -18,6 +19,8 @@ from shared.wire.transfer import bytes_held
 
 _KEPT_FOR_RECORDS = 16 * 1024**2
 _PATIENCE_SECONDS = 2.0  # with a line that stands still, and with a member who does not take up a promised slot
+
+Wanted = TypeVar("Wanted")
 
 
 class Slots:
@@ -34,29 +37,37 @@ class Slots:
     def taken(self) -> int:
         return self._taken.total()
 
-    async def queue(self, member: Member) -> None:
-        """Wait in line for a slot, while the line moves. A fleet that was refused would spend the cloud on retries."""
+    async def queue(self, member: Member, wanted: Callable[[], Wanted]) -> Wanted:
+        """Wait in line for a slot, while the line moves. A fleet that was refused would spend the cloud on retries.
+
+        `wanted` is asked before and after. If it is false or raises, the member needs no slot, and is promised none.
+        """
         self._promised_at.pop(member.id, None)
+        if not (answer := wanted()):
+            return answer
         came_at = time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS), self._line:
-                while self.taken + self._promised() >= limits.TRANSFERS_AT_ONCE:
-                    if (patience := max(came_at, self._freed_at) + _PATIENCE_SECONDS - time.monotonic()) <= 0:
-                        return
+                while self._full() and (patience := self._patience(came_at)) > 0:
                     await self._freed.wait(patience)
-                self._promised_at[member.id] = time.monotonic()
+        if (answer := wanted()) and not self._full():
+            self._promised_at[member.id] = time.monotonic()
+        return answer
 
-    def _promised(self) -> int:
+    def _patience(self, came_at: float) -> float:
+        return max(came_at, self._freed_at) + _PATIENCE_SECONDS - time.monotonic()
+
+    def _full(self) -> bool:
         since = time.monotonic() - _PATIENCE_SECONDS
         self._promised_at = {member: moment for member, moment in self._promised_at.items() if moment > since}
-        return len(self._promised_at)
+        return self.taken + len(self._promised_at) >= limits.TRANSFERS_AT_ONCE
 
     @contextmanager
     def take(self, member: Member) -> Iterator[None]:
         self._promised_at.pop(member.id, None)
         if self._taken[member.id] >= self._each:
             raise Busy(f"earlier {self._kind} of {member.name} are still open: try again")
-        if self.taken >= limits.TRANSFERS_AT_ONCE:
+        if self._full():
             raise Busy(f"the cloud is at its limit of {limits.TRANSFERS_AT_ONCE} {self._kind} at once: try again")
         self._taken[member.id] += 1
         try:

@@ -39,11 +39,15 @@ class Uploads:
         self._downloads = downloads
         self._signals = signals
 
-    def locate(self, edge: Member, step: Step, digest: FileDigest) -> int | None:
-        """The offset to resume from, or None if the edge's update is recorded."""
-        if self._store.answers.has(step, edge.id):
+    async def locate(self, edge: Member, step: Step, digest: FileDigest) -> int | None:
+        """The offset to resume from, once it is the edge's turn, or None if its update is recorded."""
+
+        def wanted() -> bool:
+            self._roster.in_session(edge, edge.session)
+            return not self._store.answers.has(step, edge.id) and bool(self._dispatcher.awaiting(edge, step))
+
+        if not await self.slots.queue(edge, wanted):
             return None
-        self._dispatcher.awaiting(edge, step)
         return min(bytes_held(self._store.files.update(step, edge.id, digest)), digest.size)
 
     async def receive(
@@ -56,21 +60,19 @@ class Uploads:
         path = self._store.files.begin_update(step, edge.id, header.tensors)
         state = base and self._store.history.aggregator_state(job.id, base.number)
         next_version = (base or header).tensors.size + (state.size if state else 0)
+        found = None
         try:
             with self.room.reserve(path, header.tensors.size, next_version):
                 found = await spool(path, offset, header.tensors.size, self._while_wanted(edge, step, chunks))
-        except BadInput:
-            path.unlink(missing_ok=True)
-            raise
-        try:
             self._dispatcher.awaiting(edge, step)
             base_path = await self._downloads.sound_file(job, base) if base else None
             norms = await asyncio.to_thread(_verify, job, path, found, header, base_path, checks)
             if (bound := job.spec.bounds.norm) and norms.get(WEIGHTS, 0) > bound:
                 raise BadInput(f"its weights move by {norms[WEIGHTS]:.3g} (bounds.norm is {bound:g})")
             self._store.files.integrity.trust(path, header.tensors)
-        except (BadInput, Damaged):
-            path.unlink(missing_ok=True)
+        except (BadInput, Damaged) as error:
+            if found or isinstance(error, BadInput):  # one that was only cut short is resumed
+                path.unlink(missing_ok=True)
             raise
         except FileNotFoundError:
             self._dispatcher.awaiting(edge, step)  # the usual cause: the step closed, and its files were swept

@@ -32,9 +32,8 @@ class Block(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         """Convolution, batch norm, ReLU, pooling: in an order that gives the same for fewer passes over large maps."""
         norm = self.norm
-        assert norm.running_mean is not None and norm.running_var is not None
         if not self.training:
-            mean, variance = norm.running_mean, norm.running_var
+            mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
         elif maps.is_cpu and self.conv.in_channels <= _FEW_CHANNELS and not torch.is_autocast_enabled("cpu"):
             mean, variance = self._batch_statistics(maps)
         else:

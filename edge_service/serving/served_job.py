@@ -94,7 +94,7 @@ class ServedJob:
         if self.record and not self.record.ended and not self._warmed:
             self._warmed = True
             try:
-                self._model_for(self._built())
+                self._model_for(self._built(), self._integrity)  # a later load hashes the file again
             except WrongState as error:
                 log.warning("%s", error)
 
@@ -124,10 +124,10 @@ class ServedJob:
                     raise _unusable(record, error) from None
             return learner
 
-    def _model_for(self, learner: Learner) -> Model:
+    def _model_for(self, learner: Learner, integrity: Integrity | None = None) -> Model:
         with self._swap:
             record = self._current()
-            version, model = self._loaded = self._loaded or self._load(record)
+            version, model = self._loaded = self._loaded or self._load(record, integrity)
         try:
             version.check_frozen(learner.frozen_sha256)
         except BadInput as error:
@@ -135,8 +135,8 @@ class ServedJob:
             raise _unusable(record, error) from None
         return model
 
-    def _load(self, record: Record) -> tuple[Version, Model]:
-        if not (exported := self._verified(record)):
+    def _load(self, record: Record, integrity: Integrity | None) -> tuple[Version, Model]:
+        if not (exported := self._verified(record, integrity)):
             raise WrongState(
                 f"the edge's copy of version {record.version} of {record.job} is damaged: "
                 "it fetches a new one when it reaches the cloud"
@@ -146,9 +146,9 @@ class ServedJob:
         except Exception as error:  # safetensors has errors of its own
             raise _unusable(record, error) from None
 
-    def _verified(self, record: Record) -> ExportedModel | None:
+    def _verified(self, record: Record, integrity: Integrity | None = None) -> ExportedModel | None:
         try:
-            exported = ExportedModel.read(self._folder / record.folder, self._integrity)
+            exported = ExportedModel.read(self._folder / record.folder, integrity)
             if exported.version.model_sha256 != record.model_sha256:
                 raise BadInput(f"{exported.folder} holds another model")
         except (BadInput, OSError) as error:

@@ -418,7 +418,7 @@ Global___NextAssignmentResponse: _TypeAlias = NextAssignmentResponse  # noqa: Y0
 
 @_typing.final
 class HeartbeatRequest(_message.Message):
-    """Sent every second or so during a step."""
+    """Sent every second or so during a step, unless the cloud asks for fewer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

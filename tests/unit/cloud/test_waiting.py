@@ -1,6 +1,7 @@
 """What keeps a round's cost in proportion to its edges: few wake-ups, and no retries."""
 
 import asyncio
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ def test_a_fleet_takes_the_slots_in_turn_and_none_is_refused():
         slots, order, most = admission.Slots("uploads", each=1), [], []
 
         async def transfer(number):
-            await slots.queue(member(number))
+            await slots.queue(member(number), lambda: True)
             await asyncio.sleep(0)  # an upload is another call
             with slots.take(member(number)):
                 order.append(number)
@@ -42,7 +43,7 @@ def test_a_line_that_stands_still_ends_in_a_refusal(monkeypatch):
 
     async def late_comers():
         async with asyncio.timeout(10):
-            await asyncio.gather(*(slots.queue(member(number)) for number in range(100, 600)))
+            await asyncio.gather(*(slots.queue(member(number), lambda: True) for number in range(100, 600)))
 
     with ExitStack() as stack:
         for number in range(limits.TRANSFERS_AT_ONCE):
@@ -50,6 +51,20 @@ def test_a_line_that_stands_still_ends_in_a_refusal(monkeypatch):
         asyncio.run(late_comers())
         with pytest.raises(Busy, match="at once"), slots.take(member(100)):
             pass
+
+
+def test_a_promised_slot_is_kept_and_one_that_is_not_wanted_is_not_promised():
+    slots = admission.Slots("uploads", each=1)
+
+    async def ask(numbers):
+        for number in numbers:
+            await slots.queue(member(number), iter([True, number < 100]).__next__)
+
+    asyncio.run(ask([*range(100, 200), *range(limits.TRANSFERS_AT_ONCE)]))
+    with pytest.raises(Busy, match="at once"), slots.take(member(100)):
+        pass
+    with slots.take(member(0)):
+        assert slots.taken == 1
 
 
 def test_news_of_one_edge_wakes_no_other():
@@ -68,8 +83,13 @@ def test_news_of_one_edge_wakes_no_other():
 
 
 @pytest.mark.parametrize(("edges", "seconds"), [(3, 1), (250, 2.5), (1000, 4)])
-def test_a_large_fleet_is_asked_for_fewer_heartbeats(edges, seconds):
+def test_a_large_fleet_is_asked_for_fewer_heartbeats_while_it_is_at_work(edges, seconds, monkeypatch):
     presence = Presence(Signals())
     for number in range(edges):
         presence.heartbeat(number, None, 0)
     assert presence.heartbeat_seconds == seconds < OFFLINE_SECONDS / 2
+
+    later = time.monotonic() + 2 * OFFLINE_SECONDS
+    monkeypatch.setattr("cloud_service.rounds.presence.time", SimpleNamespace(monotonic=lambda: later))
+    presence.heartbeat(0, None, 0)
+    assert presence.heartbeat_seconds == 1

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -183,3 +184,13 @@ def test_a_job_id_is_never_a_path(shelf, classes):
     promoted = classes(1)
     with pytest.raises(BadInput, match="cannot be a name"):
         shelf.stock("../jobs", promoted.job, promoted.version, promoted.fetch, ended=False)
+
+
+def test_damage_that_changes_no_time_stamp_is_noticed_when_a_model_is_loaded_later(edge, shelf, state, classes, images):
+    classes(1).onto(shelf)
+    path = next((state / "served/id-plant").glob("*/model.safetensors"))
+    before = path.stat()
+    path.write_bytes(path.read_bytes()[:-4] + b"rot!")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(WrongState, match="is damaged"):
+        edge.classify(images["rows"])
