@@ -61,7 +61,7 @@ def serve(options: CloudOptions) -> None:
             await stop.wait()
         log.info("stopped")
 
-    memory.keep_freed_blocks(megabytes=32)
+    memory.keep_freed_blocks(megabytes=32, one_heap=True)
     asyncio.run(run())
 
 

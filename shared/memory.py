@@ -3,13 +3,18 @@
 import ctypes
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LARGEST_BLOCK = 32 * 1024**2  # the most that glibc allows
 
 
-def keep_freed_blocks(megabytes: int) -> None:
-    """By default glibc gives them back at once, and the kernel then has to fault in and zero each page again."""
+def keep_freed_blocks(megabytes: int, *, one_heap: bool = False) -> None:
+    """By default glibc gives them back at once, and the kernel then has to fault in and zero each page again.
+
+    Without `one_heap`, each thread keeps what it has freed to itself, and memory grows with their number.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
         mallopt(_M_TRIM_THRESHOLD, megabytes * 1024**2)
+        if one_heap:
+            mallopt(_M_ARENA_MAX, 1)

@@ -53,7 +53,7 @@ PARTS: dict[str, dict[str, Case]] = {
     "commands": {"protofed": commands.measure},
     "serving": {case: partial(serving.measure, case=case) for case in serving.CASES},
 }
-_QUICK = {"0.45mb", "45mb", "training"}
+_QUICK = {"0.45mb", "45mb", "training", "inbox"}
 """These take turns `--repeats` times, since a shared machine's speed drifts."""
 
 

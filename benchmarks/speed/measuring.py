@@ -45,7 +45,9 @@ class System:
 
     def __init__(self, work: Path, variables: Mapping[str, str] | None = None) -> None:
         self._log = (work / "clients.log").open("w")
-        own = {key: value for key, value in os.environ.items() if not re.match("PROTOFED_|.*_proxy$", key, re.I)}
+        own = {
+            key: value for key, value in os.environ.items() if not re.match("PROTOFED_(?!MODELS)|.*_proxy$", key, re.I)
+        }
         self._variables = {**own, "PYTHONUNBUFFERED": "1", **(variables or {})}
         self._processes: list[subprocess.Popen[str]] = []
         self._lines: SimpleQueue[str] = SimpleQueue()
