@@ -1,10 +1,13 @@
 import os
+import re
+import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.harness.cloud import LiveCloud
+from tests.harness.command import protofed_json
 
 # Tests run side by side, and threads that spin while they wait would starve one another.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -47,6 +50,29 @@ def public_data():
 def hub():
     if not os.environ.get("PROTOFED_TEST_HUB"):
         pytest.skip("PROTOFED_TEST_HUB is not set, so no test downloads a pretrained model")
+
+
+@pytest.fixture(scope="session")
+def hub_models(tmp_path_factory):
+    return tmp_path_factory.mktemp("hub-models")
+
+
+@pytest.fixture(scope="session")
+def image_encoder(hub, hub_models):
+    """The examples' own, fetched into `hub_models`, or another where a mirror of the hub does not have that one."""
+
+    def fetch(wanted):
+        (model,) = protofed_json("encoder", "fetch", wanted, "--models", hub_models)
+        assert model["downloaded"]
+        return model["name"]
+
+    try:
+        return fetch("plant")
+    except AssertionError as error:
+        if not re.search("403 Forbidden|404 Not Found|no such model", str(error)):
+            raise
+        warnings.warn(f"testing with another encoder: {error}", stacklevel=1)
+        return fetch("microsoft/resnet-50")
 
 
 @pytest.fixture(scope="session")

@@ -20,13 +20,13 @@ FRUGAL = ("scoring.every=1000", "promotion=manual")
 class Federation(ExitStack):
     """Runs jobs as `protofed run` plans them, on edges that stay: each takes some ten seconds to import its code."""
 
-    def __init__(self, cloud, folder):
+    def __init__(self, cloud, folder, models):
         super().__init__()
         self.cloud = cloud
         self._data, self._log, self._edges = folder / "data", folder / "edges.log", []
         self._data.mkdir()
         for name in ("edge-1", "edge-2", "edge-3"):
-            options = ("--state", folder / name, "--data", self._data, "--threads", 1)
+            options = ("--state", folder / name, "--data", self._data, "--models", models, "--threads", 1)
             self._edges.append(start("edge", "serve", *options, log=self._log, PROTOFED_INVITE=cloud.invite(name)))
             self.callback(self.enter_context(self._edges[-1]).kill)
 
@@ -52,9 +52,9 @@ class Federation(ExitStack):
 
 
 @pytest.fixture(scope="module")
-def federation(tmp_path_factory):
+def federation(tmp_path_factory, hub_models):
     folder = tmp_path_factory.mktemp("examples")
-    with LiveCloud(folder / "cloud") as cloud, Federation(cloud, folder) as federation:
+    with LiveCloud(folder / "cloud") as cloud, Federation(cloud, folder, hub_models) as federation:
         yield federation
 
 
@@ -87,8 +87,8 @@ def test_partial_labels_beat_fedavg_on_maintie(public_data, hub, federation):
     assert f1("partial-labels") >= max(0.8, f1("fedavg") + 0.1)
 
 
-def test_a_pretrained_encoder_forgets_nothing_in_a_strict_stream(public_data, hub, federation):
-    summary = federation.run("steel-defects-pretrained", public_data / "neu")
+def test_a_pretrained_encoder_forgets_nothing_in_a_strict_stream(public_data, image_encoder, federation):
+    summary = federation.run("steel-defects-pretrained", public_data / "neu", f"learner.encoder.model={image_encoder}")
     assert (len(summary["metrics_by_label"]), summary["metrics"]["accuracy"] >= 0.99) == (6, True)
 
 

@@ -24,7 +24,7 @@ def test_each_example_gives_arms_that_all_differ(path, tmp_path):
     experiment = read_experiment(path)
     job = read_job(ROOT / experiment.job)
     write_orders(tmp_path / "texts/train.jsonl", 5)
-    data = tmp_path / "texts" if job.reads_texts else write_classes(tmp_path / "images")
+    data = tmp_path / "texts" if job.reads_texts else write_classes(tmp_path / "images", count=24)
     arms = plan_arms(experiment, [], None if job.scenario.bundled else data, None)
     assert len({arm.plan.job.model_dump_json() for arm in arms}) == len(arms) > 1
 
