@@ -145,7 +145,8 @@ class Driver:
         if job.state is not JobState.RUNNING:
             await self._signals.drivers.wait()
             return
-        if self._bind(job, roll := self._roll(job)):
+        roll = self._roll(job)
+        if self._bind(job, roll):
             roll = self._roll(job)
         if self._reason(job, roll) is None:
             progress = partial(self._presence.progress, step=job.step)
@@ -181,6 +182,8 @@ class Driver:
         return left if 0 < left < _ROLL_CALL_SECONDS else _ROLL_CALL_SECONDS
 
     def _bind(self, job: Job, roll: rules.Roll) -> bool:
+        """Whether any share has changed hands."""
+
         def lost(edge_id: int | None) -> bool:
             overdue = self._presence.silence(edge_id) > job.spec.quorum.deadline_seconds
             return overdue and not self._presence.expected(edge_id)

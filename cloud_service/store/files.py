@@ -22,7 +22,7 @@ class JobFiles:
         self.integrity = Integrity()
 
     def version(self, job_id: str, number: int) -> Path:
-        return self._root.joinpath(job_id, f"version-{number}.safetensors")
+        return self._root / job_id / f"version-{number}.safetensors"
 
     def aggregator_state(self, job_id: str, number: int) -> Path:
         """The state that was committed with version `number`."""

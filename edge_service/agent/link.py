@@ -16,7 +16,14 @@ from shared.model.version import Version
 from shared.names import printable
 from shared.rounds import Step, UpdateHeader
 from shared.wire import messages
-from shared.wire.channel import CALL_SECONDS, HEARTBEAT_SECONDS, LARGE_CALL_SECONDS, OFFLINE_SECONDS, open_channel
+from shared.wire.channel import (
+    CALL_SECONDS,
+    HEARTBEAT_SECONDS,
+    LARGE_CALL_SECONDS,
+    LONGEST_HEARTBEAT_SECONDS,
+    OFFLINE_SECONDS,
+    open_channel,
+)
 from shared.wire.credentials import Profile
 from shared.wire.status import calling
 from shared.wire.transfer import bytes_held, read_chunks, receiving, send
@@ -66,7 +73,7 @@ class Link:
         """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
         request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
         response = self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS))
-        self.heartbeat_seconds = max(HEARTBEAT_SECONDS, min(response.pause_seconds, OFFLINE_SECONDS))
+        self.heartbeat_seconds = max(HEARTBEAT_SECONDS, min(response.pause_seconds, LONGEST_HEARTBEAT_SECONDS))
         return not response.cancel
 
     def announce(self, job_id: str, task: int) -> None:
