@@ -1,11 +1,15 @@
 """The SQLite file, its schema and its migrations."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from shared.errors import BadInput
+
+Found = TypeVar("Found")
 
 # Entry N takes a database from format N to format N + 1. A released entry never changes: add another.
 MIGRATIONS = [
@@ -204,3 +208,21 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield
+
+
+class Remembered(Generic[Found]):
+    """A query whose results hold until anything is written. Each call and each chunk asks some of them afresh."""
+
+    def __init__(self, connection: sqlite3.Connection, query: Callable[..., Found]) -> None:
+        self._connection = connection
+        self._query = query
+        self._kept = lru_cache(maxsize=256)(query)
+        self._changes = connection.total_changes
+
+    def __call__(self, *values: object) -> Found:
+        if self._connection.in_transaction:  # it may yet be rolled back, which no count shows
+            return self._query(*values)
+        if self._changes != self._connection.total_changes:
+            self._changes = self._connection.total_changes
+            self._kept.cache_clear()
+        return self._kept(*values)

@@ -4,11 +4,12 @@ import json
 import sqlite3
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
+from cloud_service.store.database import Remembered
 from shared.errors import NotFound, suggestion
 from shared.job.scenarios import InboxScenario
 from shared.job.spec import JobSpec
@@ -111,12 +112,14 @@ def _job(row: sqlite3.Row) -> Job:
 class Jobs:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
+        self._select = Remembered(connection, self._read_jobs)
+        self._shares = Remembered(connection, self._read_shares)
 
-    def _select(self, condition: str, *values: object) -> list[Job]:
+    def _read_jobs(self, condition: str, *values: object) -> Sequence[Job]:
         rows = self._sql(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
         return list(map(_job, rows))
 
-    def all(self) -> list[Job]:
+    def all(self) -> Sequence[Job]:
         return self._select("TRUE")
 
     def ids(self) -> set[str]:
@@ -136,13 +139,13 @@ class Jobs:
             return found
         raise NotFound(f"there is no job named {name[:80]!r}; {suggestion(name, (job.name for job in self.all()))}")
 
-    def held_by(self, edge_id: int) -> list[Job]:
+    def held_by(self, edge_id: int) -> Sequence[Job]:
         """The unended jobs in which the edge holds a share, oldest first."""
         return self._select(
             "state IN ('running', 'paused') AND id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id
         )
 
-    def ever_held_by(self, edge_id: int) -> list[Job]:
+    def ever_held_by(self, edge_id: int) -> Sequence[Job]:
         return self._select("id IN (SELECT job_id FROM shares WHERE edge_id = ?)", edge_id)
 
     def open_to(self, edge_id: int) -> list[Job]:
@@ -188,22 +191,22 @@ class Jobs:
     def start_clock(self, job: Job) -> None:
         self._sql("UPDATE jobs SET round_started_at = ? WHERE id = ?", (time.time(), job.id))
 
-    def shares(self, job: Job) -> list[Share]:
+    def shares(self, job: Job) -> Sequence[Share]:
         """A standing job has one for each edge that has joined it and is not revoked."""
-        return self._shares(job, "s.edge_id IS NOT NULL" if job.spec.standing else "TRUE")
+        return self._shares(job.step, "s.edge_id IS NOT NULL" if job.spec.standing else "TRUE")
 
     def share_of(self, job: Job, edge_id: int) -> Share | None:
-        return next(iter(self._shares(job, "s.edge_id = ?", edge_id)), None)
+        return next(iter(self._shares(job.step, "s.edge_id = ?", edge_id)), None)
 
-    def _shares(self, job: Job, condition: str, *values: object) -> list[Share]:
+    def _read_shares(self, step: Step, condition: str, *values: object) -> Sequence[Share]:
         rows = self._sql(
             "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round, s.sits_out, s.problem,"
-            f" s.tasks_announced, s.tasks_spent, {_UNREPORTED if job.step.phase is Phase.IDLE else 0} AS unreported,"
+            f" s.tasks_announced, s.tasks_spent, {_UNREPORTED if step.phase is Phase.IDLE else 0} AS unreported,"
             " s.tasks_lapsed, s.effort, s.late_rounds,"
             " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
             " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
             f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",
-            (job.step.round, job.step.phase, job.id, *values),
+            (step.round, step.phase, step.job_id, *values),
         )
         return [Share(**row) for row in rows]
 

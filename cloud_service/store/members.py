@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 
+from cloud_service.store.database import Remembered
 from shared.errors import AlreadyExists
 from shared.names import natural_order
 
@@ -42,10 +43,11 @@ class Invite:
 class Members:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
+        self._select = Remembered(connection, self._read)
 
-    def _select(self, condition: str, *values: object) -> list[Member]:
+    def _read(self, condition: str, *values: object) -> tuple[Member, ...]:
         rows = self._sql(f"SELECT * FROM members WHERE {condition}", values)
-        return [Member(**{**row, "role": Role(row["role"]), "revoked": bool(row["revoked"])}) for row in rows]
+        return tuple(Member(**{**row, "role": Role(row["role"]), "revoked": bool(row["revoked"])}) for row in rows)
 
     def get(self, member_id: int) -> Member:
         return self._select("id = ?", member_id)[0]
