@@ -20,6 +20,7 @@ from cloud_service.rpc.access import Gate
 from cloud_service.rpc.federation import FederationHandlers
 from cloud_service.rpc.ops import OpsHandlers
 from cloud_service.rpc.probes import AccessHandlers
+from cloud_service.rpc.streaming import Framer
 from cloud_service.store.store import Store
 from shared import disk, memory
 from shared.metrics import exposing
@@ -71,7 +72,7 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
         stack.enter_context(disk.own_folder(options.state))
         cloud = Cloud(stack.enter_context(closing(Store(options.state))))
         stack.enter_context(exposing(options.metrics, CloudMetrics(cloud)))
-        server = grpc.aio.server(interceptors=[Gate(cloud.roster)], options=SERVER_OPTIONS)
+        server = grpc.aio.server(interceptors=[Gate(cloud.roster), Framer()], options=SERVER_OPTIONS)
         bound, public = open_port(
             server,
             options.state,

@@ -1,6 +1,7 @@
 """Handlers for federation.proto."""
 
 from collections.abc import AsyncIterator
+from typing import Any
 
 from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
@@ -8,6 +9,7 @@ from cloud_service.rpc.streaming import Upload
 from cloud_service.store.members import Member
 from shared.rounds import Phase
 from shared.wire import messages
+from shared.wire.framing import Chunk
 from shared.wire.v1 import federation_pb2 as pb
 from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer
 
@@ -43,9 +45,7 @@ class FederationHandlers(FederationServiceServicer):
         wanted = self._cloud.dispatcher.heartbeat(edge, step, request.progress)
         return pb.HeartbeatResponse(cancel=not wanted, pause_seconds=self._cloud.presence.heartbeat_seconds)
 
-    async def FetchVersion(
-        self, request: pb.FetchVersionRequest, context: Context
-    ) -> AsyncIterator[pb.FetchVersionResponse]:
+    async def FetchVersion(self, request: pb.FetchVersionRequest, context: Context) -> AsyncIterator[Any]:
         edge, downloads, find = self._edge(request.session), self._cloud.downloads, self._cloud.dispatcher.version
         owner, version = await downloads.slots.queue(
             edge, lambda: find(self._edge(request.session), request.job_id, request.version, start=request.start)
@@ -55,7 +55,7 @@ class FederationHandlers(FederationServiceServicer):
             path = await downloads.sound_file(owner, version, job, recheck=request.recheck)
             async for chunk in downloads.chunks(path, request.offset):
                 self._edge(request.session)
-                yield pb.FetchVersionResponse(chunk=chunk)
+                yield Chunk(chunk)
 
     async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
         edge, step = self._edge(request.session), messages.decode_step(request.step)

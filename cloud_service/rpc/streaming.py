@@ -1,16 +1,32 @@
-"""Reads an upload's messages, for as long as they keep coming and the caller may still send them."""
+"""Frames an edge's transfers, and reads an upload for as long as it keeps coming and the caller may still send it."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+import grpc
 from google.protobuf.message import DecodeError
 
 from shared.errors import BadInput, Busy
 from shared.wire import transfer
+from shared.wire.framing import DOWNLOAD, UPLOAD, Chunk
 
 _RECHECK_SECONDS = 0.5
+_FRAMED: dict[str, dict[str, Any]] = {
+    DOWNLOAD.method: {"response_serializer": DOWNLOAD.encode},
+    UPLOAD.method: {"request_deserializer": UPLOAD.decode},
+}
+
+
+class Framer(grpc.aio.ServerInterceptor):
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        handler, framed = await continuation(handler_call_details), _FRAMED.get(handler_call_details.method)
+        return handler._replace(**framed) if framed else handler
 
 
 class Upload:
@@ -22,13 +38,13 @@ class Upload:
 
     async def start(self) -> Any:
         first = await self._next()
-        if first is None or not first.HasField("start"):
+        if first is None or isinstance(first, Chunk) or not first.HasField("start"):
             raise BadInput("an upload begins with a start message")
         return first.start
 
-    async def chunks(self) -> AsyncIterator[bytes]:
+    async def chunks(self) -> AsyncIterator[transfer.Bytes]:
         while (part := await self._next()) is not None:
-            if not part.HasField("chunk"):
+            if not (isinstance(part, Chunk) or part.HasField("chunk")):
                 raise BadInput("after its start message, an upload holds only chunks")
             if chunk := part.chunk:
                 yield chunk

@@ -14,10 +14,11 @@ from shared.errors import AlreadyExists, BadInput
 from shared.job.spec import JobSpec
 from shared.model.version import Version
 from shared.rounds import Phase, Step
+from shared.wire.transfer import Bytes
 
 
 async def import_version(
-    store: Store, room: Room, spec: JobSpec, version: Version, chunks: AsyncIterable[bytes]
+    store: Store, room: Room, spec: JobSpec, version: Version, chunks: AsyncIterable[Bytes]
 ) -> Job:
     if version.classifier is None or not version.number:
         raise BadInput("only a sealed version can be imported")

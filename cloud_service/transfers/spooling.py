@@ -8,10 +8,10 @@ from shared import disk
 from shared.errors import BadInput, Damaged
 from shared.model.arriving import Arriving
 from shared.model.tensor_file import FileDigest, TensorFile
-from shared.wire.transfer import bytes_held
+from shared.wire.transfer import Bytes, bytes_held
 
 
-async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[bytes]) -> FileDigest:
+async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[Bytes]) -> FileDigest:
     if offset > bytes_held(path):
         raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
     file = await asyncio.to_thread(Arriving, path, offset) if offset else Arriving(path, 0)

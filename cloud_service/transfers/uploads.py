@@ -23,7 +23,7 @@ from shared.model.differences import unpacked
 from shared.model.tensor_file import FileDigest, TensorFile
 from shared.model.tensors import Tensors
 from shared.rounds import Step, UpdateHeader
-from shared.wire.transfer import bytes_held
+from shared.wire.transfer import Bytes, bytes_held
 
 
 class Uploads:
@@ -51,7 +51,7 @@ class Uploads:
         return min(bytes_held(self._store.files.update(step, edge.id, digest)), digest.size)
 
     async def receive(
-        self, edge: Member, step: Step, header: UpdateHeader, offset: int, chunks: AsyncIterable[bytes]
+        self, edge: Member, step: Step, header: UpdateHeader, offset: int, chunks: AsyncIterable[Bytes]
     ) -> None:
         job = self._dispatcher.awaiting(edge, step)
         base, checks = self._store.history.version(job.id, step.version), _checks(job)
@@ -84,7 +84,7 @@ class Uploads:
         self.bytes_taken += header.tensors.size
         self._signals.heard_from_edge()
 
-    async def _while_wanted(self, edge: Member, step: Step, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    async def _while_wanted(self, edge: Member, step: Step, chunks: AsyncIterable[Bytes]) -> AsyncIterator[Bytes]:
         """An edge on a narrow link must not spend the next round on an update that has missed this one."""
         async for chunk in chunks:
             self._dispatcher.awaiting(edge, step)

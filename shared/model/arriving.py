@@ -16,7 +16,7 @@ class Arriving:
             self._sha256 = hashlib.file_digest(file, "sha256")
         self.size = offset
 
-    def append(self, chunk: bytes) -> None:
+    def append(self, chunk: bytes | memoryview) -> None:
         with self._path.open("r+b") as file:
             file.seek(self.size)
             file.write(chunk)

@@ -18,6 +18,7 @@ STALL_SECONDS = 120.0
 _CHECKED_BYTES = 256 * CHUNK_BYTES  # what the slowest cloud hashes and checks in STALL_SECONDS
 _DEADLINE_SECONDS = 24 * 3600
 
+Bytes = bytes | memoryview
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 Part = TypeVar("Part")
