@@ -190,8 +190,7 @@ class JobStore:
             "state_sha256": write_tensors(draft / _STATE, in_memory(trained.state.tensors)).sha256,
             "notes": trained.state.notes,
         }
-        for name in (_UPDATE, _STATE):
-            disk.sync(draft / name)
+        disk.sync(draft / _STATE)  # the update can be made again, and `staged` notices if a power cut has damaged it
         disk.write_document(draft / _RECORD, FORMAT, record)
         disk.publish(draft, stage)
         return StagedUpdate(header, stage / _UPDATE)

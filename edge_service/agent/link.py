@@ -7,7 +7,7 @@ from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import TypeVar
 
-from shared import disk, limits
+from shared import limits
 from shared.errors import Damaged, Transient
 from shared.model.arriving import Arriving
 from shared.model.prototypes import PrototypeSet
@@ -25,6 +25,7 @@ from shared.wire.channel import (
     open_channel,
 )
 from shared.wire.credentials import Profile
+from shared.wire.framing import DOWNLOAD, UPLOAD, Chunk
 from shared.wire.status import calling
 from shared.wire.transfer import bytes_held, read_chunks, receiving, send
 from shared.wire.v1 import federation_pb2 as pb
@@ -42,6 +43,10 @@ class Link:
         self._address = profile.address
         self._channel = open_channel(profile)
         self._stub = FederationServiceStub(self._channel)
+        self._download = self._channel.unary_stream(
+            DOWNLOAD.method, pb.FetchVersionRequest.SerializeToString, DOWNLOAD.decode
+        )
+        self._upload = self._channel.stream_unary(UPLOAD.method, UPLOAD.encode, pb.UploadUpdateResponse.FromString)
         self._on_contact = on_contact
         self._session = 0
         self.heartbeat_seconds = HEARTBEAT_SECONDS
@@ -91,13 +96,14 @@ class Link:
         return messages.decode_version(response.version)
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
+        """The file is not forced onto the disk: after a restart it is hashed before use."""
         partial = path.with_suffix(".partial")
         request = pb.FetchVersionRequest(session=self._session, job_id=job_id, version=version.number, start=start)
 
         def resume() -> None:
             request.offset = bytes_held(partial)
             file = Arriving(partial, request.offset)
-            with receiving(self._stub.FetchVersion, request, version.tensors.size) as parts:
+            with receiving(self._download, request, version.tensors.size) as parts:
                 for part in parts:
                     request.recheck = False  # done, and too slow to repeat at every resumption
                     file.append(part.chunk)
@@ -107,21 +113,21 @@ class Link:
                 raise Damaged(f"version {version.number} does not match its hash")
 
         self._persist(resume)
-        disk.publish(partial, path)
+        partial.replace(path)
 
     def upload(self, step: Step, header: UpdateHeader, path: Path) -> None:
         session, encoded_step, encoded = self._session, messages.encode_step(step), messages.encode_header(header)
 
-        def parts(offset: int) -> Iterator[pb.UploadUpdateRequest]:
+        def parts(offset: int) -> Iterator[pb.UploadUpdateRequest | Chunk]:
             start = pb.UploadUpdateRequest.Start(session=session, step=encoded_step, header=encoded, offset=offset)
             yield pb.UploadUpdateRequest(start=start)
-            yield from (pb.UploadUpdateRequest(chunk=chunk) for chunk in read_chunks(path, offset))
+            yield from map(Chunk, read_chunks(path, offset))
 
         def resume() -> None:
             request = pb.LocateUploadRequest(session=session, step=encoded_step, tensors=encoded.tensors)
             place = self._stub.LocateUpload(request, timeout=CALL_SECONDS)
             if not place.recorded:
-                send(self._stub.UploadUpdate, parts(place.offset), header.tensors.size)
+                send(self._upload, parts(place.offset), header.tensors.size)
 
         self._persist(resume)
 

@@ -41,6 +41,14 @@ def test_a_staged_update_is_sent_again_only_for_the_same_assignment(store):
     assert store.staged(assignment(2, 1, base="another")) is None
 
 
+@pytest.mark.parametrize("left", [lambda size: b"", bytes])
+def test_an_update_that_a_power_cut_has_emptied_is_made_again_and_its_state_still_counts(store, left):
+    path = store.staged(assignment(2, 1)).path
+    path.write_bytes(left(path.stat().st_size))
+    assert store.staged(assignment(2, 1)) is None
+    assert store.settle(assignment(3, 2)).notes == {"round": 2}
+
+
 def test_damaged_state_is_noticed(store, tmp_path):
     (tmp_path / "jobs/j/round-1/state.safetensors").write_bytes(b"")
     with pytest.raises(ProtofedError, match="missing or damaged"):
