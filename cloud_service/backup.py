@@ -1,6 +1,7 @@
 """What a backup of the cloud holds. It can be taken while the cloud runs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cloud_service.store.store import DATABASE, HOLD
@@ -19,5 +20,6 @@ def members(state: Path) -> Iterator[archive.Member]:
         with archive.snapshot(state / DATABASE) as records:
             yield DATABASE, records
         for path in sorted(path for pattern in _KEPT for path in state.glob(pattern)):
-            with path.open("rb") as file:
+            # A sweep that began before the lock was taken may still delete a file that no record names.
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 yield str(path.relative_to(state)), file

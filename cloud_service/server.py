@@ -90,7 +90,7 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
         ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public, passes), server)
         await _add_standard_services(server)
 
-        cloud.driver.start()
+        await cloud.driver.start()
         await server.start()
         try:
             profile_path = options.admin_profile or options.state / "admin.profile"

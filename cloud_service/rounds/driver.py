@@ -43,10 +43,10 @@ class Driver:
         self._signals = signals
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def start(self) -> None:
+    async def start(self) -> None:
         self._store.files.sweep_strays(self._jobs.ids())
         for job in self._jobs.all():
-            retention.sweep(self._store, job)
+            await retention.sweep(self._store, job)
             if not job.ended:
                 self._launch(job)
 
@@ -119,7 +119,7 @@ class Driver:
                     await self._recover(self._jobs.get(job_id), error)
         self._clocks.forget(job)
         with suppress(OSError):  # the next start tries again
-            retention.sweep(self._store, job)
+            await retention.sweep(self._store, job)
         if job.state is JobState.FINISHED:
             with logs.about(job=job.name):
                 log.info("%s: finished", job.name)
@@ -153,7 +153,7 @@ class Driver:
             answered_at = self._clocks.of(job).answered_at
             await close_step(self._store, job, lambda: pacing.take_roll(self._store, job, roll, answered_at, progress))
             self._signals.job_changed()
-            self._tidy(self._jobs.get(job.id))
+            await self._tidy(self._jobs.get(job.id))
         else:
             builders = self._builders(job)
             await self._signals.drivers.wait(self._patience(job, roll))
@@ -161,7 +161,7 @@ class Driver:
             if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
                 self._signals.edges.ring()
             if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
-                self._tidy(now)
+                await self._tidy(now)
 
     def _builders(self, job: Job) -> list[Share]:
         if job.step.phase is not Phase.INITIALISING:
@@ -169,9 +169,9 @@ class Driver:
         waited = time.time() - job.round_started_at
         return rules.builders(job.spec, self._jobs.shares(job), self._presence.online, waited)
 
-    def _tidy(self, job: Job) -> None:
+    async def _tidy(self, job: Job) -> None:
         retention.expire(self._store, job)
-        retention.sweep(self._store, job)
+        await retention.sweep(self._store, job)
 
     def _patience(self, job: Job, roll: rules.Roll) -> float | None:
         """Seconds until the clock alone could move the job on. No signal tells of an edge that has fallen silent."""

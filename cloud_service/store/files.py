@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from cloud_service.store.jobs import Job
@@ -12,6 +12,8 @@ from shared.model.integrity import Integrity
 from shared.model.tensor_file import FileDigest, write_tensors
 from shared.model.tensors import Tensors
 from shared.rounds import Step
+
+_VERSION = "version-{}.safetensors"
 
 
 class JobFiles:
@@ -22,7 +24,7 @@ class JobFiles:
         self.integrity = Integrity()
 
     def version(self, job_id: str, number: int) -> Path:
-        return self._root / job_id / f"version-{number}.safetensors"
+        return self._root / job_id / _VERSION.format(number)
 
     def aggregator_state(self, job_id: str, number: int) -> Path:
         """The state that was committed with version `number`."""
@@ -66,14 +68,14 @@ class JobFiles:
         self.integrity.trust(path, digest)
         return digest
 
-    def sweep(self, job: Job, named: Collection[Path]) -> None:
-        """Delete the job's files but for those that records name, and the uploads of the step that is open."""
+    def spare(self, job: Job, versions: Iterable[int], others: Iterable[Path]) -> list[Path]:
+        """The job's files but for those that are named here, and the uploads of the step that is open."""
         folder = self._root / job.id
-        spare = set(_names(folder, "draft-", "update-", "aggregator-", "version-"))
+        names = set(_names(folder, "draft-", "update-", "aggregator-", "version-"))
         if job.step.takes_update and not job.ended:
-            spare.difference_update(_names(folder, f"update-{job.step.round}-"))
-        for name in spare.difference(path.name for path in named):
-            (folder / name).unlink(missing_ok=True)
+            names.difference_update(_names(folder, f"update-{job.step.round}-"))
+        names.difference_update(map(_VERSION.format, versions), (path.name for path in others))
+        return [folder / name for name in names]
 
 
 def _names(folder: Path, *prefixes: str) -> list[str]:

@@ -96,10 +96,10 @@ class History:
         ).fetchone()
         return str(row["model_sha256"] or "") if row else ""
 
-    def kept(self, job_id: str) -> dict[int, FileDigest]:
-        """The files of the versions that have not expired, pending ones too."""
-        rows = self._sql("SELECT number, size, sha256 FROM versions WHERE job_id = ? AND NOT expired", (job_id,))
-        return {number: FileDigest(size, sha256) for number, size, sha256 in rows}
+    def kept(self, job_id: str) -> list[int]:
+        """The versions that have not expired, pending ones too."""
+        rows = self._sql("SELECT number FROM versions WHERE job_id = ? AND NOT expired", (job_id,))
+        return [number for (number,) in rows]
 
     def expire(self, job_id: str, number: int) -> None:
         """Its hash and its round's figures stay."""

@@ -1,5 +1,8 @@
 """What a job keeps on disk."""
 
+import asyncio
+from pathlib import Path
+
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import HOLD, Store
 from shared import disk
@@ -19,16 +22,23 @@ def expire(store: Store, job: Job) -> None:
             store.answers.expire(job.id, up_to)
 
 
-def sweep(store: Store, job: Job) -> None:
+async def sweep(store: Store, job: Job) -> None:
     """Delete what no record names, and what no further step can need. Never while a version is being written."""
-    if disk.is_locked(store.folder / HOLD):
-        return
-    step, files = job.step, store.files
-    named = {files.version(job.id, number) for number in store.history.kept(job.id)}
+    if not disk.is_locked(store.folder / HOLD) and (spare := _spare(store, job)):
+        await asyncio.to_thread(_delete, spare)
+
+
+def _spare(store: Store, job: Job) -> list[Path]:
+    step, files, named = job.step, store.files, []
     if not job.ended and step.version is not None:
-        named.add(files.aggregator_state(job.id, step.version))
+        named.append(files.aggregator_state(job.id, step.version))
     closed = step.version or 0
     for number in range(max(closed - job.spec.retention.updates, 0) + 1, closed + 1):
         earlier = Step(job.id, number, Phase.TRAINING)
-        named |= {files.update(earlier, sent.edge_id, sent.content.tensors) for sent in store.answers.updates(earlier)}
-    files.sweep(job, named)
+        named += [files.update(earlier, sent.edge_id, sent.content.tensors) for sent in store.answers.updates(earlier)]
+    return files.spare(job, store.history.kept(job.id), named)
+
+
+def _delete(paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
