@@ -52,7 +52,8 @@ class ServedJob:
 
     def stock(self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
         # Named for the content, so that a download which was cut off is resumed, and only by the same one.
-        incoming = disk.make_folder(self._folder / f"{_INCOMING}{version.tensors.sha256[:16]}")
+        incoming = disk.make_folder(self._folder) / f"{_INCOMING}{version.tensors.sha256[:16]}"
+        incoming.mkdir(exist_ok=True)
         self._sweep(incoming.name)
         tensors = incoming / "tensors.safetensors"
         fetch(tensors)
@@ -94,7 +95,9 @@ class ServedJob:
         if self.record and not self.record.ended and not self._warmed:
             self._warmed = True
             try:
-                self._model_for(self._built(), self._integrity)  # a later load hashes the file again
+                learner = self._built()
+                if self.record.standing or self._asked:  # most versions of a scenario are never asked anything
+                    self._model_for(learner, self._integrity)  # a later load hashes the file again
             except WrongState as error:
                 log.warning("%s", error)
 

@@ -71,11 +71,27 @@ def test_a_rollback_to_fewer_classes_never_names_the_lost_one(edge, shelf, class
     assert edge.models()[0].classes == ("columns", "rows")
 
 
-def test_the_learner_is_built_once_and_the_model_loaded_once_a_version(edge, shelf, classes, images, monkeypatch):
+@pytest.fixture
+def calls(monkeypatch):
     calls = []
     for name in ("build_learner", "load_model"):
         real = getattr(served_job, name)
         monkeypatch.setattr(served_job, name, lambda *given, name=name, real=real: calls.append(name) or real(*given))
+    return calls
+
+
+def test_a_scenarios_versions_are_loaded_ahead_only_once_it_has_been_asked(edge, shelf, classes, images, calls):
+    scenario = {"source": "digits"}
+    classes(1).but(scenario=scenario).onto(shelf)
+    shelf.warm()
+    assert calls == ["build_learner"]
+    assert edge.classify(images["rows"]).version == 1
+    classes(2).but(scenario=scenario).onto(shelf)
+    shelf.warm()
+    assert calls == ["build_learner", "load_model", "load_model"]
+
+
+def test_the_learner_is_built_once_and_the_model_loaded_once_a_version(edge, shelf, classes, images, calls):
     classes(1).but(name="old").onto(shelf, ended=True)
     first = classes(1).onto(shelf)
     shelf.warm()
