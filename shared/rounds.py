@@ -68,6 +68,9 @@ class Holding:
     promoted_sha256: str
     last_included_round: int = 0
 
+    def promotes(self, version: Version) -> bool:
+        return (version.number, version.model_sha256) == (self.promoted_version, self.promoted_sha256)
+
 
 @dataclass(frozen=True)
 class UpdateHeader:

@@ -35,16 +35,17 @@ def _edge(path: Path, invite: Profile, megabytes: float) -> None:
     link = Link(replace(invite, token=new_token()))
     link.enrol(invite.token, "")
     link.open_session("none")
-    holdings = Holdings()
+    holdings, known = Holdings(), None
     while True:
         response = link.next_assignment([job.job_id for job in holdings.jobs], holdings.revision)
         if response.HasField("holdings"):
             holdings = response.holdings
-            for job in holdings.jobs:
-                if job.promoted_version:
+            for job in map(messages.decode_holding, holdings.jobs):
+                if job.promoted_version and not (known and job.promotes(known)):
                     link.describe(job.job_id, job.promoted_version)
         if response.HasField("assignment"):
             assignment = messages.decode_assignment(response.assignment)
+            known = assignment.version
             with beating(link, assignment.step):
                 _perform(link, assignment, path, megabytes)
 

@@ -25,6 +25,7 @@ from edge_service.store import EdgeStore, JobStore, StateLost
 from shared import disk, logs
 from shared.errors import Fenced, ProtofedError, Refused, Unauthenticated, WrongState, cause_of
 from shared.job.spec import JobSpec
+from shared.model.version import Version
 from shared.rounds import Assignment, Step
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2
@@ -58,6 +59,8 @@ class Agent:
         self._shelf = shelf
         self._workers: dict[str, tuple[int, Worker]] = {}  # with the share that each was opened for
         self._standing: dict[str, StandingJob] = {}
+        self._pinned_threads: dict[str, int] = {}
+        self._last_version: Version | None = None  # that an assignment has described
         self._holdings = federation_pb2.Holdings()
         self._complaints: dict[str, str] = {}
         self._refusals: deque[str] = deque(maxlen=_REFUSALS_REMEMBERED)
@@ -89,6 +92,7 @@ class Agent:
             self._follow_holdings(self._shelf)
         for job_id in response.ended_job_ids:
             self._workers.pop(job_id, None)
+            self._pinned_threads.pop(job_id, None)
             if standing := self._standing.pop(job_id, None):
                 standing.close()
             self._store.forget(job_id)
@@ -114,7 +118,7 @@ class Agent:
                 holding = messages.decode_holding(message)
                 if holding.job.standing and not holding.ended:
                     self._stand(holding.job_id, holding.job).settle(holding)
-                promoted.follow(holding, shelf, self._link, self._store)
+                promoted.follow(holding, shelf, self._link, self._store, self._last_version)
         shelf.warm()
 
     @contextmanager
@@ -142,6 +146,7 @@ class Agent:
         try:
             with beating(self._link, step) as report:
                 assignment = messages.decode_assignment(message)
+                self._last_version = assignment.version
                 with logs.about(job=assignment.job.name):
                     (self._perform_standing if assignment.job.standing else self._perform)(assignment, report)
         except (Fenced, Unauthenticated, CannotCarryOn):
@@ -177,8 +182,9 @@ class Agent:
     def _perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
         job_id = assignment.step.job_id
         store = self._store.job(job_id)
-        # Sums round differently on another number of threads, and the model hash would change.
-        torch.set_num_threads(store.pinned("threads", self._threads()))
+        if job_id not in self._pinned_threads:  # sums round differently on another number, and the hash would change
+            self._pinned_threads[job_id] = store.pinned("threads", self._threads())
+        torch.set_num_threads(self._pinned_threads[job_id])
         if job_id not in self._workers or self._workers[job_id][0] != assignment.share:
             log.info("%s: share %d, threads %d", assignment.job.name, assignment.share, torch.get_num_threads())
             self._workers[job_id] = assignment.share, self._open(assignment, store)

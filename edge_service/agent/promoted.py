@@ -12,13 +12,16 @@ from shared.model.version import Version
 from shared.rounds import Holding
 
 
-def follow(holding: Holding, shelf: Shelf, link: Link, store: EdgeStore) -> None:
+def follow(holding: Holding, shelf: Shelf, link: Link, store: EdgeStore, known: Version | None) -> None:
+    """The cloud need not describe the `known` version again."""
     if not holding.promoted_version:
         shelf.drop(holding.job_id)
     elif shelf.serves(holding.job_id, holding.promoted_version, holding.promoted_sha256):
         shelf.revise(holding.job_id, holding.job, ended=holding.ended)
     else:
-        version = link.describe(holding.job_id, holding.promoted_version)
+        version = (
+            known if known and holding.promotes(known) else link.describe(holding.job_id, holding.promoted_version)
+        )
         fetch = partial(_fetch, holding.job_id, version, link, store)
         shelf.stock(holding.job_id, holding.job, version, fetch, ended=holding.ended)
 

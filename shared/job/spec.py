@@ -66,6 +66,10 @@ class JobSpec(Settings):
     retention: Retention = Retention()
     uploads: Uploads = Uploads()
 
+    def __hash__(self) -> int:
+        """Pydantic's would fail on the dictionaries of settings."""
+        return hash(self.name)
+
     @model_serializer(mode="wrap")
     def _without_unused_later_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """So that models and edges' records stay readable by the releases that lack these keys."""

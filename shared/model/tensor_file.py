@@ -6,11 +6,14 @@ The safetensors library holds a whole tensor in memory to slice or to save it, a
 import hashlib
 import json
 import math
+import mmap
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -63,23 +66,14 @@ class TensorFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._offsets: dict[str, int] = {}
-        manifest = {}
-        data_start, entries = _read_header(path)
-        position = 0
-        for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
-            if entry.dtype not in _DTYPES:
-                raise BadInput(f"tensor {name[:200]!r} has the unsupported type {entry.dtype[:20]!r}")
-            spec = manifest[name] = TensorSpec(_DTYPES[entry.dtype], entry.shape)
-            if math.prod(filter(None, spec.shape)) * spec.dtype.itemsize > sys.maxsize:  # an empty one fits any file
-                raise BadInput(f"tensor {name[:200]!r} has an impossible shape")
-            if entry.data_offsets != (position, position + spec.nbytes):
-                raise BadInput(f"tensor {name[:200]!r} does not fill its place in the file")
-            self._offsets[name] = data_start + position
-            position += spec.nbytes
-        if data_start + position != path.stat().st_size:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(_PREFIX_BYTES), "little")
+            if length > limits.TENSOR_HEADER_BYTES:
+                most = limits.TENSOR_HEADER_BYTES // 1024**2
+                raise BadInput(f"the tensors are not a safetensors file: its header is past the limit of {most} MiB")
+            self.manifest, self._offsets, size = _layout(file.read(length), _PREFIX_BYTES + length)
+        if size != path.stat().st_size:
             raise BadInput("the tensor file's length does not match its header")
-        self.manifest: Manifest = manifest
 
     def read(self, part: Slice) -> Array:
         dtype = self.manifest[part.name].dtype
@@ -93,26 +87,39 @@ class TensorFile:
 
     def mapped(self) -> dict[str, Array]:
         """All the tensors, read when they are used. Changing them does not change the file."""
-        content = np.asarray(np.memmap(self.path, mode="c"))
+        with self.path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         return {
-            name: content[self._offsets[name] :][: spec.nbytes].view(spec.dtype).reshape(spec.shape)
+            name: np.frombuffer(content, spec.dtype, spec.size, self._offsets[name]).reshape(spec.shape)
             for name, spec in self.manifest.items()
         }
 
 
-def _read_header(path: Path) -> tuple[int, dict[str, _Entry]]:
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(_PREFIX_BYTES), "little")
-        if length > limits.TENSOR_HEADER_BYTES:
-            most = limits.TENSOR_HEADER_BYTES // 1024**2
-            raise BadInput(f"the tensors are not a safetensors file: its header is past the limit of {most} MiB")
-        try:
-            header = _HEADER.validate_json(file.read(length))
-            _METADATA.validate_python(header.pop("__metadata__", None))
-            # One by one, or pydantic would list every fault of every entry.
-            return _PREFIX_BYTES + length, {name: _Entry.model_validate(entry) for name, entry in header.items()}
-        except ValueError:
-            raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
+@lru_cache(maxsize=2)  # a job's versions all have one header, and so have its updates
+def _layout(header: bytes, data_start: int) -> tuple[Manifest, Mapping[str, int], int]:
+    """The tensors, the byte at which each starts, and the size of the file."""
+    manifest, offsets, position = {}, {}, 0
+    for name, entry in sorted(_entries(header).items(), key=lambda item: item[1].data_offsets):
+        if entry.dtype not in _DTYPES:
+            raise BadInput(f"tensor {name[:200]!r} has the unsupported type {entry.dtype[:20]!r}")
+        spec = manifest[name] = TensorSpec(_DTYPES[entry.dtype], entry.shape)
+        if math.prod(filter(None, spec.shape)) * spec.dtype.itemsize > sys.maxsize:  # an empty one fits any file
+            raise BadInput(f"tensor {name[:200]!r} has an impossible shape")
+        if entry.data_offsets != (position, position + spec.nbytes):
+            raise BadInput(f"tensor {name[:200]!r} does not fill its place in the file")
+        offsets[name] = data_start + position
+        position += spec.nbytes
+    return MappingProxyType(manifest), offsets, data_start + position
+
+
+def _entries(header: bytes) -> dict[str, _Entry]:
+    try:
+        fields = _HEADER.validate_json(header)
+        _METADATA.validate_python(fields.pop("__metadata__", None))
+        # One by one, or pydantic would list every fault of every entry.
+        return {name: _Entry.model_validate(entry) for name, entry in fields.items()}
+    except ValueError:
+        raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
 
 
 def write_tensors(path: Path, tensors: Tensors) -> FileDigest:

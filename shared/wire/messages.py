@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,10 @@ from shared.wire.v1 import federation_pb2, model_pb2
 PHASE_CODES = {phase: model_pb2.Phase.Value(f"PHASE_{phase.name}") for phase in Phase}
 _PHASES = {code: phase for phase, code in PHASE_CODES.items()}
 _MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's and SQLite's integers
+
+# A job travels whole with every step.
+_encode_job = lru_cache(maxsize=32)(JobSpec.json_for_peers)
+_decode_job = lru_cache(maxsize=32)(JobSpec.from_json)
 
 
 def encode_prototypes(prototypes: PrototypeSet) -> model_pb2.PrototypeSet:
@@ -120,7 +125,7 @@ def decode_step(message: federation_pb2.Step) -> Step:
 def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
     return federation_pb2.Assignment(
         step=encode_step(assignment.step),
-        job_json=assignment.job.json_for_peers(),
+        job_json=_encode_job(assignment.job),
         share=assignment.share,
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
@@ -134,7 +139,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
 def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
     return Assignment(
         step=decode_step(message.step),
-        job=JobSpec.from_json(message.job_json),
+        job=_decode_job(message.job_json),
         share=message.share,
         tasks_done=message.tasks_done,
         last_included_round=message.last_included_round,
@@ -150,7 +155,7 @@ def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
         jobs=[
             federation_pb2.Holding(
                 job_id=holding.job_id,
-                job_json=holding.job.json_for_peers(),
+                job_json=_encode_job(holding.job),
                 ended=holding.ended,
                 tasks_done=holding.tasks_done,
                 tasks_spent=holding.tasks_spent,
@@ -168,7 +173,7 @@ def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
 def decode_holding(message: federation_pb2.Holding) -> Holding:
     return Holding(
         job_id=check_hex(message.job_id, 32, "a job id"),
-        job=JobSpec.from_json(message.job_json),
+        job=_decode_job(message.job_json),
         ended=message.ended,
         tasks_done=message.tasks_done,
         tasks_spent=message.tasks_spent,

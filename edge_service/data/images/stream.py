@@ -38,6 +38,7 @@ class ClassStream:
             noun = "window" if job.windows else "image"
             log.warning("no %s of %s is held out, so the scores leave them out", noun, some(unscored))
         self._dealing_shares = [share] if own_site else range(1, scenario.shares + 1)
+        self._chosen: dict[tuple[int, int], list[str]] = {}  # every step goes through the earlier tasks again
         self._owned = self._scatter(data_sets) if scenario.stream == "scattered" else {}
 
     def task(self, index: int) -> list[Sample]:
@@ -63,6 +64,11 @@ class ClassStream:
         return dealt
 
     def _classes(self, share: int, index: int) -> list[str]:
+        if (share, index) not in self._chosen:
+            self._chosen[share, index] = self._choose_classes(share, index)
+        return self._chosen[share, index]
+
+    def _choose_classes(self, share: int, index: int) -> list[str]:
         names, count = list(self._pools), self._scenario.classes_per_task
         if self._scenario.stream == "recurring":
             chosen = generator(self._job.seed, "classes", share, index).permutation(len(names))[:count]
