@@ -9,6 +9,7 @@ from cloud_service.store.answers import Answer
 from cloud_service.store.files import JobFiles
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import Store
+from shared import page_cache
 from shared.errors import ProtofedError
 from shared.job import plugins
 from shared.job.class_names import ClassNames
@@ -70,6 +71,7 @@ def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdr
     number = job.step.round
     kept = files.write(files.aggregator_state(job.id, number), result.state) if result.state else None
     digest = files.write(files.version(job.id, number), result.version)
+    page_cache.release(tensors.path)
     version = Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes))
     return Built(version, result.weights, kept)
 

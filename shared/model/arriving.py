@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+from shared import page_cache
 from shared.model.tensor_file import FileDigest
 
 
@@ -19,7 +20,7 @@ class Arriving:
     def append(self, chunk: bytes | memoryview) -> None:
         with self._path.open("r+b") as file:
             file.seek(self.size)
-            file.write(chunk)
+            page_cache.write_through(file, chunk)
         self._sha256.update(chunk)
         self.size += len(chunk)
 

@@ -19,7 +19,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter
 
-from shared import limits
+from shared import limits, page_cache
 from shared.errors import BadInput
 from shared.model.tensors import Array, Manifest, Slice, Tensors, TensorSpec, slices
 
@@ -122,13 +122,13 @@ def _entries(header: bytes) -> dict[str, _Entry]:
         raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
 
 
-def write_tensors(path: Path, tensors: Tensors) -> FileDigest:
+def write_tensors(path: Path, tensors: Tensors, *, to_sync: bool = False) -> FileDigest:
     """Write the one canonical file for these tensors: equal tensors give an equal digest."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
         for piece in _serialise(tensors):
             digest.update(piece)
-            file.write(piece)
+            page_cache.write_through(file, piece) if to_sync else file.write(piece)
         return FileDigest(file.tell(), digest.hexdigest())
 
 
