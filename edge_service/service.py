@@ -1,5 +1,6 @@
 """Starts an edge: its state folder, its credential, its session."""
 
+import gc
 import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -46,6 +47,7 @@ class EdgeOptions:
 def serve(options: EdgeOptions) -> NoReturn:
     """Run until interrupted, or until the cloud turns the edge away."""
     memory.keep_freed_blocks(megabytes=512)
+    gc.freeze()  # or each full collection would walk all that torch has made
     device = choose_device(options.device)
     with ExitStack() as stack:
         folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state

@@ -50,17 +50,18 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
     squares: defaultdict[str, float] = defaultdict(float)
     for part in slices({name: spec for name, spec in update.manifest.items() if spec.dtype.kind == "f"}):
         values = update.read(part)
-        if Check.FINITE in checks and not np.isfinite(values).all():
+        comparable = base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]
+        of_change = math.nan
+        if base and comparable and (group := _group(part.name)):
+            of_base, of_change = _sums_of_squares(base.read(part), values)
+            squares[BASE[group]] += of_base
+            squares[group] += of_change
+        if Check.FINITE in checks and not math.isfinite(of_change) and not np.isfinite(values).all():
             raise BadInput(f"tensor {part.name[:200]!r} holds NaN or infinity")
         if Check.FINITE in checks and values.dtype == np.float64 and np.abs(values).max(initial=0) > LARGEST:
             raise BadInput(f"tensor {part.name[:200]!r} holds a value past {LARGEST:g}")
         if Check.VARIANCES in checks and part.name.endswith("running_var") and (values < 0).any():
             raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
-        comparable = base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]
-        if base and comparable and (group := _group(part.name)):
-            of_base, of_change = _sums_of_squares(base.read(part), values)
-            squares[BASE[group]] += of_base
-            squares[group] += of_change
     return {group: math.sqrt(total) for group, total in squares.items()}
 
 
@@ -70,7 +71,7 @@ def _sums_of_squares(before: Array, after: Array) -> tuple[float, float]:
         with np.errstate(all="ignore"):
             start = before.astype(precision, copy=False)
             change = after - start
-            sums = float(np.einsum("i,i", start, start)), float(np.einsum("i,i", change, change))
+            sums = float(start @ start), float(change @ change)
         if math.isfinite(sum(sums)):
             break
     return sums
