@@ -31,6 +31,7 @@ _STORAGE_RETRY_SECONDS = 2
 _ROLL_CALL_SECONDS = 1.0
 # A roll call takes time for each share. Were there one for each answer, a step would take the square of that.
 _GATHER_SECONDS_PER_SHARE = 0.0005
+_FEW_SHARES = 10  # are counted at every answer
 
 
 class Driver:
@@ -157,7 +158,7 @@ class Driver:
         else:
             builders = self._builders(job)
             await self._signals.drivers.wait(self._patience(job, roll))
-            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * len(roll.shares))
+            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * (len(roll.shares) - _FEW_SHARES))
             if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
                 self._signals.edges.ring()
             if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
