@@ -137,7 +137,8 @@ class ClassFiles:
                 self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
             return Verdict.SKIPPED, cause
         whole = pool.offer(label, pieces, overlap)
-        self._ledger.rows("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", sha256, label, whole)
+        with self._ledger.transaction(synced=False):
+            self._ledger.sql("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (sha256, label, whole))
         return (Verdict.ACCEPTED if whole else Verdict.QUEUED), ""
 
     def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], int | None]:

@@ -30,7 +30,7 @@ class Files:
         self.signatures: dict[str, str] = {os.fsdecode(path): found for path, found in rows}
 
     def add(self, path: str, signature: str, sha256: str = "", label: str = "") -> None:
-        with self._ledger.transaction():
+        with self._ledger.transaction(synced=False):  # if it is lost, the next look finds the file again
             self.remove(path)
             values = (os.fsencode(path), signature, sha256, label, Verdict.NEW)
             self._ledger.sql("INSERT INTO files VALUES (?, ?, ?, ?, ?, '')", values)

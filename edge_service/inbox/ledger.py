@@ -91,15 +91,24 @@ class Ledger:
             raise BadInput(f"cannot open the inbox's ledger {path}: {error}") from None
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing. One inside another is part of it."""
+    def transaction(self, *, synced: bool = True) -> Iterator[None]:
+        """All or nothing. One inside another is part of it.
+
+        A power cut can take back one that is not `synced`, until one that is has followed it.
+        """
         with self._lock:
             if self._connection.in_transaction:
                 yield
                 return
-            self.sql("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
-            with self._connection:
-                yield
+            try:
+                if not synced:
+                    self.sql("PRAGMA synchronous = NORMAL")
+                self.sql("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
+                with self._connection:
+                    yield
+            finally:
+                if not synced:
+                    self.sql("PRAGMA synchronous = FULL")
 
     def rows(self, query: str, *values: object) -> list[Any]:
         with self._lock:

@@ -1,5 +1,6 @@
 """The samples that the inbox keeps, each for a reason: it waits for a task, or it is held out."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -43,9 +44,13 @@ class Pool:
     def __init__(self, ledger: Ledger, scenario: InboxScenario) -> None:
         self._ledger = ledger
         self._scenario = scenario
+        self._least_room: Counter[str] = Counter()  # a count for every file would take ever longer
 
-    def room(self, label: str) -> int:
-        return max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
+    def room(self, label: str, wanted: int = 1) -> int:
+        """For how many of the `wanted` samples."""
+        if self._least_room[label] < wanted:
+            self._least_room[label] = max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
+        return min(self._least_room[label], wanted)
 
     def offer(self, label: str, pieces: Sequence[Piece], overlap: int | None = None) -> bool:
         """Take in what is new or corrected, and say whether there was room for all of it.
@@ -58,9 +63,10 @@ class Pool:
             for place, (piece, old) in enumerate(zip(pieces, known, strict=True))
             if old is None or (old.label, old.revision) != (label, piece.revision)
         }
-        taken = sorted(places.values())[: self.room(label)]
+        taken = sorted(places.values())[: self.room(label, len(places))]
+        self._least_room[label] -= len(taken)
         payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
-        with self._ledger.transaction():
+        with self._ledger.transaction(synced=False):  # by the file's verdict, which follows
             arrived = sum(known[place] is None for place in taken)  # a moved sample has had its turn to be held out
             self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
             for place in taken:

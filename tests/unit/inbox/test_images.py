@@ -257,3 +257,13 @@ def test_another_encoder_starts_afresh_unless_the_edge_has_taught_with_the_first
     assert len(site.round()) == 5
     with pytest.raises(BadInput, match="put that one back"):
         site.restart("a")
+
+
+def test_a_files_verdict_is_synced_though_the_steps_before_it_are_not(site):
+    site, statements = site(), []
+    drop(site.folder / "rows", "rows", 1)
+    site.inbox._ledger._connection.set_trace_callback(statements.append)
+    site.inbox.look()
+    verdict = next(place for place, text in enumerate(statements) if "SET verdict = 'accepted'" in text)
+    modes = [text.rpartition(" ")[2] for text in statements[:verdict] if "synchronous" in text]
+    assert modes[-2:] == ["NORMAL", "FULL"]
