@@ -191,8 +191,9 @@ class JobStore:
             "notes": trained.state.notes,
         }
         disk.sync(draft / _STATE)  # the update can be made again, and `staged` notices if a power cut has damaged it
-        disk.write_document(draft / _RECORD, FORMAT, record)
-        disk.publish(draft, stage)
+        disk.write_document(draft / _RECORD, FORMAT, record)  # and with it the draft's list of names
+        draft.replace(stage)
+        disk.sync(self.folder)
         return StagedUpdate(header, stage / _UPDATE)
 
     def _stage(self, round_number: int) -> Path:

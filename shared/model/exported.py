@@ -70,7 +70,8 @@ class ExportedModel:
         if not integrity.holds(tensors, self.version.tensors):
             raise Damaged(f"version {self.version.number} does not match its hash: export it again")
         disk.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
-        disk.publish(tensors, self.tensors_path)
+        disk.sync(tensors)
+        tensors.replace(self.tensors_path)  # writing the card syncs the folder
         disk.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
 
     def _refuse_foreign_files(self) -> None:
