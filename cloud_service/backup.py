@@ -1,7 +1,6 @@
 """What a backup of the cloud holds. It can be taken while the cloud runs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from cloud_service.store.store import DATABASE, HOLD
@@ -13,13 +12,18 @@ _KEPT = ("*.pem", "*.key", "*.profile", "jobs/*/version-*", "jobs/*/aggregator-*
 
 
 def members(state: Path) -> Iterator[archive.Member]:
-    """The records first. A file is written before its record, and none is deleted meanwhile, so none is missing."""
+    """The records first. A file is written before its record, and kept while one names it, so none is missing."""
     if not (state / DATABASE).exists():
         raise BadInput(f"{state} is not a cloud's state folder")
     with disk.lock(state / HOLD, f"another backup of {state} is under way"):
         with archive.snapshot(state / DATABASE) as records:
             yield DATABASE, records
         for path in sorted(path for pattern in _KEPT for path in state.glob(pattern)):
-            # A sweep that began before the lock was taken may still delete a file that no record names.
-            with suppress(FileNotFoundError), path.open("rb") as file:
+            try:
+                file = path.open("rb")
+            except FileNotFoundError:
+                if path.is_symlink():
+                    raise
+                continue  # a spare file, deleted by a sweep that began before the lock was taken
+            with file:
                 yield str(path.relative_to(state)), file

@@ -51,7 +51,7 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
     for part in slices({name: spec for name, spec in update.manifest.items() if spec.dtype.kind == "f"}):
         values = update.read(part)
         comparable = base and Check.NORM in checks and base.manifest.get(part.name) == update.manifest[part.name]
-        of_change = math.nan
+        of_change = math.nan  # if this sum comes out finite, so is every value
         if base and comparable and (group := _group(part.name)):
             of_base, of_change = _sums_of_squares(base.read(part), values)
             squares[BASE[group]] += of_base

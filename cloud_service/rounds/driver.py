@@ -31,7 +31,7 @@ _STORAGE_RETRY_SECONDS = 2
 _ROLL_CALL_SECONDS = 1.0
 # A roll call takes time for each share. Were there one for each answer, a step would take the square of that.
 _GATHER_SECONDS_PER_SHARE = 0.0005
-_FEW_SHARES = 10  # are counted at every answer
+_FEW_SHARES = 10  # with no more than these, a roll call for each answer costs less than a pause
 
 
 class Driver:
@@ -158,7 +158,7 @@ class Driver:
         else:
             builders = self._builders(job)
             await self._signals.drivers.wait(self._patience(job, roll))
-            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * (len(roll.shares) - _FEW_SHARES))
+            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * max(len(roll.shares) - _FEW_SHARES, 0))
             if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
                 self._signals.edges.ring()
             if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
@@ -173,6 +173,8 @@ class Driver:
     async def _tidy(self, job: Job) -> None:
         retention.expire(self._store, job)
         await retention.sweep(self._store, job)
+        if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:  # changed during the sweep
+            await self._tidy(now)
 
     def _patience(self, job: Job, roll: rules.Roll) -> float | None:
         """Seconds until the clock alone could move the job on. No signal tells of an edge that has fallen silent."""

@@ -44,7 +44,8 @@ class Pool:
     def __init__(self, ledger: Ledger, scenario: InboxScenario) -> None:
         self._ledger = ledger
         self._scenario = scenario
-        self._least_room: Counter[str] = Counter()  # a count for every file would take ever longer
+        # A lower bound by class, which holds for one look. Counting afresh for each file would take ever longer.
+        self._least_room: Counter[str] = Counter()
 
     def room(self, label: str, wanted: int = 1) -> int:
         """For how many of the `wanted` samples."""
@@ -66,7 +67,7 @@ class Pool:
         taken = sorted(places.values())[: self.room(label, len(places))]
         self._least_room[label] -= len(taken)
         payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
-        with self._ledger.transaction(synced=False):  # by the file's verdict, which follows
+        with self._ledger.transaction(synced=False):  # accepting the file syncs this too
             arrived = sum(known[place] is None for place in taken)  # a moved sample has had its turn to be held out
             self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
             for place in taken:
@@ -137,11 +138,12 @@ class Pool:
 
     def _retire_oldest(self, label: str, role: Role) -> None:
         """So the held-out samples are bounded, and follow the plant as it changes."""
-        self._ledger.sql(
+        retired = self._ledger.sql(
             "UPDATE samples SET role = ?1, payload = CASE ?1 WHEN ?2 THEN payload END WHERE key IN ("
             " SELECT key FROM samples WHERE (role, class) = (?3, ?4) ORDER BY place DESC LIMIT -1 OFFSET ?5)",
             (role, Role.WAITING, Role.HELD_OUT, label, self._scenario.held_out_per_class),
         )
+        self._least_room[label] -= retired.rowcount
 
     def _count(self, role: Role, label: str) -> int:
         return int(self._ledger.rows("SELECT count(*) FROM samples WHERE (role, class) = (?, ?)", role, label)[0][0])

@@ -1,5 +1,6 @@
 """Finds learners, encoders and aggregators by name. Built-in ones and a user's own are both entry points."""
 
+import copy
 import difflib
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -39,4 +40,5 @@ def build(seam: Seam, choice: Component, *arguments: object) -> Any:
         if entry.dist and entry.dist.name == "protofed":
             raise
         raise ProtofedError(f"cannot load the {seam} {choice.name!r} from {entry.value}: {error}") from None
-    return plugin(plugin.Settings.check(choice.settings, seam), *arguments)
+    settings = copy.deepcopy(choice.settings)  # a job's steps share one spec, which a plug-in must not change
+    return plugin(plugin.Settings.check(settings, seam), *arguments)

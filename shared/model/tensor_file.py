@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -71,9 +70,10 @@ class TensorFile:
             if length > limits.TENSOR_HEADER_BYTES:
                 most = limits.TENSOR_HEADER_BYTES // 1024**2
                 raise BadInput(f"the tensors are not a safetensors file: its header is past the limit of {most} MiB")
-            self.manifest, self._offsets, size = _layout(file.read(length), _PREFIX_BYTES + length)
+            manifest, self._offsets, size = _layout(file.read(length), _PREFIX_BYTES + length)
         if size != path.stat().st_size:
             raise BadInput("the tensor file's length does not match its header")
+        self.manifest: Manifest = dict(manifest)
 
     def read(self, part: Slice) -> Array:
         dtype = self.manifest[part.name].dtype
@@ -109,7 +109,7 @@ def _layout(header: bytes, data_start: int) -> tuple[Manifest, Mapping[str, int]
             raise BadInput(f"tensor {name[:200]!r} does not fill its place in the file")
         offsets[name] = data_start + position
         position += spec.nbytes
-    return MappingProxyType(manifest), offsets, data_start + position
+    return manifest, offsets, data_start + position
 
 
 def _entries(header: bytes) -> dict[str, _Entry]:

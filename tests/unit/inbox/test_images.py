@@ -267,3 +267,13 @@ def test_a_files_verdict_is_synced_though_the_steps_before_it_are_not(site):
     verdict = next(place for place, text in enumerate(statements) if "SET verdict = 'accepted'" in text)
     modes = [text.rpartition(" ")[2] for text in statements[:verdict] if "synchronous" in text]
     assert modes[-2:] == ["NORMAL", "FULL"]
+
+
+def test_samples_that_are_no_longer_held_out_take_up_room(site):
+    first = site(samples_per_class=50, held_out_per_class=40, held_out_fraction=0.5)
+    drop(first.folder / "rows", "rows", 80)
+    first.round()
+    second = site(samples_per_class=50, held_out_per_class=5)
+    drop(second.folder / "rows", "rows", 80)
+    second.inbox.look()
+    assert second.status.classes[0].waiting == 50

@@ -1,3 +1,4 @@
+import copy
 from contextlib import suppress
 
 import numpy as np
@@ -60,3 +61,10 @@ def test_mapped_tensors_are_the_files_and_changing_them_leaves_it_alone(tmp_path
     np.testing.assert_equal(mapped, arrays)
     mapped["grid"] += 1
     assert FileDigest.of(tmp_path / "file") == digest
+
+
+def test_a_plug_in_may_copy_a_file_and_change_its_manifest_without_touching_the_next(tmp_path):
+    write_tensors(tmp_path / "file", in_memory(ARRAYS))
+    copy.deepcopy(first := TensorFile(tmp_path / "file"))
+    first.manifest.clear()
+    assert TensorFile(tmp_path / "file").manifest.keys() == ARRAYS.keys()
