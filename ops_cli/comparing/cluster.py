@@ -4,7 +4,7 @@ import logging
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,11 +104,24 @@ def _on_a_node(run: Run, edge_options: Mapping[str, object], code_sha256: str | 
     with TemporaryDirectory(prefix="protofed-") as scratch:
         try:
             _require_same(run, code_sha256, data_sha256)
-            replace(run, path=Path(scratch)).perform(edge_options, lambda *timing: timings.append(timing), Event())
+            _perform_until_cancelled(replace(run, path=Path(scratch)), edge_options, lambda *made: timings.append(made))
         except (ProtofedError, OSError) as error:
             failure = f"on {socket.gethostname()}, {error}".replace(scratch, str(run.path))
         files = {path.relative_to(scratch): path for path in Path(scratch).rglob("*") if path.is_file()}
         return Outcome({n: path.read_bytes() for n, path in files.items() if n.parts[0] != STATE}, timings, failure)
+
+
+def _perform_until_cancelled(run: Run, edge_options: Mapping[str, object], report: Report) -> None:
+    """Ray cancels with a KeyboardInterrupt at any line. In a thread, the run stops only where it can tidy up."""
+    stop = Event()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            call = pool.submit(run.perform, edge_options, report, stop)
+            while not wait([call], _GLANCE_SECONDS).done:  # that interrupt does not end a wait
+                pass
+            call.result()
+        finally:
+            stop.set()
 
 
 def _require_same(run: Run, code_sha256: str | None, data_sha256: str) -> None:
