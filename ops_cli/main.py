@@ -1,10 +1,16 @@
 """Puts the commands together, and turns errors into a message and an exit status."""
 
+# ruff: noqa: E402
+
+import atexit
+import gc
 import os
 import sys
 
 # gRPC's own logs repeat in its terms what our errors say in ours. It reads this when it is imported.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# Searching the imports for garbage, as they load and again at exit, would take a third of a short command's time.
+gc.disable()
 
 from typing import Annotated
 
@@ -33,6 +39,9 @@ from ops_cli.display.terminal import say
 from ops_cli.options import ProfileFile, ProxyUrl
 from shared.errors import BadInput, ProtofedError
 from shared.wire.proxy import choose_proxy
+
+gc.freeze()
+gc.enable()
 
 _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer", "python_calamine", "transformers"}
 _EDGE_PACKAGES |= {"huggingface_hub"}
@@ -67,6 +76,7 @@ def protofed(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)
     try:
         app(prog_name="protofed")
     except ProtofedError as error:
