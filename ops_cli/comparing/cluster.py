@@ -1,6 +1,7 @@
 """Carries runs out on the nodes of a Ray cluster. Each works in a scratch folder there, and sends its files back."""
 
 import logging
+import signal
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -113,6 +114,7 @@ def _on_a_node(run: Run, edge_options: Mapping[str, object], code_sha256: str | 
 
 def _perform_until_cancelled(run: Run, edge_options: Mapping[str, object], report: Report) -> None:
     """Ray cancels with a KeyboardInterrupt at any line. In a thread, the run stops only where it can tidy up."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a cluster that was started in the background ignores it
     stop = Event()
     with ThreadPoolExecutor(1) as pool:
         try:

@@ -23,7 +23,8 @@ arms:
   first:
 """
 TWO_NODES = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # as when a script starts the cluster in the background
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 cluster.add_node(wait=False, num_cpus=1, include_dashboard=False, no_monitor=True)
