@@ -2,8 +2,7 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 import yaml
@@ -16,6 +15,7 @@ from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed_json, start, wait_for
 from tests.harness.pictures import write_classes
 from tests.harness.recordings import write_recordings
+from tests.harness.releases import holds, readmit
 
 RELEASE = ROOT / "tests/releases/1"
 RECORDED = json.loads((RELEASE / "recorded.json").read_text())
@@ -31,24 +31,6 @@ def run(tmp_path):
 @pytest.fixture
 def standing(tmp_path):
     return shutil.copytree(STANDING / "state", tmp_path / "state")
-
-
-def holds(found, recorded):
-    """Later releases may add keys."""
-    if isinstance(recorded, dict):
-        return all(holds(found[key], value) for key, value in recorded.items())
-    if isinstance(recorded, list):
-        return len(found) == len(recorded) and all(map(holds, found, recorded))
-    return found == (pytest.approx(recorded, abs=1e-4) if isinstance(recorded, float) else recorded)
-
-
-def readmit(cloud, edge):
-    """The release's keys are not kept, so the edge gets a new credential for its old membership. Stops the cloud."""
-    cloud.enrol("new").write(edge / "edge.profile")
-    cloud.kill()
-    with closing(sqlite3.connect(cloud.state / "cloud.db")) as database, database:
-        ((token,),) = database.execute("DELETE FROM members WHERE name = 'new' RETURNING token_sha256").fetchall()
-        database.execute("UPDATE members SET token_sha256 = ? WHERE name = ?", [token, edge.name])
 
 
 def test_an_exported_model_keeps_its_hash_and_its_answers(tmp_path):

@@ -1,0 +1,7 @@
+name: gated
+rounds: 1
+scenario: {source: inbox, interval_seconds: 0, poll_seconds: 0.2, settle_seconds: 0.5, held_out_from: 10}
+learner:
+  name: statistics
+  encoder: {name: window-statistics, columns: [pressure], window: 8, stride: 8}
+promotion: gated
