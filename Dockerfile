@@ -47,6 +47,8 @@ RUN --mount=type=bind,from=installer,source=/opt/uv/bin/uv,target=/tmp/uv \
 USER protofed
 ENV PROTOFED_STATE=/state PROTOFED_DATA=/data PROTOFED_MODELS=/models HF_HOME=/cache \
     PROTOFED_HEALTH_FILE=/tmp/cloud-answered
+# GKE mounts the NVIDIA driver there, and does not tell the loader.
+ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
 # Healthy means that the cloud has answered within the last minute.
 HEALTHCHECK --interval=3s --timeout=30s --retries=10 --start-period=120s \
     CMD test -n "$(find "$PROTOFED_HEALTH_FILE" -mmin -1)"

@@ -8,6 +8,10 @@ x-hardened: &hardened
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]
 
+# Docker gives every container the proxy of its client's config. That is for the outside, such as the model hub.
+x-direct: &direct
+  PROTOFED_NO_PROXY: cloud,edge,localhost
+
 # Only `cloud` builds this image: a build in `ops` would print in front of its --json output.
 x-cloud-image: &cloud-image
   image: ${COMPOSE_PROJECT_NAME}-cloud
@@ -19,6 +23,7 @@ services:
     build: {context: ., target: cloud}
     restart: unless-stopped
     environment:
+      <<: *direct
       PROTOFED_ADVERTISE: cloud:7443
       PROTOFED_ADMIN_PROFILE: /admin/admin.profile
       # Plain HTTP, as the port is published on the host's loopback only.
@@ -37,6 +42,7 @@ services:
       cloud: {condition: service_healthy}
     healthcheck: {disable: true}
     environment:
+      <<: *direct
       PROTOFED_PROFILE: /admin/admin.profile
     volumes: [admin:/admin:ro, invite:/invite]
     entrypoint: [sh, -euc]
@@ -57,6 +63,7 @@ services:
       setup: {condition: service_completed_successfully}
     deploy: {replicas: 3}
     environment:
+      <<: *direct
       PROTOFED_REPLICA: "true"
       PROTOFED_INVITE_FILE: /invite/edges
       HF_ENDPOINT: ${HF_ENDPOINT:-https://huggingface.co}
@@ -76,6 +83,7 @@ services:
       cloud: {condition: service_healthy}
     healthcheck: {disable: true}
     environment:
+      <<: *direct
       PROTOFED_PROFILE: /admin/admin.profile
     working_dir: /jobs
     volumes:

@@ -27,7 +27,7 @@ edges:
   image: protofed-edge:0.1.0
   # A Secret with the key `invite`. By default RELEASE-invite.
   inviteSecret: ""
-  # NVIDIA GPUs for each edge.
+  # NVIDIA GPUs for each edge. It computes on one. docs/gpus.md says which will do.
   gpus: 0
   # A volume with a folder for each data set: {persistentVolumeClaim: {claimName: quality}}
   data: {}

@@ -8,6 +8,11 @@ app.kubernetes.io/component: {{ .component }}
 {{ .Release.Name }}-cloud.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{- /* Reached directly, whatever proxy the cluster or the user sets for the outside. */}}
+{{- define "protofed.internalHosts" -}}
+.svc,.svc.cluster.local,localhost
+{{- end }}
+
 {{- define "protofed.inviteSecret" -}}
 {{ .Values.edges.inviteSecret | default (print .Release.Name "-invite") }}
 {{- end }}

@@ -7,6 +7,7 @@
   "PROTOFED_LISTEN" "0.0.0.0:7443"
   "PROTOFED_ADVERTISE" ($own.advertise | default (printf "%s:%v" $host $own.service.port))
   "PROTOFED_PROFILE" "/state/cloud/admin.profile"
+  "PROTOFED_NO_PROXY" (include "protofed.internalHosts" .)
   "PROTOFED_CLOUD" "localhost:7443" }}
 {{- /* The edges in the cluster call it by this name, whatever other names the user adds. */}}
 {{- $given := merge (dict "PROTOFED_HOST" (print $host " " (get $own.env "PROTOFED_HOST") | trim)) $own.env }}

@@ -6,12 +6,18 @@
   "PROTOFED_NAME" "$(POD_NAME)"
   "PROTOFED_INVITE_FILE" "/invite/invite"
   "PROTOFED_HEALTH_FILE" "/tmp/cloud-answered"
+  "PROTOFED_NO_PROXY" (include "protofed.internalHosts" .)
   "HF_HOME" "/state/hub" }}
 {{- if .Values.cloud.enabled }}
 {{- $_ := set $env "PROTOFED_CLOUD" (printf "%s:%v" (include "protofed.cloudHost" .) .Values.cloud.service.port) }}
 {{- end }}
 {{- $resources := deepCopy ($own.resources | default dict) }}
 {{- if $own.gpus }}{{ $_ := merge $resources (dict "limits" (dict "nvidia.com/gpu" $own.gpus)) }}{{ end }}
+{{- if not (has (get ($resources.limits | default dict) "nvidia.com/gpu" | toString) (list "" "0")) }}
+{{- $_ := set $env "PROTOFED_EXPECT_GPU" "true" }}
+{{- /* GKE mounts the driver there, and does not tell the loader. */}}
+{{- $_ := set $env "LD_LIBRARY_PATH" "/usr/local/nvidia/lib64:/usr/local/nvidia/lib" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:

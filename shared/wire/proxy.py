@@ -13,6 +13,8 @@ from shared.wire.credentials import Address
 DIRECT = "none"
 _CHOSEN = "PROTOFED_PROXY"
 _USUAL = ("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy")
+_INTERNAL = "PROTOFED_NO_PROXY"
+"""Compose and the chart name their own hosts here. Setting no_proxy instead would replace the user's entries."""
 _EXEMPTIONS = ("no_grpc_proxy", "no_proxy", "NO_PROXY")
 # Not urlsplit: it takes a password with a slash for a host and a path, and errors would then show it.
 _URL = re.compile(r"(?:(\w+)://)?(?:(.*)@)?(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?/?")
@@ -84,11 +86,22 @@ def _chosen() -> Route | None:
 
 def _unless_exempt(route: Route, host: str) -> Route:
     """gRPC heeds no_proxy even when it is given a proxy, so this exempts at least what gRPC does."""
+    if _is_internal(host):
+        return Route(why_direct=f"{_INTERNAL} exempts {host}")
     variable = _first_set(_EXEMPTIONS)
-    entries = os.environ[variable].lower().replace(",", " ").split() if variable else []
+    entries = _entries(variable) if variable else []
     if any(host.endswith(entry.removeprefix("*")) or _in_network(host, entry) for entry in entries):
         return Route(why_direct=f"{variable} exempts {host}")
     return route
+
+
+def _is_internal(host: str) -> bool:
+    """Stricter than no_proxy, where Compose's `cloud` would exempt `example.cloud` too: an ending starts with a dot."""
+    return any(host.endswith(entry) if entry.startswith(".") else host == entry for entry in _entries(_INTERNAL))
+
+
+def _entries(variable: str) -> list[str]:
+    return os.environ.get(variable, "").lower().replace(",", " ").split()
 
 
 def _first_set(variables: tuple[str, ...]) -> str | None:

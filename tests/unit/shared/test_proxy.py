@@ -19,6 +19,10 @@ from tests.harness.proxy import own_settings
         ({"https_proxy": "http://a:1", "no_proxy": "10.0.0.0/8"}, "10.1.2.3:1", None),
         ({"https_proxy": "http://a:1", "no_proxy": "10.0.0.0/8,"}, "11.1.2.3:1", "a:1"),
         ({"PROTOFED_PROXY": "http://a:1", "no_proxy": "*"}, "cloud.example.com:1", None),
+        ({"grpc_proxy": "http://a:1", "no_proxy": "other", "PROTOFED_NO_PROXY": "edge, Cloud"}, "cloud:1", None),
+        ({"grpc_proxy": "http://a:1", "no_proxy": "other", "PROTOFED_NO_PROXY": "cloud"}, "other:1", None),
+        ({"https_proxy": "http://a:1", "PROTOFED_NO_PROXY": "cloud"}, "example.cloud:1", "a:1"),
+        ({"PROTOFED_PROXY": "http://a:1", "PROTOFED_NO_PROXY": ".svc"}, "fed-cloud.works.svc:1", None),
     ],
 )
 def test_the_variables_choose_the_proxy(variables, address, chosen):
