@@ -8,11 +8,12 @@ LOWEST = $(shell sed -nE 's/^ *"(grpcio[a-z-]*|protobuf)>=(.*)",/\1==\2/p' pypro
 COMPILE := $(BIN)/python -m compileall -q shared cloud_service edge_service ops_cli
 FLOWER := build/flower
 SEED = 0
+ACTIONS = 200
 KILLS = 100
 # One more than the cores of a small machine, as many tests wait on timers, disks and containers.
 WORKERS = 3
 
-.PHONY: help install demo test chaos bench lint format protos protos-check lock
+.PHONY: help install demo test chaos gpu-check bench lint format protos protos-check lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
@@ -37,9 +38,15 @@ test: install ## Run the tests; ARGS goes to pytest
 	@$(COMPILE)
 	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
 
-chaos: install ## Kill the cloud and the edges at 100 random moments; SEED=n picks others
+chaos: install ## Play 200 random actions and mistakes, then kill at 100 random moments; SEED=n picks others
+	CHAOS_SEED=$(SEED) CHAOS_ACTIONS=$(ACTIONS) HF_HUB_DISABLE_PROGRESS_BARS=1 \
+		$(BIN)/pytest --quiet --capture=no tests/chaos/random_mistakes.py
 	CHAOS_SEED=$(SEED) CHAOS_KILLS=$(KILLS) HF_HUB_DISABLE_PROGRESS_BARS=1 \
 		$(BIN)/pytest --quiet --capture=no tests/chaos/random_kills.py
+
+gpu-check: install ## Train and serve with every learner on the GPU, and compare with the CPU; ARGS=--help
+	@$(COMPILE)
+	@$(BIN)/python -m tests.gpu_check $(ARGS)
 
 bench: install $(FLOWER)/.installed ## Measure speed and memory beside Flower, into build/bench.json; ARGS=--help
 	@$(COMPILE)
