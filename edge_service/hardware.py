@@ -139,7 +139,7 @@ def _first_line(error: Exception) -> str:
 
 def _first_working(gpus: list[str]) -> torch.device:
     """Later ones are not tried, as a process holds memory on each GPU that it has touched."""
-    reasons = []
+    reasons: list[str] = []
     for gpu in gpus:
         if (error := _kernel_failure(torch.device(gpu))) is None:
             for reason in reasons:
