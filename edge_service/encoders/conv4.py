@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from edge_service.data.images.pixels import load_pixels
 from edge_service.data.samples import Source
+from edge_service.encoders.pinning import alike_on_any_cpu
 from edge_service.hardware import Host
 from shared.job.encoders import Conv4Settings
 from shared.model.tensors import Array
@@ -85,7 +86,7 @@ class Conv4:
         return load_pixels(source, self._settings.image_size, self._settings.channels)
 
     def build(self) -> nn.Module:
-        return Network(self._settings, self._mixed_precision)
+        return alike_on_any_cpu(lambda: Network(self._settings, self._mixed_precision))
 
     def augment(self, pixels: Tensor, changes: Collection[str]) -> Tensor:
         """A `shift` moves an image by up to an eighth of its side, and draws out its border to fill the gap."""

@@ -12,10 +12,16 @@ from torch.nn import functional
 from edge_service.data.images.pixels import load_pixels
 from edge_service.data.samples import Source
 from edge_service.encoders import pretrained
+from edge_service.encoders.pinning import current_pin
 from edge_service.hardware import Host
 from shared.errors import BadInput
 from shared.job.encoders import PretrainedSettings
 from shared.model.tensors import Array
+
+# These insist on their own image size unless they are told otherwise.
+_INTERPOLATING = ("vit", "deit", "vit_msn", "clip_vision_model", "chinese_clip_vision_model", "siglip_vision_model")
+# Their classifiers read the class token, so their checkpoints leave the pooler at random.
+_UNTRAINED_POOLER = ("vit", "deit")
 
 
 class Adapter(nn.Module):
@@ -34,35 +40,54 @@ class Vision:
 
     def __init__(self, settings: PretrainedSettings, host: Host) -> None:
         self._size, self._resampling, self._device = settings.image_size, settings.resampling, host.device
-        folder = pretrained.locate(settings.model, host.models)
-        with pretrained.loading(settings.model, folder):
-            self._model = pretrained.load(folder).eval().to(host.device)
-        if self._model.main_input_name != "pixel_values":
-            raise BadInput(f"the model {settings.model} is not an image encoder, such as facebook/dinov2-small")
-        # A ViT insists on its own image size unless told otherwise, and a checkpoint may leave its pooler at random.
-        self._options = {"interpolate_pos_encoding": True} if self._model.config.model_type == "vit" else {}
-        if self._options:
-            self._model.pooler = None
-        with pretrained.loading(settings.model, folder):
+        name, first_format = settings.model, current_pin().first_format
+        folder = pretrained.locate(name, "image", host.models)
+        with pretrained.loading(name, folder):
+            model, missing = pretrained.load(folder)
+            if model.main_input_name != "pixel_values":
+                raise BadInput(f"the model {name} is not an image encoder, such as facebook/dinov2-small")
             self._mean, self._deviation = _pixel_scale(folder)
-            self._width = len(self.prepare(np.zeros((self._size, self._size), np.uint8)))
-        digest = hashlib.sha256(self._mean.tobytes() + self._deviation.tobytes())
-        for file in sorted(folder.glob("model*.safetensors")):  # transformers renames tensors between its releases
-            with file.open("rb") as weights:
-                digest.update(hashlib.file_digest(weights, "sha256").digest())
-        self.frozen_sha256 = digest.hexdigest()
+        self._model, family = model.to(host.device), model.config.model_type
+        self._options = {"interpolate_pos_encoding": True} if family in _INTERPOLATING else {}
+        # A model in the first format has learnt through any pooler but ViT's, as the fixed seed left it.
+        if family in (["vit"] if first_format else _UNTRAINED_POOLER):
+            model.pooler = None
+        # A pooler that only normalises, as BEiT's does, has nothing random.
+        missing = {key for key in missing if not key.startswith("pooler." if first_format else "pooler.layernorm.")}
+        own_size = getattr(model.config, "image_size", self._size)
+        advice = "" if own_size == self._size else f"; try learner.encoder.image_size={own_size}, which it was made for"
+        with pretrained.loading(name, folder, advice):
+            ramp = np.linspace(0, 255, self._size**2).reshape(self._size, -1).astype(np.uint8)
+            pretrained.check_output(name, model, missing, lambda: self._features(ramp))
+            features = self._features(ramp)
+        if features.dim() != 1:
+            raise BadInput(f"the model {name} gives a map, and not one vector for an image: choose another")
+        self._width = len(features)
+        scale = [np.broadcast_to(part.ravel(), 3).tolist() for part in (self._mean, self._deviation)]
+        self.frozen_sha256 = self._files_sha256(folder) if first_format else pretrained.fingerprint(name, folder, scale)
 
-    @torch.no_grad()
     def prepare(self, source: Source) -> Array:
         """The model's features, of unit length. So an edge's memory holds no pictures."""
+        return self._features(source).cpu().numpy()
+
+    def build(self) -> nn.Module:
+        return Adapter(self._width)
+
+    @torch.no_grad()
+    def _features(self, source: Source) -> Tensor:
         pixels = (load_pixels(source, self._size, 3, self._resampling) / np.float32(255) - self._mean) / self._deviation
         output = self._model(pixel_values=torch.from_numpy(pixels[None]).to(self._device), **self._options)
         pooled = getattr(output, "pooler_output", None)
         features = output.last_hidden_state[0, 0] if pooled is None else pooled.flatten()
-        return functional.normalize(features, dim=0).cpu().numpy()
+        return functional.normalize(features, dim=0)
 
-    def build(self) -> nn.Module:
-        return Adapter(self._width)
+    def _files_sha256(self, folder: Path) -> str:
+        """The first format of fingerprint."""
+        digest = hashlib.sha256(self._mean.tobytes() + self._deviation.tobytes())
+        for file in sorted(folder.glob("model*.safetensors")):
+            with file.open("rb") as weights:
+                digest.update(hashlib.file_digest(weights, "sha256").digest())
+        return digest.hexdigest()
 
 
 def _pixel_scale(folder: Path) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from edge_service.data.samples import Source
+from edge_service.encoders.families import pretrained_model
+from edge_service.encoders.pinning import ModelFiles, Pin, pinned
 from edge_service.hardware import Host
 from shared.errors import BadInput
 from shared.job import plugins, settings
@@ -21,6 +23,7 @@ from shared.model.tensors import Array
 
 SEEDED = threading.RLock()
 """torch has one random generator for all threads. Hold this from seeding it to the last draw."""
+_COMMIT_ATTRIBUTE = "_encoder_commit"
 
 
 @dataclass(frozen=True)
@@ -128,8 +131,48 @@ def require_same(now: settings.Settings, earlier: settings.Settings, *keys: str)
             raise BadInput(f"the model to start from was made with learner.{key}={wanted}: this job needs the same")
 
 
-def build_learner(job: JobSpec, host: Host) -> Learner:
-    with SEEDED:
+def build_learner(job: JobSpec, host: Host, frozen_sha256: str = "", encoder_commit: str = "") -> Learner:
+    """The job's learner. For a stored model or a running job, give the fingerprint and the commit that it was built on.
+
+    The learner has that fingerprint if any copy of the encoder fits it. If none does, it has its own, and the caller
+    must refuse it. A download does not hold `SEEDED`, so other jobs go on meanwhile.
+    """
+    unfit: Learner | BadInput | None = None
+    for files in _encoder_copies(job, host, encoder_commit, stored=bool(frozen_sha256)):
+        if not frozen_sha256:
+            return _build(job, host, Pin(files))
+        for first_format in (False, True):
+            try:
+                learner = _build(job, host, Pin(files, first_format))
+            except BadInput as error:
+                unfit = unfit or error
+                continue
+            if learner.frozen_sha256 == frozen_sha256:
+                return learner
+            unfit = unfit or learner
+    assert unfit is not None
+    if isinstance(unfit, BadInput):
+        raise unfit
+    return unfit
+
+
+def encoder_commit(learner: Learner) -> str:
+    """The hub commit of the pretrained model that `build_learner` built it on. Empty if none is known."""
+    return getattr(learner, _COMMIT_ATTRIBUTE, "")
+
+
+def _encoder_copies(job: JobSpec, host: Host, commit: str, *, stored: bool) -> Iterable[ModelFiles | None]:
+    if not (model := pretrained_model(job)):
+        return [None]
+    from edge_service.encoders import pretrained  # transformers takes seconds to import
+
+    return pretrained.copies(*model, host.models, commit, stored=stored)
+
+
+def _build(job: JobSpec, host: Host, pin: Pin) -> Learner:
+    with SEEDED, pinned(pin):
         torch.manual_seed(0)  # whatever a learner makes at random and never sends must be alike everywhere
         learner: Learner = plugins.build("learner", job.learner, host)
+    if pin.files:
+        setattr(learner, _COMMIT_ATTRIBUTE, pin.files.commit)
     return learner

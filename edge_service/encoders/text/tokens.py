@@ -11,6 +11,9 @@ import numpy as np
 from tokenizers import Tokenizer, normalizers
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# It has what tokenizers differ in: capitals, accents, digits, punctuation, full-width letters, scripts without spaces.
+# A change to it changes the fingerprints of stored models.
+_SPECIMEN = "The Pump's O-ring (P0351) leaks 12.5% at the café, Öl prüfen! 冷却水泵漏水，ＥＣＵ１ ポンプ 펌프 Насос"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class Tokeniser:
     @property
     def vocabulary_sha256(self) -> str:
         return hashlib.sha256(json.dumps(sorted(self._backend.get_vocab().items())).encode()).hexdigest()
+
+    @property
+    def behaviour(self) -> list[object]:
+        """What identifies it, however its files are laid out: its vocabulary, its merges, and how it cuts a text."""
+        merges = json.loads(self._backend.to_str())["model"].get("merges", [])
+        return [self.vocabulary_sha256, merges, self._backend.encode(_SPECIMEN).ids]
 
     def __call__(self, text: str) -> Tokenised:
         encoding = self._backend.encode(_SURROGATE.sub("\ufffd", text), add_special_tokens=False)

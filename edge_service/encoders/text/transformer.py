@@ -11,11 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer
 
 from edge_service.encoders import pretrained
+from edge_service.encoders.pinning import current_pin
 from edge_service.encoders.text.tokens import Tokeniser, Window
 from shared.errors import BadInput
 
 _CACHED_VALUES = 128 * 1024**2
 _POSITIONS_RESERVED = 2  # RoBERTa counts its positions from 2
+_UNSPLITTABLE = ("flaubert", "lilt", "xlm")  # a layer is not one module with one output, so none can be skipped
 
 
 class _Reached(Exception):
@@ -25,10 +27,14 @@ class _Reached(Exception):
 class Transformer(nn.Module):
     def __init__(self, name: str, trained_layers: int | Literal["all"], window: int, models: Path | None) -> None:
         super().__init__()
-        self.model, backend = _load(name, models)
+        self._name, self._folder = name, pretrained.locate(name, "text", models)
+        self.model, missing, backend = _load(name, self._folder)
         config = self.model.config
         longest = getattr(config, "max_position_embeddings", None)
         self.tokenise = Tokeniser(backend, min(window, longest - _POSITIONS_RESERVED) if longest else window)
+        with pretrained.loading(name, self._folder):
+            specimen = self.tokenise("the pump leaks again").windows[:1]
+            pretrained.check_output(name, self.model, missing, lambda: self._run(specimen))
         self.width: int = config.hidden_size
         self._frozen: list[nn.Module] = []
         self._trained: list[nn.Module] = [self.model]
@@ -42,6 +48,11 @@ class Transformer(nn.Module):
         self.model.requires_grad_(False)
         for module in self._trained:
             module.requires_grad_(True)
+
+    def fingerprint(self) -> str:
+        """Identifies all that does not travel: the settings, the tokenizer and, unless they all train, the weights."""
+        frozen = self._trained != [self.model]
+        return pretrained.fingerprint(self._name, self._folder, self.tokenise.behaviour, weights=frozen)
 
     def train(self, mode: bool = True) -> Self:
         """What is frozen has no dropout, so that its output can be remembered."""
@@ -98,10 +109,10 @@ class Transformer(nn.Module):
                 del layer.forward
 
 
-def _load(name: str, models: Path | None) -> tuple[Any, Any]:
-    folder = pretrained.locate(name, models)
+def _load(name: str, folder: Path) -> tuple[Any, set[str], Any]:
+    """The model, the tensors that its checkpoint lacks, and its tokenizer."""
     with pretrained.loading(name, folder):
-        model = pretrained.load(folder)
+        model, missing = pretrained.load(folder)
         tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         backend = tokenizer.backend_tokenizer
     if model.config.is_encoder_decoder or model.main_input_name != "input_ids":
@@ -112,10 +123,12 @@ def _load(name: str, models: Path | None) -> tuple[Any, Any]:
         )
     if hasattr(model, "pooler"):
         model.pooler = None  # it is for whole sentences, and many checkpoints leave it at random
-    return model, backend
+    return model, missing, backend
 
 
 def _layers(model: Any, name: str) -> list[nn.Module]:
+    if model.config.model_type in _UNSPLITTABLE and not current_pin().first_format:
+        raise BadInput(f"the layers of {name} cannot be frozen one by one: set learner.trained_layers=all")
     for module in model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers:
             return list(module)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_service.data.samples import Source
+from edge_service.encoders.pinning import alike_on_any_cpu
 from edge_service.encoders.windows.inputs import as_window
 from edge_service.hardware import Host
 from shared.job.encoders import Conv1dSettings
@@ -70,4 +71,4 @@ class Conv1d:
         return as_window(source, self._settings).astype(np.float32)
 
     def build(self) -> nn.Module:
-        return Network(self._settings)
+        return alike_on_any_cpu(lambda: Network(self._settings))

@@ -1,6 +1,7 @@
 """From samples to embeddings, through the job's encoder."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +23,14 @@ log = logging.getLogger(__name__)
 
 _BATCH = 64
 _GPU_BATCH = 512
+_BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
 _CACHED_SAMPLES = 8192
+
+
+def batch_size(shape: Sequence[int], device: torch.device) -> int:
+    """How many inputs of this shape to embed at once. Memory grows with their last two axes: an image's pixels."""
+    most = _GPU_BATCH if device.type == "cuda" else _BATCH
+    return max(min(most, _BATCH_PIXELS // max(math.prod(shape[-2:]), 1)), 1)
 
 
 class Embedder:
@@ -58,7 +66,7 @@ class Embedder:
     @torch.no_grad()
     def embed(self, examples: Sequence[Example]) -> Array:
         self.network.eval()
-        size = _GPU_BATCH if self._device.type == "cuda" else _BATCH
+        size = batch_size(examples[0].input.shape, self._device) if examples else 1
         batches = [examples[start : start + size] for start in range(0, len(examples), size)]
         embeddings = [weights.to_array(self.network(self.stack(batch))) for batch in batches]
         return np.concatenate(embeddings) if embeddings else np.empty((0, 0), np.float32)

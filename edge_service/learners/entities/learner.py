@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from edge_service.data.samples import TextSample
+from edge_service.encoders.pinning import current_pin
 from edge_service.hardware import Host
 from edge_service.learners import weights
 from edge_service.learners.entities import corpus
@@ -39,7 +40,11 @@ class EntityLearner:
         self._network = Network(settings, host.models).to(host.device)
         self._weights = weights.Loaded(self._network)
         self._tags = self._network.tags
-        self.frozen_sha256 = weights.fingerprint(self._network, self._network.encoder.tokenise.vocabulary_sha256)
+        encoder = self._network.encoder
+        if current_pin().first_format:
+            self.frozen_sha256 = weights.fingerprint(self._network, encoder.tokenise.vocabulary_sha256)
+        else:
+            self.frozen_sha256 = encoder.fingerprint()
 
     def initialise(self, start: Start | None) -> Mapping[str, Array]:
         head = weights.export_weights(Head(self._network.encoder.width, self._settings, self._tags))
