@@ -12,7 +12,7 @@ from shared.model.tensors import Array
 
 
 class Encoder(Protocol):
-    """If `prepare` itself uses pretrained weights, identify them in a string attribute `frozen_sha256`."""
+    """If `prepare` itself uses pretrained weights, identify them and their settings in a string `frozen_sha256`."""
 
     Settings: ClassVar[type[settings.Settings]]
 

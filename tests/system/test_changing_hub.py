@@ -59,7 +59,7 @@ def test_stored_models_open_and_running_jobs_carry_on_whatever_the_hub_does(clou
         # One that lacks it says why while the hub is silent, and later gets the job's commit and not the latest.
         teach("suzhou", "columns")
         serve("suzhou", PROTOFED_INVITE=cloud.invite("suzhou"))
-        wait_for(lambda: "no progress" in cloud.json("job", "show", "job")["problems"].get("suzhou", ""))
+        wait_for(lambda: "no progress" in (tmp_path / "suzhou.log").read_text())
         hub.fault = None
         assert names("rows", *exported, **variables("office")) == "rows"
         serves("suzhou", "columns", "dots", "rows")
