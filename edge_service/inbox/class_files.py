@@ -1,16 +1,18 @@
 """Takes in the images or recordings of class folders."""
 
 import hashlib
+import logging
 import math
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from edge_service.data.folders import IMAGE_SUFFIXES
-from edge_service.data.recordings.reading import RECORDING_SUFFIXES
-from edge_service.data.recordings.windows import read_windows
+from edge_service.data.recordings.reading import RECORDING_SUFFIXES, read_recording
+from edge_service.data.recordings.windows import Window, cut_windows
 from edge_service.data.samples import Sample, Source
 from edge_service.inbox import payloads
 from edge_service.inbox.files import Files, Verdict
@@ -23,6 +25,8 @@ from shared.errors import BadInput, cause_of
 from shared.job.encoders import WindowSettings
 from shared.model.tensors import Array
 from shared.names import folded, some
+
+log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60
 
@@ -109,6 +113,8 @@ class ClassFiles:
         outcome = (Verdict.ACCEPTED, "")
         if first and not (whole and labels[first] == was):
             outcome = self._read(first, sha256, labels[first], pool)
+        elif first:
+            outcome = (Verdict.ACCEPTED, self._note_again(first, sha256))
         with self._ledger.transaction():
             for path, label in labels.items():
                 if path == first or (candidates == {label} and outcome[0] is not Verdict.ACCEPTED):
@@ -124,7 +130,7 @@ class ClassFiles:
             return Verdict.QUEUED, ""
         file = self._folder / path
         try:
-            pieces, overlap = self._pieces(file, sha256)
+            pieces, overlap, note = self._pieces(file, sha256)
             cause = ""
         except Exception as error:  # a decoder's own bug, on one odd file, must not stop the rest
             cause = cause_of(error).replace(str(file), file.name)
@@ -139,15 +145,39 @@ class ClassFiles:
         whole = pool.offer(label, pieces, overlap)
         with self._ledger.transaction(synced=False):
             self._ledger.sql("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (sha256, label, whole))
-        return (Verdict.ACCEPTED if whole else Verdict.QUEUED), ""
+        if whole and note:
+            log.warning("%s: %s", path, note)
+        return (Verdict.ACCEPTED, note) if whole else (Verdict.QUEUED, "")
 
-    def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], int | None]:
+    def _note_again(self, path: str, sha256: str) -> str:
+        """The note of a recording that was taken in before, and has since been renamed, touched or copied."""
+        if self._windows:
+            with suppress(Exception):  # its samples are in, whether or not it can be read now
+                return self._pieces(self._folder / path, sha256)[2]
+        return ""
+
+    def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], int | None, str]:
+        """The file's samples, with how many on either side each shares rows, and a note for `edge status`."""
         if self._windows is None:
             payload = self._payload(file)
-            return [Piece(sha256, lambda: payload)], None
-        windows = [window.values for window in read_windows(file, self._windows)]
-        pieces = [Piece(Sample.of(values, "").key, partial(self._payload, values)) for values in windows]
-        return pieces, math.ceil(self._windows.window / self._windows.step) - 1
+            return [Piece(sha256, lambda: payload)], None, ""
+        recording = read_recording(file, self._windows.columns)
+        pieces, note = [], recording.impossible_note
+        for window in cut_windows(file, recording, self._windows):
+            values = window.values
+            if self._known_with_glitch(window):  # only those very values can leave the totals again
+                values = window.with_glitches
+                note = (
+                    f"{recording.impossible_note}, except from windows that were taken in earlier: "
+                    "to unlearn those, keep the file in a retired class"
+                )
+            pieces.append(Piece(Sample.of(values, "").key, partial(self._payload, values)))
+        return pieces, math.ceil(self._windows.window / self._windows.step) - 1, note
+
+    def _known_with_glitch(self, window: Window) -> bool:
+        if (window.values == window.with_glitches).all():
+            return False
+        return bool(self._ledger.rows("SELECT 1 FROM samples WHERE key = ?", Sample.of(window.with_glitches, "").key))
 
     def _payload(self, source: Source) -> bytes:
         return payloads.of_input(self._prepare(source))

@@ -17,7 +17,12 @@ from shared.job.spec import JobSpec
 from shared.names import some
 
 _WARNINGS_SHOWN = 50
-_COUNTS = {"rows": "rows", "filled": "filled cells", "missing": "cells in long gaps"}
+_COUNTS = {
+    "rows": "rows",
+    "filled": "filled cells",
+    "missing": "cells in long gaps",
+    "impossible": "impossible readings",
+}
 
 
 def report_classes(path: Path, kind: folders.Kind, job: JobSpec | None, as_json: bool) -> None:
@@ -34,6 +39,9 @@ def report_classes(path: Path, kind: folders.Kind, job: JobSpec | None, as_json:
         columns, cut = survey.columns(), windows or USUAL_WINDOWS
         report |= {key: sum(file.content.counts[key] for file in survey.files) for key in _COUNTS}
         report |= {"window": cut.window, "stride": cut.step, "columns": list(columns)}
+        report["impossible_readings"] = [
+            {"file": str(file.path), **asdict(reading)} for file in survey.files for reading in file.content.impossible
+        ]
         report["lacking_columns"] = {name: list(map(str, paths)) for name, paths in columns.items() if paths}
     warnings = list(_warnings(report))
     for warning in warnings[:_WARNINGS_SHOWN]:

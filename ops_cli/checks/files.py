@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_service.data.images.pixels import load_pixels
-from edge_service.data.recordings.reading import read_recording
+from edge_service.data.recordings.reading import ImpossibleReading, read_recording
 from edge_service.data.recordings.windows import cut_windows
 from edge_service.data.samples import Sample
 from shared.errors import BadInput
@@ -25,6 +25,7 @@ class Content:
     columns: Sequence[str] = ()
     counts: dict[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    impossible: Sequence[ImpossibleReading] = ()
 
 
 def image_content(path: Path) -> Content:
@@ -36,7 +37,7 @@ def image_content(path: Path) -> Content:
 def recording_content(path: Path, settings: WindowSettings | None) -> Content:
     """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
     recording = read_recording(path, settings.columns if settings else None)
-    notes = [f"{path}: {note}" for note in recording.notes]
+    notes = [f"{path}: {note}" for note in (*recording.notes, recording.impossible_note) if note]
     try:
         windows = len(cut_windows(path, recording, settings or USUAL_WINDOWS))
     except BadInput as error:
@@ -46,5 +47,7 @@ def recording_content(path: Path, settings: WindowSettings | None) -> Content:
         notes.append(str(error))
     values = recording.values[:, recording.rows > 0]
     counts = {"rows": values.shape[1], "filled": recording.filled, "missing": int(np.isnan(values).sum())}
+    counts["impossible"] = recording.impossible_count
     by_name = np.argsort([name.casefold() for name in recording.columns])
-    return Content(Sample.of(recording.values[by_name], "").key, windows, recording.columns, counts, notes)
+    key = Sample.of(recording.with_glitches[by_name], "").key
+    return Content(key, windows, recording.columns, counts, notes, recording.impossible)

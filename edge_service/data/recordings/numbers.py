@@ -45,8 +45,11 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return {mark for cell in cells if (mark := _proven_mark(cell))}
 
 
-def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) -> Floats:
-    """NaN where a cell is empty or holds a marker such as Bad. Raises BadCell."""
+def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) -> tuple[Floats, NDArray[np.bool_]]:
+    """The values, and which cells held a number that stands for no reading: an overload or a placeholder.
+
+    Those are NaN, as is a cell that is empty or holds a marker such as Bad. Raises BadCell.
+    """
     mark = _column_mark(cells, marks_in_file, separator)
     other, usual = "." if mark == "," else ",", _THOUSANDS[mark]
     values = np.empty(len(cells))
@@ -62,11 +65,12 @@ def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) 
         except ValueError:
             pass
         values[index], units[index] = _unusual(index, cell, mark)
+    numeric = np.isfinite(values)
     values[~(np.abs(values) < _OVERLOAD)] = np.nan
     _blank_placeholders(values)
     if any(units.values()):
         _check_units(values, units)
-    return values
+    return values, numeric & np.isnan(values)
 
 
 def _blank_placeholders(values: Floats) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_service.data.recordings import headings
-from edge_service.data.recordings.gaps import LONGEST_FILLED, fill_short_gaps
+from edge_service.data.recordings.gaps import LONGEST_FILLED, fill_short_gaps, find_glitches, without_glitches
 from edge_service.data.recordings.numbers import BadCell, Floats, decimal_marks, read_numbers
 from edge_service.data.recordings.times import Timeline, find_timeline
 from edge_service.data.tables import separated, sheets
@@ -20,6 +20,20 @@ from shared.names import some
 RECORDING_SUFFIXES = {".csv", ".tsv", ".txt", *sheets.WORKBOOK_SUFFIXES}
 _SEPARATORS = separated.SEPARATORS + "| "
 _REGULAR = 0.75
+_LISTED = 100  # of a file's impossible readings; a dead sensor may give a placeholder in every row
+_NAMED = 5  # in a message
+
+
+@dataclass(frozen=True)
+class ImpossibleReading:
+    row: int
+    """As an editor shows it."""
+    column: str
+    value: str
+    """As the file spells it."""
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column[:80]!r}: {self.value}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +44,22 @@ class Recording:
     rows: NDArray[np.int64]
     """Each row's number as an editor shows it, or 0 for one that was put in."""
     filled: int
-    """Cells in short gaps."""
+    """Cells in short gaps, and glitches."""
+    with_glitches: Floats
+    """`values` with the glitches left in. Stored ledgers and scenarios may know a window by the hash of these."""
+    impossible: tuple[ImpossibleReading, ...] = ()
+    """The first of the glitches, overloads and placeholders that were left out."""
+    impossible_count: int = 0
     notes: tuple[str, ...] = ()
     """What the user may not expect about how the file was read."""
+
+    @property
+    def impossible_note(self) -> str:
+        """Names the impossible readings for a person. Empty if there are none."""
+        if not (count := self.impossible_count):
+            return ""
+        named = "; ".join(map(str, self.impossible[:_NAMED])) + f"; and {count - _NAMED} more" * (count > _NAMED)
+        return f"{'an impossible reading is' if count == 1 else f'{count} impossible readings are'} left out ({named})"
 
 
 def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
@@ -51,7 +78,8 @@ def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
         places = headings.numeric_columns(path, head, body, timeline.place if timeline else None)
     names = tuple(columns or (head.cells[place].strip() for place in places))
     marks = decimal_marks(cell for row in body[:: len(body) // 50 + 1] for cell in row.cells)
-    values = np.array([_column(path, body, p, name, marks, separator) for p, name in zip(places, names, strict=True)])
+    read = (_column(path, body, place, name, marks, separator) for place, name in zip(places, names, strict=True))
+    values, placeholders = map(np.array, zip(*read, strict=True))
 
     numbers = np.array([row.number for row in body])
     breaks = np.diff(numbers) > LONGEST_FILLED + 1
@@ -59,11 +87,29 @@ def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
         _check_order(path, head, body, timeline)
         breaks |= timeline.breaks
         if timeline.newest_first:
-            values, numbers, breaks = values[:, ::-1], numbers[::-1], breaks[::-1]
+            values, placeholders = values[:, ::-1], placeholders[:, ::-1]
+            body, numbers, breaks = body[::-1], numbers[::-1], breaks[::-1]
             notes.append("the newest row comes first, so it is read from the bottom up")
     cuts = np.flatnonzero(breaks) + 1
+    missing, glitches = np.isnan(values), np.array([find_glitches(column) for column in values])
+    impossible = np.argwhere((glitches | placeholders).T)
     filled = sum(fill_short_gaps(part) for part in np.split(values, cuts, axis=1) if np.isnan(part).any())
-    return Recording(names, np.insert(values, cuts, np.nan, axis=1), np.insert(numbers, cuts, 0), filled, tuple(notes))
+    clean = with_glitches = np.insert(values, cuts, np.nan, axis=1)
+    if glitches.any():
+        clean = np.insert(without_glitches(values, missing, glitches, cuts), cuts, np.nan, axis=1)
+    return Recording(
+        columns=names,
+        values=clean,
+        rows=np.insert(numbers, cuts, 0),
+        filled=filled + int(glitches.sum()),
+        with_glitches=with_glitches,
+        impossible=tuple(
+            ImpossibleReading(body[row].number, names[column], body[row].cell(places[column]).strip()[:40])
+            for row, column in impossible[:_LISTED]
+        ),
+        impossible_count=len(impossible),
+        notes=tuple(notes),
+    )
 
 
 def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], list[str]]:
@@ -117,14 +163,16 @@ def _check_order(path: Path, head: Row, body: Sequence[Row], timeline: Timeline)
         )
 
 
-def _column(path: Path, body: Sequence[Row], place: int, name: str, marks: set[str], separator: str) -> Floats:
+def _column(
+    path: Path, body: Sequence[Row], place: int, name: str, marks: set[str], separator: str
+) -> tuple[Floats, NDArray[np.bool_]]:
     cells = [row.cell(place) for row in body]
     try:
-        values = read_numbers(cells, marks, separator)
+        values, placeholders = read_numbers(cells, marks, separator)
     except BadCell as error:
         where = f"{path}, row {body[error.index].number}, column {name[:80]!r}"
         raise BadInput(f"{where}: {cells[error.index].strip()[:40]!r} {error}") from None
     if np.isnan(values).all():
         found = next((f"only words such as {cell.strip()[:40]!r}" for cell in cells if cell.strip()), "nothing")
         raise BadInput(f"{path}: the column {name[:80]!r} holds {found}: export its readings as numbers")
-    return values
+    return values, placeholders

@@ -1,12 +1,11 @@
 """Loads the recordings that a scenario names, as windows."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.data import folders, splits
 from edge_service.data.recordings import tennessee_eastman
-from edge_service.data.recordings.parts import into_windows
+from edge_service.data.recordings.parts import RecordingSample, into_windows
 from edge_service.data.recordings.reading import RECORDING_SUFFIXES, read_recording
 from edge_service.data.recordings.windows import cut_windows
 from edge_service.data.samples import DataSet, Sample
@@ -17,17 +16,6 @@ from shared.job.scenarios import ImageScenario
 log = logging.getLogger(__name__)
 
 RECORDINGS = folders.Kind("recording", RECORDING_SUFFIXES, "leak/001.csv")
-
-
-@dataclass(frozen=True)
-class _File(Sample):
-    """A whole recording, which a warning can name."""
-
-    name: str = ""
-
-    @property
-    def where(self) -> str:
-        return self.name
 
 
 def load(scenario: ImageScenario, settings: WindowSettings, folder: Path) -> list[DataSet[Sample]]:
@@ -50,10 +38,14 @@ def _read(layout: folders.Layout, settings: WindowSettings) -> DataSet[Sample]:
                 cut_windows(path, recording, settings)
             except BadInput as error:
                 skipped.append(error)
-            else:
-                recordings.append(
-                    _File(Sample.of(recording.values, label).key, label, recording.values, name=str(path))
-                )
+                continue
+            if recording.impossible:
+                log.warning("%s: %s", path, recording.impossible_note)
+            key = Sample.of(recording.with_glitches, label).key
+            with_glitches = None if recording.with_glitches is recording.values else recording.with_glitches
+            recordings.append(
+                RecordingSample(key, label, recording.values, with_glitches=with_glitches, name=str(path))
+            )
         return recordings
 
     if not (train := read(layout.train)):

@@ -68,7 +68,7 @@ def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Tim
     for place in free:
         if _HEADING.fullmatch(folded(head.cells[place])):
             try:  # 20240301085959 is followed by 20240301090000, so the size of a step says nothing
-                line = _timeline(place, _steps(read_numbers(cells(place), set(), "")), pauses=False)
+                line = _timeline(place, _steps(read_numbers(cells(place), set(), "")[0]), pauses=False)
             except BadCell:
                 continue
             if line.disorder is None:  # otherwise it is a reading, such as the time that a cycle took

@@ -19,6 +19,8 @@ class Window:
     """As an editor shows them. The first is the upper one, even where the newest row comes first."""
     values: Floats
     """As [column, row], in the job's order of columns and oldest first. A view: windows overlap, so change none."""
+    with_glitches: Floats
+    """The same rows of `Recording.with_glitches`."""
 
 
 def read_windows(path: Path, settings: WindowSettings) -> list[Window]:
@@ -31,7 +33,7 @@ def cut_windows(path: Path, recording: Recording, settings: WindowSettings) -> l
     for start in window_starts(recording.values, settings):
         end = start + settings.window
         first, last = sorted((int(recording.rows[start]), int(recording.rows[end - 1])))
-        windows.append(Window(first, last, recording.values[:, start:end]))
+        windows.append(Window(first, last, recording.values[:, start:end], recording.with_glitches[:, start:end]))
     if not windows:
         raise BadInput(_why_none(path, recording, settings.window))
     return windows
