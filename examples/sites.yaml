@@ -4,10 +4,7 @@ seed: 0
 rounds: 30
 
 scenario:
-  source: sites
-  stream: recurring
-  classes_per_task: 3
-  samples_per_class: 30
+  source: sites  # every site teaches all of its classes and training images
 
 learner:
   name: prototypes

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.display.documents import summary_document
 from ops_cli.display.outcome import print_job, raise_unless_finished
 from ops_cli.display.terminal import print_json, say
 from ops_cli.examples import locate_job
 from ops_cli.local.stopping import interrupt_on_signals
 from ops_cli.options import AsJson, DataSet, Device, JobFile, ModelsFolder, Overrides, StartFrom
+from shared.names import some
 from shared.wire.credentials import Address
+from shared.wire.v1 import ops_pb2 as pb
+
+_CLASSES_NAMED = 20
 
 
 def run(
@@ -49,7 +52,21 @@ def run(
         say(f"Stopped. The same command with --out {folder.path} carries on from here.")
         raise typer.Exit(130) from None
     if as_json:
-        print_json(summary_document(job, rounds))
+        print_json(federation.summary(job, rounds))
     elif not job.error:
-        print_job(job, {"model": folder.model, "summary": folder.summary})
+        not_learnt = _not_learnt(job, federation.untaught_classes(job))
+        print_job(job, {"not learnt": not_learnt, "model": folder.model, "summary": folder.summary})
     raise_unless_finished(job)
+
+
+def _not_learnt(job: pb.Job, untaught: list[str]) -> str:
+    """Names the untaught classes, and says what the scores make of them."""
+    if not untaught:
+        return ""
+    parts = [f"the model knows {len(job.classes)} of {len(job.classes) + len(untaught)} classes"]
+    unscored = [name for name in untaught if name not in job.metrics_by_label]
+    if len(unscored) < len(untaught):
+        parts.append("the scores count the others' held-out samples as wrong")
+    if unscored:
+        parts.append(f"the scores do not cover {some(unscored, _CLASSES_NAMED)}")
+    return f"{some(untaught, _CLASSES_NAMED)} ({'; '.join(parts)})"

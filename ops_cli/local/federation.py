@@ -10,12 +10,14 @@ from threading import Event
 import joblib
 
 from ops_cli.client import Client, connect
-from ops_cli.display.documents import summary_document
+from ops_cli.display.documents import Document, summary_document
 from ops_cli.local.folder import RunFolder
 from ops_cli.local.plan import Plan
 from ops_cli.local.processes import Children
 from shared import disk
 from shared.errors import Unreachable
+from shared.job.class_names import ClassNames
+from shared.job.learners import LearnerChoice
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.documents import classes_document
 from shared.wire.v1 import ops_pb2 as pb
@@ -28,7 +30,11 @@ class Federation:
     client: Client
     children: Children
     folder: RunFolder
-    job_name: str
+    plan: Plan
+
+    @property
+    def job_name(self) -> str:
+        return self.plan.job.name
 
     def follow(self) -> Iterator[pb.GetJobResponse | Unreachable]:
         """The job's news, to its end."""
@@ -42,8 +48,22 @@ class Federation:
             self.client.export(self.job_name, self.folder.model)
         if classes := self.client.classes(self.job_name):
             self.folder.write_classes(classes_document(classes))
-        self.folder.write_summary(summary_document(job, rounds))
+        self.folder.write_summary(self.summary(job, rounds))
         return job, rounds
+
+    def summary(self, job: pb.Job, rounds: list[pb.Round]) -> Document:
+        """What `summary.json` holds and `run --json` prints."""
+        return summary_document(job, rounds) | {"untaught_classes": self.untaught_classes(job)}
+
+    def untaught_classes(self, job: pb.Job) -> list[str]:
+        """The classes of the training data that the job's model cannot name. A retired class is not missed."""
+        spec = self.plan.job
+        if not job.classes and spec.learner.name not in LearnerChoice.built_in:  # a plug-in need not name its classes
+            return []
+        names = ClassNames(spec.classes, job.classes)
+        scored = [label for label, metrics in job.metrics_by_label.items() if "accuracy" in metrics.values]
+        taught = set(map(names, job.classes))
+        return sorted({name for name in map(names, (*scored, *self.plan.classes)) if name and name not in taught})
 
 
 @contextmanager
@@ -56,7 +76,7 @@ def running(
             client.import_(plan.start, plan.job.start_from)
         client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=plan.job.model_dump_json()), timeout=CALL_SECONDS)
         _start_edges(children, client, plan, folder, edge_options)
-        yield Federation(client, children, folder, plan.job.name)
+        yield Federation(client, children, folder, plan)
 
 
 def edge_threads(plan: Plan, runs_at_once: int = 1) -> int:

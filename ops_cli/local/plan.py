@@ -29,6 +29,8 @@ class Plan:
     start: ExportedModel | None
     sites: Sequence[str] = ()
     """The real sites' folders, in the order of their shares. Not every folder's name can be an edge's."""
+    classes: Sequence[str] = ()
+    """Those of the training data, where it is read from a folder."""
 
 
 def plan_run(
@@ -53,7 +55,8 @@ def plan_run(
     plugins.find("learner", job.learner)
     plugins.build("aggregator", job.aggregator)
     data = _data_folder(job, data)
-    names = sites = _sites(job, data) if data and job.scenario.source != "cifar10" else []
+    sites, classes = _sites_and_classes(job, data) if data and job.scenario.source != "cifar10" else ([], [])
+    names = sites
     if names:
         if edges not in (None, len(names)):
             raise BadInput(f"{data} holds {len(names)} sites, so there cannot be {edges} edges")
@@ -62,7 +65,7 @@ def plan_run(
         names = [f"edge-{number}" for number in range(1, _scenario(job).shares + 1)]
     if baseline := _scenario(job).baseline:
         names = ["pooled" if baseline == "pooled" else names[baseline - 1]]
-    return Plan(job, data and data.resolve(), names, start, sites)
+    return Plan(job, data and data.resolve(), names, start, sites, classes)
 
 
 def _scenario(job: JobSpec) -> ImageScenario | TextScenario:
@@ -96,25 +99,27 @@ def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
     return given
 
 
-def _sites(job: JobSpec, data: Path) -> list[str]:
-    """Checks the folder, of images as far as names tell, and returns its real sites, if the job has such."""
+def _sites_and_classes(job: JobSpec, data: Path) -> tuple[list[str], list[str]]:
+    """Checks the folder, of images as far as names tell. Returns its real sites, if any, and its training classes."""
     scenario = _scenario(job)
     if isinstance(scenario, TextScenario):
         roots = corpora.scan(data, sites=scenario.has_sites)
-        return [root.name for root in roots] if scenario.has_sites else []
+        return [root.name for root in roots] if scenario.has_sites else [], []
     with quietly():  # the edges will give the same warnings, and the run passes those on
         if job.windows:
             sites = folders.subfolders(data) if scenario.has_sites and data.is_dir() else []
             fitted = scenario.model_copy(update={"shares": len(sites) or scenario.shares})
             parts = [by_class(part.train) for part in recordings.load(fitted, job.windows, data)]
             largest = max((len(windows) for classes in parts for windows in classes.values()), default=0)
+            labels = {label for classes in parts for label in classes}
         else:
             layouts = folders.scan(data, sites=scenario.has_sites)
             sites = [layout.folder for layout in layouts] if scenario.has_sites else []
             largest = max(_largest_class(layout, scenario) for layout in layouts)
+            labels = {label for layout in layouts for label in layout.train}
     if job.learner.name in ("prototypes", "statistics"):
         _check_class_size(largest, job, scenario)
-    return [site.name for site in sites]
+    return [site.name for site in sites], sorted(labels)
 
 
 def _largest_class(layout: folders.Layout, scenario: ImageScenario) -> int:

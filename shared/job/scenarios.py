@@ -1,5 +1,6 @@
 """Where the edges' tasks come from. docs/job-file.md explains each setting."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
@@ -19,6 +20,17 @@ def _share_or_pooled(given: object) -> object:
     if given is not None and not str(given).isdecimal():
         raise ValueError(f"should be a share's number, or pooled, not {repr(given)[:60]}")
     return given
+
+
+def _count_or_all(given: object) -> object:
+    if str(given).strip().lower() == "all":
+        return "all"
+    if not re.fullmatch(r"\+?0*[1-9][0-9]*(\.0*)?", str(given).strip()):
+        raise ValueError(f"should be a whole number above 0, or all, not {repr(given)[:60]}")
+    return given
+
+
+CountOrAll = Annotated[int | Literal["all"], BeforeValidator(_count_or_all)]
 
 
 class _Scenario(Settings):
@@ -69,11 +81,20 @@ class ImageScenario(_Scenario):
 
     source: Annotated[ImageSource, AnyCase] = "folder"
     stream: Annotated[Literal["recurring", "strict", "scattered"], AnyCase] = "recurring"
-    classes_per_task: PositiveInt = 3
-    samples_per_class: PositiveInt = 30
+    classes_per_task: CountOrAll = 3
+    samples_per_class: CountOrAll = 30
     pool: Annotated[Literal["disjoint", "common"], AnyCase] = "disjoint"
     held_out_per_class: PositiveInt | None = None
     threshold_fraction: float = Field(0.0, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _real_plants_teach_everything(cls, given: object) -> object:
+        """Small random tasks are for simulations. A stream in stages keeps its three classes to a stage."""
+        if not isinstance(given, Mapping) or str(given.get("source")).strip().lower() not in ("sites", "own-folder"):
+            return given
+        in_stages = str(given.get("stream")).strip().lower() in ("strict", "scattered")
+        return {"samples_per_class": "all", **({} if in_stages else {"classes_per_task": "all"}), **given}
 
 
 class TextScenario(_Scenario):
