@@ -1,6 +1,7 @@
 """The cloud's Prometheus metrics. docs/monitoring.md lists them."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from prometheus_client.metrics_core import Metric
@@ -18,6 +19,7 @@ _FAMILIES = {
     "job_promoted_version": ("gauge", "The version that the edges serve, or 0."),
     "job_round_seconds": ("gauge", "How long the latest completed round took."),
     "job_score": ("gauge", "The latest scores on held-out data."),
+    "alerts": ("gauge", "How many things of this kind need a person."),
     "edge_effort": ("gauge", "The part of its usual training that the edge is asked for."),
     "absences": ("counter", "Steps that closed without the edge's answer."),
     "transfers": ("gauge", "Open transfers."),
@@ -70,6 +72,8 @@ class CloudMetrics(Collector):
             yield "job_round_seconds", {}, latest.seconds
         for scored in store.history.rounds(job.id, after=max(store.history.last_scored_round(job.id) - 1, 0), most=1):
             yield from (("job_score", {"metric": name}, value) for name, value in scored.metrics.items())
+        alerts = Counter((alert.kind, alert.edge) for alert in self._cloud.alerts.of(job))
+        yield from (("alerts", {"kind": kind, "edge": edge}, count) for (kind, edge), count in alerts.items())
         for edge, kind, count in store.attendance.counts(job.id):
             yield "absences", {"edge": edge, "kind": kind}, count
         for share in () if job.ended else store.jobs.shares(job):

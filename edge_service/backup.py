@@ -15,8 +15,8 @@ _KEPT = (
     "*.profile",
     "tls/*",
     "jobs/*/*.json",
-    "jobs/*/round-[0-9]*/stage.json",
-    "jobs/*/round-[0-9]*/state.safetensors",
+    "jobs/*/round-[0-9c]*/stage.json",  # a numbered stage or a carried one, and not a draft
+    "jobs/*/round-[0-9c]*/state.safetensors",
     "served/*/served.json",
     "served/*/version-*/*",
 )

@@ -1,5 +1,6 @@
 """An edge's Prometheus metrics. docs/monitoring.md lists them."""
 
+import collections
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Summary, disabl
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from edge_service.alerts import read_alerts
+from edge_service.erasing import job_names
 from edge_service.serving.records import served_models
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -29,3 +32,11 @@ class EdgeMetrics(Collector):
         for model in served_models(self._state):
             served.add_metric([model.job], model.version)
         yield served
+        alerts = GaugeMetricFamily(
+            "protofed_alerts", "How many things of this kind need a person.", labels=["job_name", "kind", "edge"]
+        )
+        names = job_names(self._state)
+        found = collections.Counter((names.get(a.job_id, ""), a.kind, a.edge) for a in read_alerts(self._state))
+        for labels, count in found.items():
+            alerts.add_metric(labels, count)
+        yield alerts

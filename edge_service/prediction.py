@@ -20,8 +20,8 @@ def predict(
     exported: ExportedModel, inputs: Sequence[str], device: str = "auto", models: Path | None = None
 ) -> list[dict[str, Any]]:
     """One result for each input, in order."""
-    learner = build_learner(exported.job, Host(choose_device(device), models))
-    version = exported.version
+    version, host = exported.version, Host(choose_device(device), models)
+    learner = build_learner(exported.job, host, version.frozen_sha256, version.encoder_commit)
     try:
         version.check_frozen(learner.frozen_sha256)
     except BadInput as error:

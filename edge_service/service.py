@@ -13,11 +13,12 @@ import torch
 from edge_service import metrics
 from edge_service.agent.link import Link
 from edge_service.agent.loop import Agent
-from edge_service.hardware import Host, Neighbours, choose_device
+from edge_service.hardware import Host, Neighbours, choose_device, gpu_trouble
 from edge_service.serving.server import serving
 from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, first_free_site
 from shared import disk, memory
+from shared.alerts import AlertKind
 from shared.errors import Unauthenticated
 from shared.metrics import exposing
 from shared.wire.credentials import Address, Profile
@@ -48,9 +49,9 @@ def serve(options: EdgeOptions) -> NoReturn:
     """Run until interrupted, or until the cloud turns the edge away."""
     memory.keep_freed_blocks(megabytes=512)
     gc.freeze()  # or each full collection would walk all that torch has made
-    device = choose_device(options.device)
     with ExitStack() as stack:
         folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
+        device = choose_device(options.device, int(folder.name.removeprefix("site-")) if options.replica else None)
         stack.enter_context(disk.own_folder(folder))
         neighbours = Neighbours(options.state / "running" if options.replica else None)
         store = EdgeStore(folder)
@@ -67,6 +68,8 @@ def serve(options: EdgeOptions) -> NoReturn:
         shelf = Shelf(folder, host, store.integrity) if options.serves else None
         agent = Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads(), shelf)
         stack.enter_context(closing(agent))
+        trouble = gpu_trouble(options.device)
+        agent.alerts.set("", "device", AlertKind.GPU_UNUSED, trouble and f"is {trouble}")
         if shelf:  # before any call to the cloud, which may be down
             torch.set_num_threads(options.threads or neighbours.fair_threads())
             stack.enter_context(serving(shelf, folder, options.listen, options.advertise))

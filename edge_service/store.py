@@ -6,8 +6,9 @@ a version includes; that stage is then the edge's state, and the others go. So a
 
 import itertools
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from typing import Any, TypeVar
 from google.protobuf import json_format
 from safetensors.numpy import load_file
 
+from edge_service.erasing import finish_erasing
+from edge_service.inbox.membership import FORMAT
 from edge_service.learners.seam import State, Trained
 from shared import disk
 from shared.errors import BadInput, ProtofedError, refusing
@@ -27,8 +30,8 @@ from shared.wire import messages
 from shared.wire.credentials import Profile, new_token
 from shared.wire.v1 import federation_pb2
 
-FORMAT = 1
 _RECORD, _STATE, _UPDATE = "stage.json", "state.safetensors", "update.safetensors"
+_CARRIED = "round-carried"  # the state that an edge brings to a cloud which has included none of its rounds
 _TASKS_DONE = 2  # its place in a stage's basis
 
 Pin = TypeVar("Pin", int, str)
@@ -57,6 +60,7 @@ def first_free_site(pool: Path) -> Iterator[Path]:
 
 class EdgeStore:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.profile_path = folder / "edge.profile"
         self.integrity = Integrity()
         self._jobs = folder / "jobs"
@@ -65,6 +69,7 @@ class EdgeStore:
             disk.read_document(marker, FORMAT, "edge state")
         else:
             disk.write_document(marker, FORMAT, {})
+        finish_erasing(folder)
 
     def credential(self, invite: Profile | None) -> Profile:
         """The edge's own credential, saved before any cloud hears of it. An invite brings its address up to date."""
@@ -76,7 +81,8 @@ class EdgeStore:
         if stored and stored.ca_certificate != invite.ca_certificate:
             raise BadInput(f"the invite is from another cloud than this edge's: to join it, delete {self.profile_path}")
         profile = replace(invite, token=stored.token if stored else new_token())
-        profile.write(self.profile_path)
+        if profile != stored:  # an edge must start on a full disk too
+            profile.write(self.profile_path)
         return profile
 
     def job(self, job_id: str) -> "JobStore":
@@ -89,6 +95,9 @@ class EdgeStore:
         """Delete an ended job's memory, which holds the plant's samples."""
         if job_id in self.job_ids():
             shutil.rmtree(self._jobs / job_id)
+
+    def rename(self, job_id: str, new_id: str) -> None:
+        disk.publish(self._jobs / job_id, self._jobs / new_id)
 
 
 class JobStore:
@@ -115,15 +124,20 @@ class JobStore:
     def stored_version(self, version: Version) -> Path:
         return self.folder / f"version-{version.tensors.sha256}.safetensors"
 
-    def settle(self, assignment: Assignment) -> State:
-        """Commit the stage that a version includes, discard those that none will, and return the state."""
-        included = self._stage(assignment.last_included_round)
-        state = self._read_state(assignment.last_included_round) if assignment.last_included_round else State()
+    def state(self, included_round: int) -> State:
+        """The learner's, after the last round that a version includes."""
+        stage = self._included(included_round)
+        state = self._read_state(stage) if included_round or stage.exists() else State()
         if state is None:
             raise StateLost(
-                f"the edge's state in {included} is missing or damaged: "
-                "restore a recent backup, or start afresh with an invite that `--replaces` this edge"
+                f"the edge's state in {stage} is missing or damaged: restore a recent backup, "
+                "or start afresh with `protofed edge forget` or an invite that `--replaces` this edge"
             )
+        return state
+
+    def settle(self, assignment: Assignment) -> State:
+        """Commit the stage that a version includes, discard those that none will, and return the state."""
+        included, state = self._included(assignment.last_included_round), self.state(assignment.last_included_round)
         for stage in self.folder.glob("round-*"):
             if stage not in (included, self._stage(assignment.step.round)):
                 shutil.rmtree(stage)
@@ -133,26 +147,39 @@ class JobStore:
 
     def tasks_learnt(self, round_number: int) -> int:
         """How many of the share's tasks are in the state of that round's stage."""
-        return int(self._record(round_number)["basis"][_TASKS_DONE]) + 1 if round_number else 0
+        return int(self._record(self._stage(round_number))["basis"][_TASKS_DONE]) + 1 if round_number else 0
 
     def has_stage(self, round_number: int) -> bool:
-        return self._stage(round_number).exists()
+        return self._included(round_number).exists()
 
-    def keep_newest_stage(self) -> int:
-        """Delete all stages but the newest sound one of a training round, and return its round. 0 if there is none."""
+    def is_included(self, round_number: int, tasks_done: int, sha256: str) -> bool:
+        """Whether that round's stage is what the cloud has included. With no `sha256`, the counts alone decide."""
+        with suppress(BadInput):
+            record = self._record(self._stage(round_number))
+            own = record.get("stands_for", record["header"]["tensors"]["sha256"])
+            return record["basis"][_TASKS_DONE] + 1 == tasks_done and sha256 in ("", own)
+        return False
+
+    def keep_newest_stage(self) -> int | None:
+        """Delete all stages but the newest sound one, and return its round: 0 for a carried one, None for none."""
         rounds = sorted(int(stage.name.removeprefix("round-")) for stage in self.folder.glob("round-[1-9]*"))
-        newest = next((number for number in reversed(rounds) if self._read_state(number)), 0)
-        for number in rounds if newest else ():
+        newest = next((number for number in (*reversed(rounds), 0) if self._read_state(self._included(number))), None)
+        for number in () if newest is None else (*rounds, 0):
             if number != newest:
-                shutil.rmtree(self._stage(number))
+                shutil.rmtree(self._included(number), ignore_errors=True)
         return newest
 
-    def renumber(self, round_number: int, included_round: int, tasks_learnt: int) -> None:
+    def renumber(self, round_number: int, included_round: int, tasks_learnt: int, sha256: str = "") -> None:
         """Let a stage stand for the one that the cloud has included."""
-        record = self._record(round_number)
-        record["basis"][_TASKS_DONE] = tasks_learnt - 1
-        disk.write_document(self._stage(round_number) / _RECORD, FORMAT, record)
-        disk.publish(self._stage(round_number), self._stage(included_round))
+        stage = self._included(round_number)
+        record = self._record(stage)
+        record["basis"][_TASKS_DONE], record["stands_for"] = tasks_learnt - 1, sha256
+        disk.write_document(stage / _RECORD, FORMAT, record)
+        disk.publish(stage, self._included(included_round))
+
+    def begin_empty(self) -> None:
+        """Carry an empty state, in place of one that is gone."""
+        self._write(self.folder / _CARRIED, [None, 0, -1, 0], Trained({}), UpdateHeader(FileDigest(0, "")))
 
     def discard(self, round_number: int) -> None:
         shutil.rmtree(self._stage(round_number), ignore_errors=True)
@@ -162,50 +189,74 @@ class JobStore:
         stage = self._stage(assignment.step.round)
         if not ((stage / _UPDATE).exists() and (stage / _RECORD).exists()):
             return None
-        record = self._record(assignment.step.round)
+        record = self._record(stage)
         header = messages.decode_header(json_format.ParseDict(record["header"], federation_pb2.UpdateHeader()))
         usable = record["basis"] == _basis(assignment) and FileDigest.of(stage / _UPDATE) == header.tensors
         return StagedUpdate(header, stage / _UPDATE) if usable else None
 
-    def stage(self, assignment: Assignment, trained: Trained, frozen_sha256: str = "") -> StagedUpdate:
-        stage, draft = self._stage(assignment.step.round), self.folder / "round-draft"
-        for leftover in (draft, stage):
-            shutil.rmtree(leftover, ignore_errors=True)
-        draft.mkdir()
+    def stage(
+        self,
+        assignment: Assignment,
+        trained: Trained,
+        frozen_sha256: str = "",
+        encoder_commit: str = "",
+        corrected: Collection[str] = (),
+    ) -> StagedUpdate:
+        """`corrected` has the classes that the round's task has moved samples out of."""
+        corrections = None
+        if assignment.job.standing:
+            included = self._included(assignment.last_included_round)
+            earlier = self._record(included)["header"].get("corrections", {}) if included.exists() else {}
+            corrections = earlier.get("marks", {}) | {name: uuid.uuid4().hex for name in corrected}
         header = UpdateHeader(
-            tensors=write_tensors(draft / _UPDATE, in_memory(trained.tensors)),
+            tensors=FileDigest(0, ""),
             base_version=assignment.step.version or 0,
             samples=trained.samples,
             old_prototypes=trained.old_prototypes,
             new_prototypes=trained.new_prototypes,
             metrics=trained.metrics,
             frozen_sha256=frozen_sha256,
+            encoder_commit=encoder_commit,
+            corrections=corrections,
         )
-        message = messages.encode_header(header)
-        with refusing():  # a header past the limits might be too large for the cloud even to refuse
-            messages.decode_header(message)
-        record = {
-            "basis": _basis(assignment),
-            "header": json_format.MessageToDict(message),
-            "state_sha256": write_tensors(draft / _STATE, in_memory(trained.state.tensors)).sha256,
-            "notes": trained.state.notes,
-        }
-        disk.sync(draft / _STATE)  # the update can be made again, and `staged` notices if a power cut has damaged it
-        disk.write_document(draft / _RECORD, FORMAT, record)  # and with it the draft's list of names
-        draft.replace(stage)
+        return self._write(self._stage(assignment.step.round), _basis(assignment), trained, header)
+
+    def _write(self, stage: Path, basis: list[object], trained: Trained, header: UpdateHeader) -> StagedUpdate:
+        draft = self.folder / "round-draft"
+        for leftover in (draft, stage):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft.mkdir()
+        try:
+            header = replace(header, tensors=write_tensors(draft / _UPDATE, in_memory(trained.tensors)))
+            message = messages.encode_header(header)
+            with refusing():  # a header past the limits might be too large for the cloud even to refuse
+                messages.decode_header(message)
+            record = {
+                "basis": basis,
+                "header": json_format.MessageToDict(message),
+                "state_sha256": write_tensors(draft / _STATE, in_memory(trained.state.tensors)).sha256,
+                "notes": trained.state.notes,
+            }
+            disk.sync(draft / _STATE)  # the update can be made again, and `staged` notices if a power cut damages it
+            disk.write_document(draft / _RECORD, FORMAT, record)  # and with it the draft's list of names
+            draft.replace(stage)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)  # or half a stage would take the last room on the disk
         disk.sync(self.folder)
         return StagedUpdate(header, stage / _UPDATE)
 
     def _stage(self, round_number: int) -> Path:
         return self.folder / f"round-{round_number}"
 
-    def _record(self, round_number: int) -> dict[str, Any]:
-        return disk.read_document(self._stage(round_number) / _RECORD, FORMAT, "edge state")
+    def _included(self, round_number: int) -> Path:
+        return self._stage(round_number) if round_number else self.folder / _CARRIED
 
-    def _read_state(self, round_number: int) -> State | None:
-        stage = self._stage(round_number)
+    def _record(self, stage: Path) -> dict[str, Any]:
+        return disk.read_document(stage / _RECORD, FORMAT, "edge state")
+
+    def _read_state(self, stage: Path) -> State | None:
         if (stage / _STATE).exists() and (stage / _RECORD).exists():
-            record = self._record(round_number)
+            record = self._record(stage)
             if FileDigest.of(stage / _STATE).sha256 == record["state_sha256"]:
                 return State(load_file(stage / _STATE), record["notes"])
         return None

@@ -45,7 +45,14 @@ class Client:
 
     def round(self, job: str, number: int) -> pb.Round:
         """With its prototypes, its bytes and its scores by class."""
-        return self.rpc.GetRound(pb.GetRoundRequest(job=job, number=number), timeout=CALL_SECONDS).round
+        request = pb.GetRoundRequest(job=job, number=number)
+        first = page = self.rpc.GetRound(request, timeout=CALL_SECONDS)
+        while page.more_after_share:
+            request.after_share = page.more_after_share
+            page = self.rpc.GetRound(request, timeout=CALL_SECONDS)
+            for part, more in zip(first.round.edges, page.round.edges, strict=True):
+                part.MergeFrom(more)
+        return first.round
 
     def classes(self, job: str) -> pb.GetClassesResponse | None:
         """None from a cloud of a release that cannot describe them."""
@@ -82,7 +89,7 @@ class Client:
             request.known_revision = "" if news.more_rounds else news.revision
 
     def export(self, job: str, folder: Path, version: int | None = None) -> int:
-        """Write a sealed version, by default the latest, to `folder`. Returns its number."""
+        """Write a sealed version to `folder`, and return its number. Of a standing job, by default the served one."""
         from shared.job.spec import JobSpec
         from shared.model.exported import ExportedModel
         from shared.wire.messages import decode_version

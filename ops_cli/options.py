@@ -35,6 +35,7 @@ ModelsFolder = Annotated[
 Logs = Annotated[LogFormat, setting("log-format", "json gives an object on each line.", case_sensitive=False)]
 MetricsAddress = Annotated[str | None, setting("metrics", "Serve Prometheus metrics, over plain HTTP.", "HOST:PORT")]
 Tethered = Annotated[bool, setting("tethered", "Stop when standard input closes.", hidden=True)]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="A job file, or the name of an example.")]

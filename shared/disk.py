@@ -15,13 +15,23 @@ from shared.errors import BadInput, ProtofedError
 
 UNFINISHED_RESTORE = "restoring"
 _FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
+_SQLITE_FAULTS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_BUSY,
+)
 
 
 def is_storage_fault(error: BaseException) -> bool:
     """Whether the disk or the mount is at fault, so that the same work may succeed once someone has seen to it."""
     if isinstance(error, OSError):
         return error.errno in _FAULTS
-    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+    # A mistake in a statement raises the same classes. The low byte of an extended code is its primary one.
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_FAULTS
 
 
 def sync(path: Path) -> None:

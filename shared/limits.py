@@ -19,6 +19,10 @@ UPDATE_BYTES = 8 * 1024**3
 TENSOR_HEADER_BYTES = 4 * 1024**2
 IMAGE_PIXELS = 80_000_000
 REASON_LENGTH = 1_000
+# From one edge.
+ALERTS = 100
+# For which an edge keeps what it has learnt in a cancelled standing job.
+CANCELLED_DAYS = 30
 RECORDING_COLUMNS = 500
 WINDOW_ROWS = 100_000
 # Of the statistics learner's features, whose scatter matrix grows with the square.

@@ -1,9 +1,10 @@
 """What the cloud asks of an edge, and what the edge says of its update."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from shared.alerts import Alert
 from shared.job.spec import JobSpec
 from shared.model.prototypes import PrototypeSet
 from shared.model.tensor_file import FileDigest
@@ -49,7 +50,7 @@ class Assignment:
     start_job: JobSpec | None = None
     """The earlier job that `version` is from, when initialising a job that starts from one."""
     promoted: Version | None = None
-    """To be scored on the same samples as `version`, under gated promotion."""
+    """The newest version that has passed the gate, to be scored on the same samples as `version`."""
     effort: float = 1.0
     """The part of its usual training that the edge should do."""
 
@@ -67,6 +68,16 @@ class Holding:
     promoted_version: int
     promoted_sha256: str
     last_included_round: int = 0
+    included_sha256: str = ""
+    """Of the tensors that the edge sent in that round, if the cloud has it on record."""
+    frozen_sha256: str = ""
+    encoder_commit: str = ""
+    """These two say what version 0 was built on."""
+    accepted_version: int = 0
+    """The newest version whose losses an operator has asked for or accepted."""
+    choices: int = 0
+    """How often an operator has chosen the version to serve."""
+    alerts: Sequence[Alert] = ()
 
     def promotes(self, version: Version) -> bool:
         return (version.number, version.model_sha256) == (self.promoted_version, self.promoted_sha256)
@@ -81,3 +92,6 @@ class UpdateHeader:
     new_prototypes: PrototypeSet = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)
     frozen_sha256: str = ""
+    encoder_commit: str = ""
+    corrections: Mapping[str, str] | None = None
+    """In a standing job: for each class that samples have been moved out of, a mark that changes with every move."""

@@ -38,6 +38,13 @@ class Update:
     old_prototypes: PrototypeSet
     new_prototypes: PrototypeSet
     tensors: Tensors
+    corrected: Collection[str] | None = None
+    """In a standing job: the classes that the edge has just moved samples out of. It has lost any other samples that
+    it sent before, and now lacks, by accident. None if the update is all that should be left of the edge."""
+    replaces: Collection[str] = ()
+    """With an edge's first update: the edges whose place it has taken, which may have had its name."""
+    base_passed: bool = True
+    """Whether the version before has passed the gate."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,16 @@
 """Pools the totals of the statistics learner exactly, as if all the samples were in one place.
 
-The state holds each edge's latest totals as the tensors EDGE/scatter, EDGE/samples, EDGE/mean/CLASS and
-EDGE/count/CLASS, under the edge's own class names. So a mapping or a retirement can be undone.
+The state holds a part for each edge: its latest totals, under its own class names, so that a mapping or a retirement
+can be undone. What an edge has lost by accident stays in parts of their own, until it has been taught again.
+Part N is the tensors N/about (JSON), N/means and N/scatter.
 """
 
-from collections.abc import Collection, Sequence
+import json
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,25 +21,72 @@ from shared.job.learners import StatisticsSettings
 from shared.job.spec import JobSpec
 from shared.model.prototypes import Prototype, PrototypeSet, merge
 from shared.model.scatter import Scatter
-from shared.model.tensors import Array, Computed, Slice, Tensors, in_memory, whole
+from shared.model.tensors import Array, Computed, Slice, Tensors, TensorSpec, in_memory, whole
+from shared.names import folded
 
 # A feature that never varies gets this standard deviation: above the rounding of a class mean, which is float32.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 1e-6, 1e-9
 
 
-def pooled_scatter(state: Tensors, names: ClassNames) -> tuple[Scatter, PrototypeSet]:
+@dataclass(frozen=True)
+class Part:
+    """One edge's totals. The arrays are read when they are needed, so the memory does not grow with the edges."""
+
+    edge: str
+    heir: str
+    """Empty for the edge's latest totals. Otherwise, the edge whose teaching replaces these classes."""
+    tops_up: bool
+    """A class counts for the samples that the heir lacks, as after a restore, and not only while the heir has none."""
+    samples: int
+    counts: dict[str, int]
+    means: Callable[[], Array]
+    """A row for each class of `counts`."""
+    scatter: Callable[[Slice], Array]
+    """Reads the triangle."""
+
+    @property
+    def classes(self) -> PrototypeSet:
+        rows = zip(self.counts.items(), self.means(), strict=True)
+        return {name: Prototype(mean, count) for (name, count), mean in rows}
+
+    def only(self, counts: Mapping[str, int]) -> "Part":
+        """With these counts. The classes share one covariance, so each sample has its part of the scatter."""
+        rows = [row for row, name in enumerate(self.counts) if counts.get(name)]
+        left = {name: counts[name] for name in self.counts if counts.get(name)}
+        share = (samples := sum(left.values())) / max(self.samples, 1)
+        means, scatter = self.means, self.scatter
+        return replace(
+            self, samples=samples, counts=left, means=lambda: means()[rows], scatter=lambda at: share * scatter(at)
+        )
+
+
+def in_force(parts: Sequence[Part]) -> list[Part]:
+    """Each part, in order, as far as it counts: a kept one gives way to what its heir has taught."""
+    taught: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    heirs = {part.heir for part in parts}
+    for part in parts:
+        if not part.heir and part.edge in heirs:
+            taught[part.edge].update({folded(name): count for name, count in part.counts.items()})
+    found = dict(enumerate(parts))
+    for place in sorted((place for place in found if found[place].heir), key=lambda place: not found[place].tops_up):
+        part, has = found[place], taught[found[place].heir]
+        lacking = {name: max(count - has[folded(name)], 0) for name, count in part.counts.items()}
+        found[place] = part.only({name: n for name, n in lacking.items() if part.tops_up or not has[folded(name)]})
+        has.update({folded(name): count for name, count in found[place].counts.items()})
+    return list(found.values())
+
+
+def pooled_scatter(parts: Sequence[Part], size: int, names: ClassNames) -> tuple[Scatter, PrototypeSet]:
     """The edges' scatter about their own class means, plus that of those means about the federation's."""
-    edges = _edges(state)
-    triangle = np.zeros(state.manifest["scatter"].size)
-    for edge in edges:
-        triangle += whole(state, f"{edge}/scatter")
-    within = Scatter.of(triangle, np.array(sum(whole(state, f"{edge}/samples").item() for edge in edges)))
-    sets = [_class_means(state, edge) for edge in edges]
-    classes, matrix = merge(sets, names), within.matrix
-    for prototypes in sets:
+    triangle = np.zeros(size)
+    for part in parts:
+        triangle += part.scatter(Slice("scatter", 0, size))
+    within = Scatter.of(triangle, np.array(sum(part.samples for part in parts)))
+    classes, matrix = merge((part.classes for part in parts), names), within.matrix
+    for part in parts:
         shifts = [
             np.sqrt(prototype.samples) * (prototype.vector.astype(np.float64) - classes[renamed].vector)
-            for name, prototype in prototypes.items()
+            for name, prototype in part.classes.items()
             if (renamed := names(name))
         ]
         if shifts:
@@ -61,38 +114,84 @@ class TotalsAggregator:
     def pool(
         self, state: Tensors, updates: Sequence[Update], job: JobSpec, names: ClassNames, withdrawn: Collection[str]
     ) -> Aggregate:
-        state = _with_latest(state, updates, withdrawn)
-        scatter, classes = pooled_scatter(state, names)
+        parts = [part for part in _read_parts(state) if part.edge not in withdrawn]
+        for update in updates:
+            parts = _with_latest(parts, update)
+        parts.sort(key=lambda part: (part.edge, part.heir))  # so that the sums do not depend on who came first
+        counted = [part for part in in_force(parts) if part.counts or not part.heir]
+        scatter, classes = pooled_scatter(counted, state.manifest["scatter"].size, names)
         given = {key: value for key, value in job.learner.settings.items() if key in ("encoder", "shrinkage")}
         version = shrunk(scatter, classes, StatisticsSettings.check(given, "learner"))
         weights = [Weight(whole(update.tensors, "samples").item() / max(scatter.samples, 1)) for update in updates]
-        return Aggregate(in_memory(version.tensors()), weights, state, classes)
+        return Aggregate(in_memory(version.tensors()), weights, _as_state(parts, state, len(scatter.matrix)), classes)
 
 
-def _with_latest(state: Tensors, updates: Sequence[Update], withdrawn: Collection[str]) -> Tensors:
+def _with_latest(parts: Sequence[Part], update: Update) -> list[Part]:
     """An update holds all that its edge has seen, so it replaces the edge's part: sent twice, it counts once."""
-    gone = {*withdrawn, *(update.edge for update in updates)}
-    sources = {name: (state, name) for name in state.manifest if "/" not in name or name.partition("/")[0] not in gone}
-    for update in updates:
-        arrays: dict[str, Array] = {}
-        for name, prototype in update.new_prototypes.items():
-            arrays |= {f"mean/{name}": prototype.vector, f"count/{name}": np.array(prototype.samples, "<i8")}
-        for part in (update.tensors, in_memory(arrays)):
-            sources |= {f"{update.edge}/{name}": (part, name) for name in part.manifest}
+    sent, owners = update.new_prototypes, {update.edge, *update.replaces}
+    counts = {sys.intern(name): sent[name].samples for name in sorted(sent)}
 
-    def read(part: Slice) -> Array:
-        tensors, name = sources[part.name]
-        return tensors.read(Slice(name, part.start, part.stop))
+    def means() -> Array:
+        return np.array([sent[name].vector for name in counts])
 
-    return Computed({name: tensors.manifest[inner] for name, (tensors, inner) in sources.items()}, read)
+    latest = Part(update.edge, "", False, whole(update.tensors, "samples").item(), counts, means, update.tensors.read)
+    others = [part for part in parts if (part.heir or part.edge) not in owners]
+    if update.corrected is None:
+        return [*others, latest]
+    own, kept = [part for part in parts if (part.heir or part.edge) in owners], []
+    now, corrected = {folded(name): count for name, count in counts.items()}, set(map(folded, update.corrected))
+    for part, counted in zip(own, in_force(own), strict=True):
+        if part.heir:  # a class that has given way goes for good only once the gate has accepted that
+            stays = {name: n for name, n in part.counts.items() if name in counted.counts or not update.base_passed}
+        elif update.replaces:
+            stays = dict(part.counts)
+        else:
+            stays = {n: c for n, c in part.counts.items() if c > now.get(folded(n), 0) and folded(n) not in corrected}
+            stays = {n: c for n, c in stays.items() if not any(p.tops_up and p.counts.get(n, 0) >= c for p in own)}
+        tops_up = not update.replaces and (part.tops_up or not part.heir)
+        kept.append(replace(part.only(stays), heir=update.edge, tops_up=tops_up))
+    return [*others, *(part for part in kept if part.counts), latest]
 
 
-def _edges(state: Tensors) -> list[str]:
-    """In order of name, so that the sums do not depend on who came first."""
-    return sorted({name.partition("/")[0] for name in state.manifest if "/" in name})
+def _as_state(parts: Sequence[Part], earlier: Tensors, width: int) -> Tensors:
+    """Version 0's own tensors stay in it, and give the size of the scatter when there is no part."""
+    manifest = {name: earlier.manifest[name] for name in ("scatter", "samples")}
+    about = []
+    for number, part in enumerate(parts):
+        about.append(
+            json.dumps([part.edge, part.heir, part.tops_up, part.samples, part.counts], ensure_ascii=False).encode()
+        )
+        manifest[f"{number}/about"] = TensorSpec(np.dtype("u1"), (len(about[-1]),))
+        manifest[f"{number}/means"] = TensorSpec(np.dtype("<f4"), (len(part.counts), width))
+        manifest[f"{number}/scatter"] = manifest["scatter"]
+
+    def read(at: Slice) -> Array:
+        number, _, name = at.name.rpartition("/")
+        if not number:
+            return earlier.read(at)
+        if name == "scatter":
+            return parts[int(number)].scatter(replace(at, name=name))
+        values = np.frombuffer(about[int(number)], "u1") if name == "about" else parts[int(number)].means()
+        return values.reshape(-1)[at.start : at.stop]
+
+    return Computed(manifest, read)
 
 
-def _class_means(state: Tensors, edge: str) -> PrototypeSet:
-    prefix = f"{edge}/mean/"
-    names = sorted(name.removeprefix(prefix) for name in state.manifest if name.startswith(prefix))
-    return {name: Prototype(whole(state, prefix + name), whole(state, f"{edge}/count/{name}").item()) for name in names}
+def _read_parts(state: Tensors) -> list[Part]:
+    def scatter_of(prefix: str) -> Callable[[Slice], Array]:
+        return lambda at: state.read(replace(at, name=f"{prefix}/scatter"))
+
+    parts = []
+    for number in (name.partition("/")[0] for name in state.manifest if name.partition("/")[2] == "about"):
+        edge, heir, tops_up, samples, counts = json.loads(whole(state, f"{number}/about").tobytes())
+        counts = {sys.intern(name): count for name, count in counts.items()}  # most edges have the same names
+        read_means = partial(whole, state, f"{number}/means")
+        parts.append(Part(edge, heir, tops_up, samples, counts, read_means, scatter_of(number)))
+    # Until the cloud's format 4, an edge had the tensors EDGE/samples, EDGE/scatter, EDGE/count/CLASS, EDGE/mean/CLASS.
+    for edge in (name.partition("/")[0] for name in state.manifest if name.partition("/")[2] == "samples"):
+        names = sorted(name.split("/", 2)[2] for name in state.manifest if name.startswith(f"{edge}/count/"))
+        counts = {name: whole(state, f"{edge}/count/{name}").item() for name in names}
+        means = np.array([whole(state, f"{edge}/mean/{name}") for name in names])
+        samples = whole(state, f"{edge}/samples").item()
+        parts.append(Part(edge, "", False, samples, counts, means.view, scatter_of(edge)))
+    return parts

@@ -14,6 +14,7 @@ from cloud_service.reports.page import dashboard_page
 from cloud_service.rounds.clocks import DISK_TROUBLE
 from cloud_service.rpc import views
 from cloud_service.store.members import Member, Role
+from shared import disk
 from shared.errors import BadInput, Forbidden, NotFound, Unauthenticated
 from shared.names import check_name
 from shared.wire.documents import classes_document, edge_document, summary_document
@@ -30,7 +31,7 @@ class Handlers:
         self._store = cloud.store
         self._passes = passes
         self._page = dashboard_page()
-        self._described: dict[object, asyncio.Task[GetClassesResponse]] = {}
+        self._described: dict[bool, tuple[object, asyncio.Task[GetClassesResponse]]] = {}
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[_explaining])
@@ -85,14 +86,15 @@ class Handlers:
         )
 
     async def _classes(self, request: web.Request) -> web.Response:
-        self._operator(request)
+        operator = self._operator(request)
         job = self._store.jobs.named(check_name(request.query.get("job", "")))
         # With many classes this takes seconds, so all who watch share the latest answer, and so does a retry.
-        step = (job.step, job.state, job.revision, *self._store.answers.unrevoked_teachers(job.id))
-        if step not in self._described:
-            self._described = {step: asyncio.create_task(describe_classes(self._store, job))}
+        step = (job.step, job.state, job.revision, *self._store.answers.teachers(job.id))
+        vectors = views.shows_vectors(job, operator)
+        if self._described.get(vectors, [None])[0] != step:
+            self._described[vectors] = step, asyncio.create_task(describe_classes(self._store, job, vectors=vectors))
         try:
-            return web.json_response(classes_document(await self._described[step]))
+            return web.json_response(classes_document(await self._described[vectors][1]))
         except sqlite3.DatabaseError:
             self._described = {}
             raise
@@ -112,5 +114,7 @@ async def _explaining(request: web.Request, handler: Handler) -> web.StreamRespo
     except (Unauthenticated, Forbidden, BadInput) as error:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         return web.Response(status=status, text=str(error))
-    except sqlite3.DatabaseError:
+    except sqlite3.DatabaseError as error:
+        if not disk.is_storage_fault(error):
+            raise
         return web.Response(status=503, text=DISK_TROUBLE)

@@ -26,11 +26,12 @@ class _Report:
     edge: str
     tallies: Sequence[Tally]
     prototypes: PrototypeSet
-    current: bool
-    """Whether the prototypes were taken under the classifier's weights. Others do not belong in its plane."""
+    placed: bool
+    """Whether the prototypes are shown. Those taken under other weights do not belong in the classifier's plane."""
 
 
-async def describe_classes(store: Store, job: Job) -> Classes:
+async def describe_classes(store: Store, job: Job, *, vectors: bool) -> Classes:
+    """Without `vectors`, only the classifier's prototypes are placed, and no edge's own."""
     sealed = next(iter(store.history.sealed_versions(job.id, last=1)), None)
     version = sealed and store.history.version(job.id, sealed.number)
     if not (sealed and version):
@@ -42,14 +43,16 @@ async def describe_classes(store: Store, job: Job) -> Classes:
     metric = "f1" if any(tally.metric == "f1" for tally in pooled) else "accuracy"
     classes = _classes(classifier, (tally for tally in pooled if tally.metric == metric))
 
-    edges = [store.members.get(edge_id) for edge_id in {*store.answers.unrevoked_teachers(job.id), *tallies}]
+    edges = [store.members.get(edge_id) for edge_id in {*store.answers.teachers(job.id), *tallies}]
     room = min(_MOST_CELLS, _MOST_VALUES // (width(classifier) or 1)) // max(len(classes), 1)
     shown = sorted(edges, key=lambda edge: (natural_order(edge.name), edge.id))[: max(room, 1)]
     names, reports = ClassNames(job.spec.classes, classifier), []
     for edge in shown:
         fresh = store.answers.prototypes_of(Step(job.id, version.number, Phase.SEALING), edge.id)
         sent = store.answers.last_prototypes(job.id, edge.id) if fresh is None else fresh
-        reports.append(_Report(edge.name, tallies.get(edge.id, ()), merge([sent], names), current=fresh is not None))
+        reports.append(
+            _Report(edge.name, tallies.get(edge.id, ()), merge([sent], names), placed=vectors and fresh is not None)
+        )
 
     described = Classes(version=version.number, scored_round=scored, classes=list(classes), metric=metric)
     described.edges_left_out = len(edges) - len(shown)
@@ -110,7 +113,7 @@ def _place(described: Classes, merged: PrototypeSet, reports: Sequence[_Report],
         return
     placed = [(described.merged.add(index=classes[name], samples=p.samples), p.vector) for name, p in merged.items()]
     for edge, report in zip(described.edges, reports, strict=True):
-        if report.current and width(report.prototypes) == width(merged):
+        if report.placed and width(report.prototypes) == width(merged):
             held = (entry for entry in edge.classes if entry.samples)
             placed += [(entry, report.prototypes[described.classes[entry.index]].vector) for entry in held]
     points, explained = project([vector for _, vector in placed])

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from cloud_service.aggregators.seam import Weight
 from cloud_service.defence.refusals import refuse
@@ -15,6 +15,7 @@ from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
 from cloud_service.versions import aggregating, promotion, sealing, soundness
 from shared.errors import ProtofedError
+from shared.job.class_names import ClassNames
 from shared.model.scores import pool
 from shared.names import natural_order, some
 from shared.rounds import Phase, Step, UpdateHeader
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 
 async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> None:
     """Unless it turns out that the step must stay open. `take_roll` is called within the closing transaction."""
+    if job.applies_changes:
+        await _publish_version(store, job, [], lambda: None, requested=True)
+        return
     step, screening = job.step, Screening(store, job)
     if causes := screening.causes():
         with store.transaction():
@@ -36,12 +40,12 @@ async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> N
         store.jobs.set_usual(job, screening.usual)
 
     if step.takes_update:
-        await _publish_version(store, job, record)
+        await _close_training(store, job, record)
         return
     with store.transaction():
         record()
         if step.phase is Phase.SEALING:
-            store.history.seal(job.id, step.round, *sealing.classifier(store, job))
+            sealing.seal(store, job)
         _move_on(store, job)
     if step.phase is not Phase.IDLE:
         planned = "" if job.spec.standing else f" of {job.last_round}"
@@ -49,40 +53,65 @@ async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> N
             log.info("%s: round %d%s: %s", job.name, completed.number, planned, _describe(completed))
 
 
-async def _publish_version(store: Store, job: Job, record: Callable[[], None]) -> None:
-    step, updates = job.step, store.answers.updates(job.step)
+async def _close_training(store: Store, job: Job, record: Callable[[], None]) -> None:
+    updates = list(store.answers.updates(job.step))
     if job.spec.standing:  # its shares are numbered as the edges happened to join
         updates.sort(key=lambda update: natural_order(update.edge))
-    if not updates and not (job.spec.standing and job.revised and step.round > 1):
+    if not updates:
         with store.transaction():
             record()
             _abandon(store, job)
-        return
-    if not await soundness.updates_hold(store, job, updates):
-        return
+    elif await soundness.updates_hold(store, job, updates):
+        # A withdrawal that is undone is an operator's change too. The other edges are asked again in the next round.
+        withdrawn = store.standing.withdrawn_updates(job)
+        joining = {share.number for share in store.jobs.shares(job) if not share.last_included_round}
+        returning = [u for u in updates if u.share in joining and u.content.tensors.sha256 in withdrawn]
+        await _publish_version(store, job, returning or updates, record, requested=bool(returning))
+
+
+async def _publish_version(
+    store: Store, job: Job, updates: aggregating.Updates, record: Callable[[], None], *, requested: bool
+) -> None:
+    step, following = job.step, aggregating.successions(store, job, updates)
     if (base := store.history.version(job.id, step.version)) is None:
         built = await asyncio.to_thread(aggregating.adopt, store.files, job, updates[0])
     else:
         await soundness.require_base(store, job, base)
         withdrawn = aggregating.leaving(store, job, updates)
-        built = await asyncio.to_thread(aggregating.aggregate, store.files, job, base, updates, withdrawn)
-
+        built = await asyncio.to_thread(aggregating.aggregate, store.files, job, base, updates, withdrawn, following)
     # Meanwhile an operator may have cancelled or changed the job or revoked an edge, or an absent edge has answered.
-    now = store.jobs.get(job.id)
-    answered = {share.edge_id for share in store.jobs.shares(now) if share.answered}
-    if now.ended or now.revision != job.revision or answered != {update.edge_id for update in updates}:
+    now, included = store.jobs.get(job.id), {update.edge_id for update in updates}
+    present = _answered(store, now)
+    if now.ended or now.revision != job.revision or (included != present and not (requested and included <= present)):
         return
     with store.transaction():
         record()
-        store.history.add_version(job.id, built.version, built.state)
+        store.history.add_version(job.id, built.version, built.state, requested=requested)
+        for edge_id in present - included:
+            store.answers.withdraw(step, edge_id)
         for update in updates:
             store.attendance.clear_problem(job, update.edge_id)
         for update, weight in zip(updates, built.weights, strict=False):  # version 0 has no weights
             store.history.add_contribution(job.id, step.round, _contribution(update, weight))
-            store.jobs.use_up_task(job, update.share)
+            store.jobs.use_up_task(job, update.share, update.content.tensors.sha256)
+            store.standing.undo_withdrawal(job, update.content.tensors.sha256)
+            _record_removals(store, job, update, following[update.edge].corrected or ())
         store.history.clear_withdrawals(job.id)
         store.standing.catch_up(job)
-        _move_on(store, now)
+        if requested and not updates:
+            store.standing.extend_burst(job)
+        _move_on(store, store.jobs.get(job.id))
+
+
+def _answered(store: Store, job: Job) -> set[int]:
+    return {share.edge_id for share in store.jobs.shares(job) if share.edge_id and share.answered}
+
+
+def _record_removals(store: Store, job: Job, update: Answer[UpdateHeader], corrected: Collection[str]) -> None:
+    names, marks = ClassNames(), update.content.corrections or {}
+    left = set(map(names, update.content.new_prototypes)) if corrected else set()
+    for name in corrected:
+        store.standing.add_removal(job, update.edge, name, marks[name], emptied=names(name) not in left)
 
 
 def _abandon(store: Store, job: Job) -> None:
@@ -112,10 +141,10 @@ def _move_on(store: Store, job: Job) -> None:
     if following is None or following.phase in (Phase.TRAINING, Phase.IDLE):
         if step.phase in (Phase.SEALING, Phase.SCORING):
             metrics = pool(store.answers.tallies(step)) if step.phase is Phase.SCORING else {}
-            store.history.complete_round(job.id, step.round, time.time() - job.round_started_at, metrics)
+            store.history.complete_round(job.id, step.round, max(time.time() - job.round_started_at, 0), metrics)
             promotion.judge(store, job)
         store.jobs.start_clock(job)
-    if step.phase is Phase.IDLE:
+    if step.phase is Phase.IDLE and not (job.revised and step.round):  # an operator's change gets a round of its own
         store.standing.begin_burst(job)
     elif following and following.phase is Phase.IDLE:
         store.standing.end_burst(job, step.round)

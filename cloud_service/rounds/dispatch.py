@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from cloud_service.alerts import Alerts
 from cloud_service.rounds import rules
 from cloud_service.rounds.presence import Presence
 from cloud_service.rounds.signals import Signals
@@ -11,6 +12,7 @@ from cloud_service.security.roster import Roster
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
+from cloud_service.versions import promotion
 from shared.errors import WrongState
 from shared.model.version import Version
 from shared.rounds import Assignment, Holding, Phase, Step
@@ -28,27 +30,35 @@ class News:
 
 
 class Dispatcher:
-    def __init__(self, store: Store, roster: Roster, presence: Presence, signals: Signals) -> None:
+    def __init__(self, store: Store, roster: Roster, presence: Presence, alerts: Alerts, signals: Signals) -> None:
+        self._alerts = alerts
         self._store = store
         self._roster = roster
         self._presence = presence
         self._signals = signals
 
-    async def poll(self, edge: Member, stored_job_ids: Sequence[str], known_holdings: str | None) -> News:
+    async def poll(
+        self,
+        edge: Member,
+        stored_job_ids: Sequence[str],
+        known_holdings: str | None,
+        blocked_job_ids: Sequence[str] = (),
+    ) -> News:
         """Wait for the edge's next assignment, for a job that it stores to end, or for its holdings to change."""
         deadline = time.monotonic() + POLL_SECONDS
-        stored_job_ids = sorted(self._store.jobs.ids().intersection(stored_job_ids))
-        with self._presence.polling(edge.id):
+        jobs = self._store.jobs
+        stored_job_ids = sorted(jobs.ids().union(jobs.deleted_ids()).intersection(stored_job_ids))
+        with self._presence.polling(edge.id, jobs.ids().intersection(blocked_job_ids)):
             while True:
                 self._roster.in_session(edge, edge.session)
-                holdings = None if known_holdings is None else encode_holdings(self._holdings(edge))
+                holdings = None if known_holdings is None else encode_holdings(self._holdings(edge), jobs.deleted_ids())
                 holdings = holdings if holdings and holdings.revision != known_holdings else None
                 assignment = self._assignment(edge)
-                ended = [job_id for job_id in stored_job_ids if self._store.jobs.get(job_id).ended]
+                ended = [job_id for job_id in stored_job_ids if not (job := jobs.find(job_id)) or job.over]
                 remaining = deadline - time.monotonic()
                 if assignment or ended or holdings or remaining <= 0 or self._signals.stopping:
-                    jobs = [*self._store.jobs.held_by(edge.id), *map(self._store.jobs.get, ended)]
-                    refusals = (self._store.attendance.recent_refusal(job, edge.id) for job in jobs)
+                    recent = [*jobs.held_by(edge.id), *filter(None, map(jobs.find, ended))]
+                    refusals = (self._store.attendance.recent_refusal(job, edge.id) for job in recent)
                     return News(assignment, ended, holdings, list(filter(None, refusals)))
                 await self._signals.edges.wait(remaining, edge.id)
 
@@ -59,15 +69,29 @@ class Dispatcher:
             self._signals.heard_from_edge()
         for job in self._store.jobs.ever_held_by(edge.id):
             share = self._store.jobs.share_of(job, edge.id) if job.spec.standing else None
-            tasks = (share.tasks_done, share.tasks_spent) if share else (0, 0)
-            promoted_sha256 = self._store.history.model_sha256(job.id, job.promoted)
-            included = share.last_included_round if share else 0
-            yield Holding(job.id, job.spec, job.ended, *tasks, job.promoted, promoted_sha256, included)
+            frozen_sha256, encoder_commit = self._store.history.encoder(job.id)
+            yield Holding(
+                job_id=job.id,
+                job=job.spec,
+                ended=job.ended,
+                tasks_done=share.tasks_done if share else 0,
+                tasks_spent=share.tasks_spent if share else 0,
+                promoted_version=job.promoted,
+                promoted_sha256=self._store.history.model_sha256(job.id, job.promoted),
+                last_included_round=share.last_included_round if share else 0,
+                included_sha256=share.included_sha256 if share else "",
+                frozen_sha256=frozen_sha256,
+                encoder_commit=encoder_commit,
+                accepted_version=job.accepted,
+                choices=job.choices,
+                alerts=self._alerts.for_edge(job, share),
+            )
 
     def _assignment(self, edge: Member) -> Assignment | None:
         for job in self._store.jobs.held_by(edge.id):
             share = self._store.jobs.share_of(job, edge.id)
-            if share and job.state is JobState.RUNNING and self._is_asked(job, share):
+            able = job.state is JobState.RUNNING and not self._presence.blocked(edge.id, job.id)
+            if share and able and self._is_asked(job, share):
                 earlier = self._earlier(job) if job.step.phase is Phase.INITIALISING else None
                 job_id, number = (earlier.id, job.start_version) if earlier else (job.id, job.step.version)
                 return Assignment(
@@ -85,16 +109,16 @@ class Dispatcher:
 
     def _rival(self, job: Job) -> Version | None:
         """The version against which the gate measures the one that is being scored."""
-        asked = job.step.phase is Phase.SCORING and job.spec.promotion.mode == "gated" and job.promoted
-        return self._store.history.version(job.id, job.promoted) if asked else None
+        asked = job.step.phase is Phase.SCORING and promotion.is_gated(job) and job.passed
+        return self._store.history.version(job.id, job.passed) if asked else None
 
     def _earlier(self, job: Job) -> Job | None:
         """The job that this one starts from."""
-        return self._store.jobs.named(job.spec.start_from) if job.spec.start_from and job.start_version else None
+        return self._store.jobs.find_named(job.spec.start_from) if job.spec.start_from and job.start_version else None
 
     def _is_asked(self, job: Job, share: Share) -> bool:
         if job.step.phase is not Phase.INITIALISING:
-            return share.awaited and job.step.phase is not Phase.IDLE
+            return share.awaited and job.step.phase is not Phase.IDLE and not job.applies_changes
         waited = time.time() - job.round_started_at
         return share in rules.builders(job.spec, self._store.jobs.shares(job), self._presence.online, waited)
 

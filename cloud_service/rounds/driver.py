@@ -17,10 +17,10 @@ from cloud_service.rounds.signals import Signals
 from cloud_service.rounds.steering import Steering
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Role
-from cloud_service.store.store import Store
-from cloud_service.versions import retention
+from cloud_service.store.store import HOLD, Store
+from cloud_service.versions import promotion, retention
 from shared import disk, logs
-from shared.errors import AlreadyExists, BadInput, Corrupt, ProtofedError, WrongState, cause_of
+from shared.errors import AlreadyExists, BadInput, Busy, Corrupt, ProtofedError, WrongState, cause_of
 from shared.job import plugins
 from shared.job.spec import JobSpec
 from shared.rounds import Phase
@@ -42,19 +42,20 @@ class Driver:
         self._clocks = clocks
         self._steering = steering
         self._signals = signals
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._deleting: set[str] = set()
 
     async def start(self) -> None:
         self._store.files.sweep_strays(self._jobs.ids())
         for job in self._jobs.all():
             await retention.sweep(self._store, job)
-            if not job.ended:
+            if not job.over:
                 self._launch(job)
 
     async def stop(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def submit(self, spec: JobSpec) -> tuple[Job, bool]:
         """The job, and whether it is new."""
@@ -71,15 +72,41 @@ class Driver:
         self._signals.job_changed()
         return job, True
 
+    async def delete(self, job: Job) -> None:
+        """Erase the job's records and files. The edges follow when they next poll."""
+        if self._jobs.start_versions(job):
+            raise WrongState(f"another job has yet to start from {job.name!r}: wait for that one, or delete it")
+        if disk.is_locked(self._store.folder / HOLD):
+            raise Busy("a backup of the cloud is under way: try again when it is done")
+        if not job.ended:
+            self._steering.set_state(job, JobState.CANCELLED)
+        await asyncio.shield(self._erase(job))  # an operator who hangs up must not leave the job without its driver
+
+    async def _erase(self, job: Job) -> None:
+        self._deleting.add(job.id)
+        try:
+            self._signals.job_changed()
+            if task := self._tasks.get(job.id):  # it may be writing a version
+                await asyncio.wait([task])
+            with self._store.erasing():
+                self._jobs.delete(self._jobs.get(job.id))
+        finally:
+            self._deleting.discard(job.id)
+            if (left := self._jobs.find(job.id)) and not left.over and job.id not in self._tasks:
+                self._launch(left)
+        self._signals.job_changed()
+        log.info("%s: deleted", job.name)
+        await asyncio.to_thread(self._store.files.delete, job.id)
+
     def _start_version(self, spec: JobSpec) -> int | None:
         if spec.start_from is None:
             return None
         earlier = self._jobs.named(spec.start_from)
         if earlier.spec.learner.name != spec.learner.name:
             raise BadInput(f"start_from: {earlier.name!r} has the learner {earlier.spec.learner.name}, unlike this job")
-        if not (latest := self._store.history.sealed_versions(earlier.id, last=1)):
+        if not (number := promotion.default_version(self._store, earlier)):
             raise WrongState(f"start_from: the job {earlier.name!r} has no sealed version yet")
-        return latest[0].number
+        return number
 
     def waiting_for(self, job: Job) -> str | None:
         if self._clocks.of(job).stands_still:
@@ -87,6 +114,8 @@ class Driver:
         return self._reason(job, self._roll(job))
 
     def _reason(self, job: Job, roll: rules.Roll) -> str | None:
+        if job.applies_changes:
+            return None
         if job.step.phase is not Phase.IDLE:
             return rules.waiting_for(roll)
         due = self._burst_due_at(job, roll)
@@ -103,16 +132,18 @@ class Driver:
         online = self._presence.online if job.spec.requires_every_edge else self._presence.expected
         standby = len(self._standby(job, shares))
         # As it is now: an edge that connects while the step is being closed is not late.
-        present = {share.edge_id for share in shares if online(share.edge_id)}.__contains__
-        return rules.Roll(job.spec, job.step.phase, shares, present, standby, clock.seconds, clock.quorum_at)
+        present = {s.edge_id for s in shares if online(s.edge_id) and not self._presence.blocked(s.edge_id, job.id)}
+        return rules.Roll(
+            job.spec, job.step.phase, shares, present.__contains__, standby, clock.seconds, clock.quorum_at
+        )
 
     def _launch(self, job: Job) -> None:
         task = asyncio.create_task(self._drive(job.id), context=Context())  # not that of whoever submitted it
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[job.id] = task
+        task.add_done_callback(lambda _: self._tasks.pop(job.id, None))
 
     async def _drive(self, job_id: str) -> None:
-        while not (job := self._jobs.get(job_id)).ended:
+        while not (job := self._jobs.get(job_id)).over and job_id not in self._deleting:
             with logs.about(job=job.name, round=job.step.round, phase=job.step.phase):
                 try:
                     await self._advance(job)
@@ -129,7 +160,7 @@ class Driver:
         if not disk.is_storage_fault(error) and not job.ended:  # a plug-in's bug ends its own job and no other
             if not isinstance(error, ProtofedError):
                 log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=error)
-            # Once a job has ended the edges delete their state, which is all that is left of months of data.
+            # Once a job has failed the edges delete their state, which is all that is left of months of data.
             state = JobState.PAUSED if job.spec.standing or isinstance(error, Corrupt) else JobState.FAILED
             try:
                 self._steering.set_state(
@@ -138,7 +169,7 @@ class Driver:
                 return
             except sqlite3.DatabaseError as fault:
                 error = fault
-        if not job.ended:
+        if not job.ended and disk.is_storage_fault(error):
             self._clocks.stop_for_disk(job, error)
         await asyncio.sleep(_STORAGE_RETRY_SECONDS)
 
@@ -146,6 +177,8 @@ class Driver:
         if job.state is not JobState.RUNNING:
             await self._signals.drivers.wait()
             return
+        self._jobs.pull_back_times(job)
+        job = self._jobs.get(job.id)
         roll = self._roll(job)
         if self._bind(job, roll):
             roll = self._roll(job)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from cloud_service.rounds.signals import Signals
@@ -19,6 +19,7 @@ class Presence:
         self._last_seen: dict[int | None, float] = {}
         self._beating: dict[int, float] = {}  # the edges at work, by their latest heartbeat
         self._hung_up: set[int | None] = set()
+        self._blocked: dict[int | None, Collection[str]] = {}
         self._polls: Counter[int | None] = Counter()
         self._progress: dict[int | None, tuple[Step, float]] = {}
 
@@ -39,12 +40,16 @@ class Presence:
         """Online, or not yet back because the cloud itself has only just started."""
         return self.online(edge_id) or time.monotonic() - self._started_at < OFFLINE_SECONDS
 
+    def blocked(self, edge_id: int | None, job_id: str) -> bool:
+        """The edge cannot work on that job at the moment, and so is as good as offline for it."""
+        return job_id in self._blocked.get(edge_id, ())
+
     def progress(self, edge_id: int | None, step: Step) -> float:
         reported_step, fraction = self._progress.get(edge_id, (step, 0.0))
         return fraction if reported_step == step else 0.0
 
     def heartbeat(self, edge_id: int, step: Step, fraction: float) -> None:
-        self._saw(edge_id)
+        self.saw(edge_id)
         self._beating.pop(edge_id, None)
         self._beating[edge_id] = now = time.monotonic()
         while now - self._beating[oldest := next(iter(self._beating))] > OFFLINE_SECONDS:
@@ -53,12 +58,13 @@ class Presence:
         self._signals.progressed()
 
     @contextmanager
-    def polling(self, edge_id: int) -> Iterator[None]:
-        self._saw(edge_id)
+    def polling(self, edge_id: int, blocked_job_ids: Collection[str] = ()) -> Iterator[None]:
+        self._blocked[edge_id] = blocked_job_ids
+        self.saw(edge_id)
         self._polls[edge_id] += 1
         try:
             yield
-            self._saw(edge_id)
+            self.saw(edge_id)
         except BaseException:
             self._last_seen[edge_id] = time.monotonic()
             self._hung_up.add(edge_id)  # or was turned away, so it should not be given a share
@@ -66,7 +72,7 @@ class Presence:
         finally:
             self._polls[edge_id] -= 1
 
-    def _saw(self, edge_id: int) -> None:
+    def saw(self, edge_id: int) -> None:
         arrived = not self.online(edge_id)
         self._last_seen[edge_id] = time.monotonic()
         self._hung_up.discard(edge_id)

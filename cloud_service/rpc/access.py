@@ -17,10 +17,10 @@ from cloud_service.rounds.clocks import DISK_TROUBLE
 from cloud_service.rpc.auditing import audited
 from cloud_service.security.roster import Roster
 from cloud_service.store.members import Member, Role
-from shared import limits, logs
+from shared import disk, logs
 from shared.errors import BadInput, Busy, Forbidden, ProtofedError, Unauthenticated
 from shared.wire import transfer
-from shared.wire.status import status_code
+from shared.wire.status import status_code, status_details
 
 log = logging.getLogger(__name__)
 
@@ -103,13 +103,20 @@ class Gate(grpc.aio.ServerInterceptor):
         except DecodeError:
             code, details = status_code(BadInput()), "the request is not a message of this call's"
         except ProtofedError as error:
-            code, details = status_code(error), str(error)[: limits.REASON_LENGTH]
-        except (OSError, sqlite3.DatabaseError) as error:
-            if str(error) != self._last_fault:
-                log.warning("cannot use the state folder: %s", error)
-            self._last_fault = str(error)
-            code, details = status_code(Busy()), DISK_TROUBLE
+            code, details = status_code(error), status_details(str(error))
+        except (OSError, sqlite3.Error) as error:
+            code, details = self._explain(method, error)
         await context.abort(code, details)
+
+    def _explain(self, method: str, error: Exception) -> tuple[grpc.StatusCode, str]:
+        news, self._last_fault = str(error) != self._last_fault, str(error)
+        if isinstance(error, OSError) or disk.is_storage_fault(error):
+            if news:
+                log.warning("cannot use the state folder: %s", error)
+            return status_code(Busy()), DISK_TROUBLE
+        if news:
+            log.error("%s went wrong", method, exc_info=error)
+        return grpc.StatusCode.UNKNOWN, f"the cloud has met a bug ({type(error).__name__}): see its log"
 
     @contextmanager
     def _signing_in(self, method: str, context: Context) -> Iterator[None]:

@@ -7,6 +7,7 @@ from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
 from cloud_service.rpc.streaming import Upload
 from cloud_service.store.members import Member
+from shared.errors import Fenced
 from shared.rounds import Phase
 from shared.wire import messages
 from shared.wire.framing import Chunk
@@ -32,7 +33,8 @@ class FederationHandlers(FederationServiceServicer):
 
     async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
         known = request.known_holdings if request.HasField("known_holdings") else None
-        news = await self._cloud.dispatcher.poll(self._edge(request.session), request.stored_job_ids, known)
+        edge = self._edge(request.session)
+        news = await self._cloud.dispatcher.poll(edge, request.stored_job_ids, known, request.blocked_job_ids)
         return pb.NextAssignmentResponse(
             assignment=messages.encode_assignment(news.assignment) if news.assignment else None,
             ended_job_ids=news.ended,
@@ -44,6 +46,16 @@ class FederationHandlers(FederationServiceServicer):
         edge, step = self._edge(request.session), messages.decode_step(request.step)
         wanted = self._cloud.dispatcher.heartbeat(edge, step, request.progress)
         return pb.HeartbeatResponse(cancel=not wanted, pause_seconds=self._cloud.presence.heartbeat_seconds)
+
+    async def ReportStatus(self, request: pb.ReportStatusRequest, context: Context) -> pb.ReportStatusResponse:
+        try:
+            edge = self._edge(request.session)
+        except Fenced:  # a process that has been restarted makes no more calls, so this is a second one
+            self._cloud.alerts.note_clone(caller.get())
+            raise
+        self._cloud.presence.saw(edge.id)
+        self._cloud.alerts.take_report(edge, messages.decode_alerts(request.alerts))
+        return pb.ReportStatusResponse()
 
     async def FetchVersion(self, request: pb.FetchVersionRequest, context: Context) -> AsyncIterator[Any]:
         edge, downloads, find = self._edge(request.session), self._cloud.downloads, self._cloud.dispatcher.version
@@ -110,5 +122,12 @@ class FederationHandlers(FederationServiceServicer):
         return pb.SitOutResponse()
 
     async def DescribeVersion(self, request: pb.DescribeVersionRequest, context: Context) -> pb.DescribeVersionResponse:
-        _, version = self._cloud.dispatcher.version(self._edge(request.session), request.job_id, request.version)
-        return pb.DescribeVersionResponse(version=messages.encode_version(version))
+        edge, store, response = self._edge(request.session), self._cloud.store, pb.DescribeVersionResponse()
+        if request.version or not request.served_sha256:
+            _, version = self._cloud.dispatcher.version(edge, request.job_id, request.version)
+            response.version.CopyFrom(messages.encode_version(version))
+        job = store.jobs.get(request.job_id)
+        if store.jobs.share_of(job, edge.id) and request.served_sha256:
+            response.served_unknown = not store.history.has_made(job.id, request.served_sha256)
+            response.removed_classes.extend(sorted(store.standing.emptied(job)) if response.served_unknown else ())
+        return response

@@ -1,5 +1,6 @@
 """Handlers for ops.proto."""
 
+import json
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -49,7 +50,7 @@ class OpsHandlers(OpsServiceServicer):
         return pb.ListEdgesResponse(edges=[views.edge_view(self._cloud, edge) for edge in edges])
 
     async def RevokeEdge(self, request: pb.RevokeEdgeRequest, context: Context) -> pb.RevokeEdgeResponse:
-        with self._store.transaction():
+        with self._store.erasing():
             self._cloud.roster.revoke_edge(request.name)
             withdrawn, kept = self._cloud.steering.withdraw(request.name) if request.withdraw else ([], [])
         return pb.RevokeEdgeResponse(withdrawn_from=[job.name for job in withdrawn], kept_in=[job.name for job in kept])
@@ -81,8 +82,9 @@ class OpsHandlers(OpsServiceServicer):
         return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: Context) -> pb.UpdateJobResponse:
-        job, changed = self._cloud.steering.update(self._spec(request.job_json))
-        return pb.UpdateJobResponse(job=views.job_view(self._cloud, job), changed=changed)
+        job, changes = self._cloud.steering.update(self._spec(request.job_json))
+        listed = [pb.Change(key=key, before=json.dumps(old), after=json.dumps(new)) for key, old, new in changes]
+        return pb.UpdateJobResponse(job=views.job_view(self._cloud, job), changed=bool(changes), changes=listed)
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
         return pb.ListJobsResponse(jobs=[views.job_view(self._cloud, job) for job in self._store.jobs.all()])
@@ -110,15 +112,21 @@ class OpsHandlers(OpsServiceServicer):
     async def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.CancelJobResponse:
         return pb.CancelJobResponse(job=self._set_state(request.name, JobState.CANCELLED))
 
+    async def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
+        await self._cloud.driver.delete(self._store.jobs.named(request.name))
+        return pb.DeleteJobResponse()
+
     def _set_state(self, name: str, state: JobState) -> pb.Job:
         return views.job_view(self._cloud, self._cloud.steering.set_state(self._store.jobs.named(name), state))
 
     async def GetRound(self, request: pb.GetRoundRequest, context: Context) -> pb.GetRoundResponse:
         job = self._store.jobs.named(request.job)
-        return pb.GetRoundResponse(round=views.round_with_prototypes(self._cloud, job, request.number))
+        vectors = views.shows_vectors(job, caller.get())
+        return views.round_in_detail(self._cloud, job, request.number, request.after_share, vectors=vectors)
 
     async def GetClasses(self, request: pb.GetClassesRequest, context: Context) -> pb.GetClassesResponse:
-        return await describe_classes(self._store, self._store.jobs.named(request.job))
+        job = self._store.jobs.named(request.job)
+        return await describe_classes(self._store, job, vectors=views.shows_vectors(job, caller.get()))
 
     async def CreateDashboardLink(
         self, request: pb.CreateDashboardLinkRequest, context: Context

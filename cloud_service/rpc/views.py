@@ -7,13 +7,16 @@ from cloud_service.cloud import Cloud
 from cloud_service.store.audit import Entry
 from cloud_service.store.history import Round, SealedVersion
 from cloud_service.store.jobs import Job, JobState
-from cloud_service.store.members import Member
+from cloud_service.store.members import Member, Role
+from cloud_service.versions import promotion
 from shared.errors import NotFound
 from shared.model.scores import pool, pool_by_label
 from shared.rounds import Phase, Step
 from shared.wire import messages
 from shared.wire.v1 import model_pb2
 from shared.wire.v1 import ops_pb2 as pb
+
+_PAGE_BYTES = 16 * 1024**2  # of prototypes, of which the cloud holds several copies while it sends them
 
 
 def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
@@ -31,7 +34,7 @@ def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
 
 def job_view(cloud: Cloud, job: Job) -> pb.Job:
     history = cloud.store.history
-    tallies = cloud.store.answers.tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
+    tallies = cloud.store.answers.closed_tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
     sealed = next(iter(history.sealed_versions(job.id, last=1)), None)
     latest = sealed and history.version(job.id, sealed.number)
     view = pb.Job(
@@ -42,7 +45,8 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         standing=job.spec.standing,
         promoted_version=job.promoted,
         pinned=job.pinned,
-        held_back=sealed.held_back if sealed and sealed.number != job.promoted else "",
+        held_back=promotion.held_back(cloud.store, job)[1],
+        alerts=messages.encode_alerts(cloud.alerts.of(job)),
         phase=model_pb2.PHASE_UNSPECIFIED if job.ended else messages.PHASE_CODES[job.step.phase],
         waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
         error=job.error,
@@ -95,20 +99,32 @@ def round_view(cloud: Cloud, job: Job, completed: Round) -> pb.Round:
     )
 
 
-def round_with_prototypes(cloud: Cloud, job: Job, number: int) -> pb.Round:
+def shows_vectors(job: Job, operator: Member) -> bool:
+    """Two rounds of a standing job can differ by one recording, so a plant's own vectors are for admins."""
+    return operator.role is Role.ADMIN or not job.spec.standing
+
+
+def round_in_detail(cloud: Cloud, job: Job, number: int, after_share: int, *, vectors: bool) -> pb.GetRoundResponse:
     found = cloud.store.history.rounds(job.id, after=number - 1, most=1)
     if not found or found[0].number != number:
         raise NotFound(f"the job {job.name!r} has no completed round {number}: `job show` lists them")
     view = round_view(cloud, job, found[0])
-    headers = {sent.share: sent.content for sent in cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING))}
-    for part in view.edges:
-        if header := headers.get(part.share):  # they expire with the round's version
-            part.old_prototypes.CopyFrom(messages.encode_prototypes(header.old_prototypes))
-            part.new_prototypes.CopyFrom(messages.encode_prototypes(header.new_prototypes))
-            part.bytes_sent = header.tensors.size + messages.encode_header(header).ByteSize()
-    for label, values in pool_by_label(cloud.store.answers.tallies(Step(job.id, number, Phase.SCORING))).items():
+    parts, room, more_after_share = {part.share: part for part in view.edges}, _PAGE_BYTES, 0
+    for sent in cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING)):  # they expire with the version
+        if sent.share <= after_share or (part := parts.get(sent.share)) is None:
+            continue
+        header = messages.encode_header(sent.content)
+        part.classes, part.bytes_sent = len(header.new_prototypes.prototypes), header.tensors.size + header.ByteSize()
+        if vectors:
+            part.old_prototypes.CopyFrom(header.old_prototypes)
+            part.new_prototypes.CopyFrom(header.new_prototypes)
+            if (room := room - header.ByteSize()) < 0:
+                more_after_share = sent.share
+                break
+    tallies = [] if after_share else cloud.store.answers.tallies(Step(job.id, number, Phase.SCORING))
+    for label, values in pool_by_label(tallies).items():
         view.metrics_by_label[label].values.update(values)
-    return view
+    return pb.GetRoundResponse(round=view, more_after_share=more_after_share)
 
 
 def version_view(job: Job, version: SealedVersion) -> pb.VersionSummary:
@@ -124,10 +140,13 @@ def version_view(job: Job, version: SealedVersion) -> pb.VersionSummary:
 
 
 def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionResponse.Start:
-    """Of version `number`, or else of the latest sealed one."""
-    sealed = [version for version in cloud.store.history.sealed_versions(job.id) if number in (None, version.number)]
+    """Of version `number`, or else of the job's default one."""
+    wanted = promotion.default_version(cloud.store, job) if number is None else number
+    sealed = [version for version in cloud.store.history.sealed_versions(job.id) if version.number == wanted]
     if not sealed:
-        which = "yet" if number is None else f"{number}: `model list` shows them"
+        which = (
+            ("to serve yet" if job.spec.standing else "yet") if number is None else f"{number}: `model list` shows them"
+        )
         raise NotFound(f"the job {job.name!r} has no sealed version {which}")
     version = cloud.store.history.version(job.id, sealed[-1].number)
     assert version is not None

@@ -96,8 +96,8 @@ class Roster:
             old = self._members.get(invite.replaces) if invite.replaces else None
             if old and self._named(old.name, "edge", Role.EDGE).id == old.id:  # or the name is now another edge's
                 self.revoke_edge(old.name)
-                self._steering.withdraw(old.name)
-            self._members.add(name, Role.EDGE, token_hash(token))
+                self._steering.replace(old.name)
+            self._members.add(name, Role.EDGE, token_hash(token), invite.replaces)
             self._members.use_invite(invite)
             subject = f"invite {invite.name}" + (f", replacing {old.name}" if old else "")
             self.audit.add("Enrol", subject, actor=name, address=address)
@@ -131,7 +131,7 @@ class Roster:
         """Its shares go back to be bound again, and its answers in the steps still open no longer count."""
         edge = self._named(name, "edge", Role.EDGE)
         with self._store.transaction():
-            for job in self._store.jobs.held_by(edge.id):
+            for job in (job for job in self._store.jobs.ever_held_by(edge.id) if not job.over):
                 share = self._store.jobs.share_of(job, edge.id)
                 assert share is not None
                 self._store.answers.withdraw(job.step, edge.id)

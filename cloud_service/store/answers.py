@@ -2,13 +2,14 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from shared.model.prototypes import PrototypeSet
+from shared.model.prototypes import Prototype, PrototypeSet
 from shared.model.scores import Scores, Tally
 from shared.rounds import Phase, Step, UpdateHeader
 from shared.wire import messages
@@ -27,17 +28,43 @@ class Answer(Generic[Content]):
     """Of an update's tensors, as the checks measured them."""
 
 
+@lru_cache(maxsize=2)
 def _prototypes(body: bytes) -> PrototypeSet:
     return messages.decode_prototypes(model_pb2.PrototypeSet.FromString(body))
 
 
+class _Packed(Mapping[str, Prototype]):
+    """Prototypes that are decoded only while they are being read. A large fleet's would not fit in memory at once."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    def __getitem__(self, name: str) -> Prototype:
+        return _prototypes(self._body)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_prototypes(self._body))
+
+    def __len__(self) -> int:
+        return len(_prototypes(self._body)) if self._body else 0
+
+
 def _header(body: bytes) -> UpdateHeader:
-    return messages.decode_header(federation_pb2.UpdateHeader.FromString(body))
+    message = federation_pb2.UpdateHeader.FromString(body)
+    old, new = (_Packed(sent.SerializeToString()) for sent in (message.old_prototypes, message.new_prototypes))
+    message.ClearField("old_prototypes")
+    message.ClearField("new_prototypes")
+    return replace(messages.decode_header(message), old_prototypes=old, new_prototypes=new)
+
+
+def _scores(body: bytes) -> Scores:
+    return messages.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
 
 
 class Answers:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
+        self._closed: dict[str, tuple[Step, list[Tally]]] = {}
 
     def add_update(self, step: Step, edge_id: int, header: UpdateHeader, norms: Mapping[str, float]) -> None:
         self._add(step, edge_id, messages.encode_header(header), json.dumps(norms))
@@ -46,13 +73,12 @@ class Answers:
         self._add(step, edge_id, messages.encode_prototypes(prototypes))
 
     def add_scores(self, step: Step, edge_id: int, scores: Scores) -> None:
-        own, promoted = map(messages.encode_tallies, (scores.tallies, scores.promoted))
-        self._add(step, edge_id, federation_pb2.ReportScoresRequest(tallies=own, promoted_tallies=promoted))
+        self._add(step, edge_id, messages.encode_scores(scores))
 
-    def updates(self, step: Step) -> list[Answer[UpdateHeader]]:
+    def updates(self, step: Step) -> Iterator[Answer[UpdateHeader]]:
         return self._select(step, _header)
 
-    def prototypes(self, step: Step) -> list[Answer[PrototypeSet]]:
+    def prototypes(self, step: Step) -> Iterator[Answer[PrototypeSet]]:
         return self._select(step, _prototypes)
 
     def prototypes_of(self, step: Step, edge_id: int) -> PrototypeSet | None:
@@ -70,22 +96,51 @@ class Answers:
         sent = _header(update["body"]).new_prototypes
         return {name: replace(p, spread=reported[name].spread) if name in reported else p for name, p in sent.items()}
 
-    def unrevoked_teachers(self, job_id: str) -> list[int]:
-        """The edges that have sent the job an update, whether or not they still hold a share."""
+    def report_before(self, step: Step, edge_id: int) -> tuple[int, PrototypeSet]:
+        """The edge's last report in an earlier round, with that round. 0 and nothing if there is none."""
+        row = self._sql(
+            "SELECT round, body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) AND round < ?"
+            " ORDER BY round DESC LIMIT 1",
+            (step.job_id, Phase.SEALING, edge_id, step.round),
+        ).fetchone()
+        return (row["round"], _prototypes(row["body"])) if row else (0, {})
+
+    def kept_prototypes(self, job_id: str, edge_id: int) -> PrototypeSet:
+        """Of the classes that the edge once reported, and has lost by accident."""
+        query = "SELECT body FROM kept_prototypes WHERE (job_id, edge_id) = (?, ?)"
+        row = self._sql(query, (job_id, edge_id)).fetchone()
+        return _prototypes(row["body"]) if row else {}
+
+    def keep_prototypes(self, job_id: str, edge_id: int, prototypes: PrototypeSet) -> None:
+        body = messages.encode_prototypes(prototypes).SerializeToString()
+        self._sql("INSERT OR REPLACE INTO kept_prototypes VALUES (?, ?, ?)", (job_id, edge_id, body))
+
+    def teachers(self, job_id: str, *, revoked_too: bool = False) -> list[int]:
+        """The edges that have sent the job an update, whether or not they still hold a share. None is withdrawn."""
         rows = self._sql(
-            "SELECT id FROM members WHERE NOT revoked AND EXISTS"
-            " (SELECT 1 FROM answers WHERE (job_id, phase, edge_id) = (?, ?, members.id)) ORDER BY name",
-            (job_id, Phase.TRAINING),
+            "SELECT id FROM members WHERE NOT withdrawn AND (? OR NOT revoked) AND EXISTS"
+            " (SELECT 1 FROM answers WHERE (job_id, phase, edge_id) = (?, ?, members.id)) ORDER BY name, id",
+            (revoked_too, job_id, Phase.TRAINING),
         )
         return [edge_id for (edge_id,) in rows]
 
-    def scores(self, step: Step) -> list[Answer[Scores]]:
-        return self._select(
-            step, lambda body: messages.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
-        )
+    def scores(self, step: Step) -> Iterator[Answer[Scores]]:
+        return self._select(step, _scores)
+
+    def closed_tallies(self, step: Step) -> list[Tally]:
+        """As `tallies`, of a step that has closed. Every look at a job asks for its latest, which may be millions."""
+        if self._closed.get(step.job_id, [None])[0] != step:
+            self._closed[step.job_id] = step, self.tallies(step)
+        return self._closed[step.job_id][1]
 
     def tallies(self, step: Step) -> list[Tally]:
-        return [tally for answer in self.scores(step) for tally in answer.content.tallies]
+        """Each metric's counts for each class, added up over the edges."""
+        sums: dict[tuple[str, str], tuple[int, int]] = {}
+        for answer in self.scores(step):
+            for tally in answer.content.tallies:
+                hits, total = sums.get(key := (tally.metric, tally.label), (0, 0))
+                sums[key] = hits + tally.hits, total + tally.total
+        return [Tally(metric, hits, total, label) for (metric, label), (hits, total) in sums.items()]
 
     def has(self, step: Step, edge_id: int) -> bool:
         query = "SELECT 1 FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
@@ -94,6 +149,12 @@ class Answers:
     def withdraw(self, step: Step, edge_id: int) -> None:
         query = "DELETE FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
         self._sql(query, (step.job_id, step.round, step.phase, edge_id))
+
+    def purge(self, job_id: str, edge: str) -> None:
+        """Delete every vector that the edges of this name have sent the job."""
+        theirs = "job_id = ? AND edge_id IN (SELECT id FROM members WHERE name = ? AND revoked)"
+        self._sql(f"DELETE FROM answers WHERE {theirs} AND phase != ?", (job_id, edge, Phase.SCORING))
+        self._sql(f"DELETE FROM kept_prototypes WHERE {theirs}", (job_id, edge))
 
     def expire(self, job_id: str, up_to: int) -> None:
         """Delete the answers up to this round. Each edge's latest of each kind stays, as it stands in for the next."""
@@ -110,10 +171,13 @@ class Answers:
             (step.round, step.phase, body.SerializeToString(), norms, step.job_id, edge_id),
         )
 
-    def _select(self, step: Step, decode: Callable[[bytes], Content]) -> list[Answer[Content]]:
+    def _select(self, step: Step, decode: Callable[[bytes], Content]) -> Iterator[Answer[Content]]:
+        """One at a time, so that the memory does not grow with the number of edges."""
         rows = self._sql(
-            "SELECT share, edge_id, name, body, norms FROM answers JOIN members ON members.id = edge_id"
+            "SELECT answers.rowid, share, edge_id, name FROM answers JOIN members ON members.id = edge_id"
             " WHERE (job_id, round, phase) = (?, ?, ?) ORDER BY share",
             (step.job_id, step.round, step.phase),
-        )
-        return [Answer(share, edge, name, decode(body), json.loads(norms)) for share, edge, name, body, norms in rows]
+        ).fetchall()
+        for rowid, share, edge_id, name in rows:
+            body, norms = self._sql("SELECT body, norms FROM answers WHERE rowid = ?", (rowid,)).fetchone()
+            yield Answer(share, edge_id, name, decode(body), json.loads(norms))

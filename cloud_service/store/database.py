@@ -1,5 +1,6 @@
 """The SQLite file, its schema and its migrations."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -176,16 +177,73 @@ MIGRATIONS = [
         outcome TEXT NOT NULL
     );
     """,
+    """
+    UPDATE jobs SET spec = with_format_3_defaults(spec);
+    -- `passed` is the newest version that has passed the gate, `accepted` the newest whose losses an operator has asked
+    -- for or accepted, and `choices` how often one has chosen what to serve. `gate` is the gate's notes, as JSON.
+    ALTER TABLE jobs ADD passed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD accepted INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD choices INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD gate TEXT NOT NULL DEFAULT '{}';
+    UPDATE jobs SET passed = max(promoted, (
+        SELECT coalesce(max(number), 0) FROM rounds JOIN versions USING (job_id, number)
+        WHERE job_id = jobs.id AND held_back = '' AND NOT expired
+    ));
+    -- `requested` marks a version that carries out an operator's change, and has learnt nothing else.
+    ALTER TABLE versions ADD requested INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE versions ADD encoder_commit TEXT NOT NULL DEFAULT '';
+    -- Of the tensors in the share's last included update.
+    ALTER TABLE shares ADD included_sha256 TEXT NOT NULL DEFAULT '';
+
+    -- A withdrawn edge's prototypes stand in for no class. Until this format, no revoked edge's did.
+    ALTER TABLE members ADD withdrawn INTEGER NOT NULL DEFAULT 0;
+    UPDATE members SET withdrawn = revoked;
+    ALTER TABLE members ADD replaces INTEGER REFERENCES members;
+
+    -- The classes that an edge has moved samples out of, or was withdrawn with. `emptied` says that none were left.
+    CREATE TABLE removals (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        edge TEXT NOT NULL,
+        class TEXT NOT NULL,
+        mark TEXT NOT NULL,
+        round INTEGER NOT NULL,
+        emptied INTEGER NOT NULL,
+        PRIMARY KEY (job_id, edge, class, mark)
+    );
+    -- `body` is a protobuf PrototypeSet: classes that the edge once reported, and has lost by accident.
+    CREATE TABLE kept_prototypes (
+        job_id TEXT NOT NULL REFERENCES jobs,
+        edge_id INTEGER NOT NULL REFERENCES members,
+        body BLOB NOT NULL,
+        PRIMARY KEY (job_id, edge_id)
+    );
+    -- So that an edge which was away still hears of it.
+    CREATE TABLE deleted_jobs (id TEXT PRIMARY KEY);
+    """,
 ]
+
+
+def _with_format_3_defaults(spec: str) -> str:
+    """Until format 4, a stored job left out these keys where they had their defaults."""
+    defaults = {
+        "promotion": {"mode": "automatic", "tolerance": 0.1},
+        "quorum": {"edges": None, "grace_seconds": 30.0, "deadline_seconds": 600.0},
+        "bounds": {"norm_ratio": 5.0, "norm": None},
+        "retention": {"versions": None, "updates": 0},
+        "uploads": {"bits": 32},
+    }
+    return json.dumps(defaults | json.loads(spec), ensure_ascii=False, separators=(",", ":"))
 
 
 def connect(path: Path) -> sqlite3.Connection:
     """Open the database at the current format. A statement outside `transaction` commits by itself."""
     connection = sqlite3.connect(path, isolation_level=None)
     connection.row_factory = sqlite3.Row
+    connection.create_function("with_format_3_defaults", 1, _with_format_3_defaults)
     try:
         # FULL: an answer that has been acknowledged must outlive a power cut, not only a crash.
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # what a withdrawal deletes is overwritten, not merely unlinked
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > len(MIGRATIONS):
             raise BadInput(f"{path} was written by a newer protofed: upgrade this one")
@@ -208,6 +266,14 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield
+
+
+@contextmanager
+def erasing(connection: sqlite3.Connection) -> Iterator[None]:
+    """A transaction after which no file holds what it has deleted. It cannot be part of another."""
+    with transaction(connection):
+        yield
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 class Remembered(Generic[Found]):

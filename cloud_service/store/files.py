@@ -54,6 +54,9 @@ class JobFiles:
             if folder.name not in job_ids:
                 shutil.rmtree(folder)
 
+    def delete(self, job_id: str) -> None:
+        shutil.rmtree(self._root / job_id, ignore_errors=True)  # what is left is a stray at the next start
+
     @property
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._root.parent).free

@@ -49,14 +49,41 @@ class History:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._sql = connection.execute
 
-    def add_version(self, job_id: str, version: Version, state: FileDigest | None = None) -> None:
+    def add_version(
+        self, job_id: str, version: Version, state: FileDigest | None = None, *, requested: bool = False
+    ) -> None:
         pooled = messages.encode_prototypes(version.pooled).SerializeToString()
         files = (*astuple(version.tensors), *(astuple(state) if state else (None, None)))
         self._sql(
-            "INSERT INTO versions (job_id, number, size, sha256, state_size, state_sha256, frozen_sha256, classifier)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (job_id, version.number, *files, version.frozen_sha256, pooled),
+            "INSERT INTO versions (job_id, number, size, sha256, state_size, state_sha256, frozen_sha256,"
+            " encoder_commit, classifier, requested) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (job_id, version.number, *files, version.frozen_sha256, version.encoder_commit, pooled, requested),
         )
+
+    def is_requested(self, job_id: str, number: int) -> bool:
+        """Whether the version carries out an operator's change, and has learnt nothing else."""
+        query = "SELECT 1 FROM versions WHERE (job_id, number) = (?, ?) AND requested"
+        return self._sql(query, (job_id, number)).fetchone() is not None
+
+    def encoder(self, job_id: str) -> tuple[str, str]:
+        """The fingerprint and the hub's commit that version 0 was built on. Both are empty until there is one."""
+        query = "SELECT frozen_sha256, encoder_commit FROM versions WHERE job_id = ? ORDER BY number LIMIT 1"
+        row = self._sql(query, (job_id,)).fetchone()
+        return (row[0], row[1]) if row else ("", "")
+
+    def has_made(self, job_id: str, model_sha256: str) -> bool:
+        """Whether any version, expired or not, has this hash."""
+        query = "SELECT 1 FROM versions WHERE job_id = ? AND model_sha256 = ? LIMIT 1"
+        return self._sql(query, (job_id, model_sha256)).fetchone() is not None
+
+    def last_verdict(self, job_id: str) -> tuple[int, str]:
+        """The newest version that the gate has judged, or 0, and why it holds that back."""
+        row = self._sql(
+            "SELECT number, held_back FROM rounds JOIN versions USING (job_id, number)"
+            " WHERE job_id = ? ORDER BY number DESC LIMIT 1",
+            (job_id,),
+        ).fetchone()
+        return (row[0], row[1]) if row else (0, "")
 
     def aggregator_state(self, job_id: str, number: int) -> FileDigest | None:
         """None if the version has no such state, or was stored in a format that kept no hash of it."""
@@ -87,7 +114,8 @@ class History:
             return None
         prototypes = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"] or b""))
         classifier, pooled = (prototypes, {}) if row["model_sha256"] else (None, prototypes)
-        return Version(row["number"], FileDigest(row["size"], row["sha256"]), classifier, row["frozen_sha256"], pooled)
+        tensors = FileDigest(row["size"], row["sha256"])
+        return Version(row["number"], tensors, classifier, row["frozen_sha256"], pooled, row["encoder_commit"])
 
     def model_sha256(self, job_id: str, number: int) -> str:
         """Empty unless there is such a sealed version."""

@@ -10,7 +10,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 from cloud_service.store.database import Remembered
-from shared.errors import NotFound, suggestion
+from shared.errors import NotFound, WrongState, suggestion
 from shared.job.scenarios import InboxScenario
 from shared.job.spec import JobSpec
 from shared.rounds import Phase, Step
@@ -22,7 +22,14 @@ _UNREPORTED = """s.last_included_round > 0 AND (
         AND edge_id = s.edge_id AND round >= s.last_included_round)
     OR NOT EXISTS (SELECT 1 FROM answers JOIN jobs j ON j.id = job_id
         WHERE job_id = s.job_id AND answers.round = j.round AND answers.phase = 'scoring')
+    OR EXISTS (SELECT 1 FROM jobs j JOIN versions v ON (v.job_id, v.number) = (j.id, j.round)
+        WHERE j.id = s.job_id AND v.held_back != '' AND j.passed < j.round AND NOT EXISTS (SELECT 1 FROM answers
+            WHERE (job_id, phase, edge_id, round) = (j.id, 'scoring', s.edge_id, j.round)))
 )"""
+# All that belongs to a job, apart from its own row.
+_TABLES = (
+    "absences", "answers", "contributions", "kept_prototypes", "removals", "rounds", "shares", "versions", "withdrawals"
+)  # fmt: skip
 
 
 class JobState(StrEnum):
@@ -51,6 +58,12 @@ class Job:
     promoted: int
     """The version that the edges serve, or 0."""
     pinned: bool
+    passed: int = 0
+    """The newest version that has passed the gate, or that an operator has let through."""
+    accepted: int = 0
+    """The newest version whose losses an operator has asked for or accepted."""
+    choices: int = 0
+    """How often an operator has chosen the version to serve."""
 
     @property
     def id(self) -> str:
@@ -63,6 +76,16 @@ class Job:
     @property
     def ended(self) -> bool:
         return self.state not in (JobState.RUNNING, JobState.PAUSED)
+
+    @property
+    def over(self) -> bool:
+        """It has ended for good. A cancelled standing job has not: it can be resumed."""
+        return self.ended and not (self.spec.standing and self.state is JobState.CANCELLED)
+
+    @property
+    def applies_changes(self) -> bool:
+        """Its round only carries out an operator's changes. No edge trains, so the gate can tell whose a loss is."""
+        return self.spec.standing and self.revised and self.step.phase is Phase.TRAINING and self.step.round > 1
 
 
 @dataclass(frozen=True)
@@ -83,7 +106,8 @@ class Share:
     effort: float = 1.0
     late_rounds: int = 0
     unreported: bool = False
-    """In an idle job: it was away when its last update was sealed or scored, or nobody scored the latest version."""
+    """In an idle job: it missed the sealing or scoring of its last update, or of a version that needs its scores."""
+    included_sha256: str = ""
 
     @property
     def awaited(self) -> bool:
@@ -106,6 +130,9 @@ def _job(row: sqlite3.Row) -> Job:
         revised=row["revision"] > row["revision_done"],
         promoted=row["promoted"],
         pinned=bool(row["pinned"]),
+        passed=row["passed"],
+        accepted=row["accepted"],
+        choices=row["choices"],
     )
 
 
@@ -129,7 +156,9 @@ class Jobs:
         return next(iter(self._select("id = ?", job_id)), None)
 
     def get(self, job_id: str) -> Job:
-        return self._select("id = ?", job_id)[0]
+        if found := self.find(job_id):
+            return found
+        raise WrongState("the job has just been deleted")
 
     def find_named(self, name: str) -> Job | None:
         return next(iter(self._select("name = ?", name)), None)
@@ -167,6 +196,15 @@ class Jobs:
             self._sql("INSERT INTO shares (job_id, number) VALUES (?, ?)", (job_id, number))
         return self.get(job_id)
 
+    def delete(self, job: Job) -> None:
+        for table in _TABLES:
+            self._sql(f"DELETE FROM {table} WHERE job_id = ?", (job.id,))
+        self._sql("DELETE FROM jobs WHERE id = ?", (job.id,))
+        self._sql("INSERT INTO deleted_jobs VALUES (?)", (job.id,))
+
+    def deleted_ids(self) -> list[str]:
+        return [job_id for (job_id,) in self._sql("SELECT id FROM deleted_jobs ORDER BY rowid")]
+
     def set_state(self, job: Job, state: JobState, error: str = "") -> None:
         self._sql("UPDATE jobs SET state = ?, error = ? WHERE id = ?", (state, error, job.id))
 
@@ -177,6 +215,19 @@ class Jobs:
     def promote(self, job: Job, version: int, *, pinned: bool) -> None:
         self._sql("UPDATE jobs SET promoted = ?, pinned = ? WHERE id = ?", (version, pinned, job.id))
 
+    def count_choice(self, job: Job) -> None:
+        self._sql("UPDATE jobs SET choices = choices + 1 WHERE id = ?", (job.id,))
+
+    def let_pass(self, job: Job, version: int, *, accepted: bool) -> None:
+        query = "UPDATE jobs SET passed = ?, accepted = max(accepted, ?) WHERE id = ?"
+        self._sql(query, (version, version if accepted else 0, job.id))
+
+    def gate_notes(self, job: Job) -> str:
+        return str(self._sql("SELECT gate FROM jobs WHERE id = ?", (job.id,)).fetchone()[0])
+
+    def set_gate_notes(self, job: Job, notes: str) -> None:
+        self._sql("UPDATE jobs SET gate = ? WHERE id = ?", (notes, job.id))
+
     def usual(self, job: Job) -> dict[str, float]:
         return dict(json.loads(self._sql("SELECT usual FROM jobs WHERE id = ?", (job.id,)).fetchone()[0]))
 
@@ -185,11 +236,17 @@ class Jobs:
 
     def start_versions(self, job: Job) -> set[int]:
         """Its versions that other jobs have yet to start from."""
-        waiting = self._select("state IN ('running', 'paused') AND phase = ?", Phase.INITIALISING)
+        waiting = [other for other in self._select("phase = ?", Phase.INITIALISING) if not other.over]
         return {other.start_version or 0 for other in waiting if other.spec.start_from == job.name}
 
     def start_clock(self, job: Job) -> None:
         self._sql("UPDATE jobs SET round_started_at = ? WHERE id = ?", (time.time(), job.id))
+
+    def pull_back_times(self, job: Job) -> None:
+        """A time in the future is from a clock that has been put right since, and counts as now."""
+        if max(job.round_started_at, job.burst_started_at) > (now := time.time()):
+            changes = "round_started_at = min(round_started_at, ?1), burst_started_at = min(burst_started_at, ?1)"
+            self._sql(f"UPDATE jobs SET {changes} WHERE id = ?2", (now, job.id))
 
     def shares(self, job: Job) -> Sequence[Share]:
         """A standing job has one for each edge that has joined it and is not revoked."""
@@ -202,7 +259,7 @@ class Jobs:
         rows = self._sql(
             "SELECT s.number, s.edge_id, m.name AS edge, s.tasks_done, s.last_included_round, s.sits_out, s.problem,"
             f" s.tasks_announced, s.tasks_spent, {_UNREPORTED if step.phase is Phase.IDLE else 0} AS unreported,"
-            " s.tasks_lapsed, s.effort, s.late_rounds,"
+            " s.tasks_lapsed, s.effort, s.late_rounds, s.included_sha256,"
             " a.share IS NOT NULL AS answered FROM shares s LEFT JOIN members m ON m.id = s.edge_id"
             " LEFT JOIN answers a ON (a.job_id, a.round, a.phase, a.share) = (s.job_id, ?, ?, s.number)"
             f" WHERE s.job_id = ? AND {condition} ORDER BY s.number",
@@ -218,8 +275,10 @@ class Jobs:
             (edge_id, job.id, share),
         )
 
-    def use_up_task(self, job: Job, share: int) -> None:
+    def use_up_task(self, job: Job, share: int, sha256: str) -> None:
+        """`sha256` is that of the update's tensors."""
         self._sql(
-            "UPDATE shares SET tasks_done = tasks_done + 1, last_included_round = ? WHERE job_id = ? AND number = ?",
-            (job.step.round, job.id, share),
+            "UPDATE shares SET tasks_done = tasks_done + 1, last_included_round = ?, included_sha256 = ?"
+            " WHERE job_id = ? AND number = ?",
+            (job.step.round, sha256, job.id, share),
         )

@@ -27,6 +27,9 @@ class Member:
     session: int
     device: str
     software_version: str
+    withdrawn: bool = False
+    replaces: int | None = None
+    """The id of the edge whose place this one took."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +66,29 @@ class Members:
         members = [member for role in roles for member in self._select("role = ?", role)]
         return sorted(members, key=lambda member: natural_order(member.name))
 
-    def add(self, name: str, role: Role, token_sha256: str) -> None:
+    def add(self, name: str, role: Role, token_sha256: str, replaces: int | None = None) -> None:
         try:
             self._sql(
-                "INSERT INTO members (name, role, token_sha256, joined_at) VALUES (?, ?, ?, ?)",
-                (name, role, token_sha256, time.time()),
+                "INSERT INTO members (name, role, token_sha256, joined_at, replaces) VALUES (?, ?, ?, ?, ?)",
+                (name, role, token_sha256, time.time(), replaces),
             )
         except sqlite3.IntegrityError:
             raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder") from None
 
     def revoke(self, member: Member) -> None:
         self._sql("UPDATE members SET revoked = 1 WHERE id = ?", (member.id,))
+
+    def withdraw(self, name: str) -> None:
+        """Of every revoked edge that has had this name."""
+        self._sql("UPDATE members SET withdrawn = 1 WHERE name = ? AND revoked", (name,))
+
+    def predecessors(self, edge_id: int) -> list[str]:
+        """The names of the edges that this one has replaced, in turn, unless another edge has taken them since."""
+        names, edge = [], self.get(edge_id)
+        while edge.replaces:
+            edge = self.get(edge.replaces)
+            names.append(edge.name)
+        return [name for name in names if (holder := self.named(name)) is None or holder.id == edge_id]
 
     def open_session(self, edge: Member, device: str, software_version: str) -> Member:
         self._sql(

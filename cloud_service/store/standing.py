@@ -1,12 +1,15 @@
-"""What only a standing job records: who has joined, who has news, and its bursts of rounds."""
+"""What only a standing job records: who has joined, who has news or has removed a class, and its bursts."""
 
 import sqlite3
 import time
+from collections.abc import Mapping
 
 from cloud_service.store.jobs import Job
 from cloud_service.store.members import Member
 from shared.job.spec import JobSpec
 from shared.rounds import Phase
+
+_FORGOTTEN = "edge_id IS NULL AND left_by IS NULL AND included_sha256 != ''"
 
 
 class Standing:
@@ -22,9 +25,36 @@ class Standing:
     def leave(self, job: Job, edge: Member) -> None:
         self._set_share(job, edge.id, "edge_id = NULL, left_by = ?, sits_out = 0, problem = ''", edge.name)
 
-    def forget(self, edge: str) -> None:
-        """The next edge of this name starts afresh."""
-        self._sql("UPDATE shares SET left_by = NULL WHERE left_by = ?", (edge,))
+    def forget(self, edge: str, *, withdrawn: bool = False) -> None:
+        """The next edge of this name gets a new share. Withdrawn totals that had passed the gate stay recognisable."""
+        self._sql(
+            "UPDATE shares SET left_by = NULL, included_sha256 = CASE WHEN ? AND last_included_round <="
+            " (SELECT passed FROM jobs WHERE id = job_id) THEN included_sha256 ELSE '' END WHERE left_by = ?",
+            (withdrawn, edge),
+        )
+
+    def withdrawn_updates(self, job: Job) -> set[str]:
+        """The hashes of such totals. An edge that sends them again undoes its withdrawal."""
+        query = f"SELECT included_sha256 FROM shares WHERE job_id = ? AND {_FORGOTTEN}"
+        return {sha256 for (sha256,) in self._sql(query, (job.id,))}
+
+    def undo_withdrawal(self, job: Job, sha256: str) -> None:
+        query = f"UPDATE shares SET included_sha256 = '' WHERE job_id = ? AND included_sha256 = ? AND {_FORGOTTEN}"
+        self._sql(query, (job.id, sha256))
+
+    def new_removals(self, job: Job, edge: str, marks: Mapping[str, str]) -> set[str]:
+        """The classes whose mark is new. An edge that has been restored from a backup sends old ones again."""
+        rows = self._sql("SELECT class, mark FROM removals WHERE job_id = ? AND edge = ?", (job.id, edge))
+        return {name for name, _ in marks.items() - set(map(tuple, rows))}
+
+    def add_removal(self, job: Job, edge: str, name: str, mark: str, *, emptied: bool) -> None:
+        values = (job.id, edge, name, mark, job.step.round, emptied)
+        self._sql("INSERT OR REPLACE INTO removals VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def emptied(self, job: Job, after: int = -1, edge: str | None = None) -> set[str]:
+        """The classes that this edge, or any, has given up on purpose since the round `after`."""
+        query = "SELECT class FROM removals WHERE job_id = ? AND emptied AND round > ? AND edge = coalesce(?, edge)"
+        return {name for (name,) in self._sql(query, (job.id, after, edge))}
 
     def announce(self, job: Job, edge_id: int, task: int) -> None:
         self._set_share(job, edge_id, "tasks_announced = ?", task + 1)
@@ -48,6 +78,10 @@ class Standing:
         self._sql(
             "UPDATE jobs SET last_round = ?, burst_started_at = ? WHERE id = ?", (last_round, time.time(), job.id)
         )
+
+    def extend_burst(self, job: Job) -> None:
+        """By a round that has taught nothing, and so does not count towards the job's `rounds`."""
+        self._sql("UPDATE jobs SET last_round = last_round + 1 WHERE id = ?", (job.id,))
 
     def end_burst(self, job: Job, last_round: int) -> None:
         self._sql("UPDATE jobs SET last_round = ? WHERE id = ?", (last_round, job.id))

@@ -41,5 +41,8 @@ class Store:
     def transaction(self) -> AbstractContextManager[None]:
         return database.transaction(self._connection)
 
+    def erasing(self) -> AbstractContextManager[None]:
+        return database.erasing(self._connection)
+
     def close(self) -> None:
         self._connection.close()

@@ -17,7 +17,7 @@ from shared.errors import Busy
 from shared.wire.channel import POLL_SECONDS
 from shared.wire.transfer import bytes_held
 
-_KEPT_FOR_RECORDS = 16 * 1024**2
+KEPT_FOR_RECORDS = 16 * 1024**2
 _PATIENCE_SECONDS = 2.0  # with a line that stands still, and with a member who does not take up a promised slot
 
 Wanted = TypeVar("Wanted")
@@ -87,7 +87,7 @@ class Room:
     def reserve(self, path: Path, size: int, beside: int = 0) -> Iterator[None]:
         """Room for a file to grow to `size`, after all that is on its way, and for `beside` bytes more."""
         sizes = {**self._sizes, path: size}
-        needed = sum(max(size - bytes_held(path), 0) for path, size in sizes.items()) + beside + _KEPT_FOR_RECORDS
+        needed = sum(max(size - bytes_held(path), 0) for path, size in sizes.items()) + beside + KEPT_FOR_RECORDS
         if needed > (free := self._files.free_bytes):
             raise OSError(errno.ENOSPC, f"{needed / 1e6:.0f} MB are needed, and {free / 1e6:.0f} MB are free")
         self._sizes = sizes

@@ -1,8 +1,8 @@
 """Makes a version's files from a step's updates. `adopt` and `aggregate` run in a thread, and touch no record."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from cloud_service.aggregators.seam import Aggregate, Aggregator, Pooling, Update, Weight
 from cloud_service.store.answers import Answer
@@ -31,6 +31,15 @@ class Built:
     state: FileDigest | None = None
 
 
+@dataclass(frozen=True)
+class Succession:
+    """How an update relates to what the cloud holds of its edge, as in `Update`."""
+
+    corrected: Collection[str] | None = None
+    replaces: Collection[str] = ()
+    base_passed: bool = True
+
+
 def pools(spec: JobSpec) -> bool:
     return issubclass(plugins.find("aggregator", spec.aggregator).load(), Pooling)
 
@@ -46,19 +55,39 @@ def leaving(store: Store, job: Job, updates: Updates) -> set[str]:
     return store.history.withdrawals(job.id) | replaced
 
 
+def successions(store: Store, job: Job, updates: Updates) -> dict[str, Succession]:
+    """By edge."""
+    found = {}
+    first = {share.edge for share in store.jobs.shares(job) if job.spec.standing and not share.last_included_round}
+    for update in updates:
+        marks = update.content.corrections if job.spec.standing else None
+        corrected = None if marks is None else store.standing.new_removals(job, update.edge, marks)
+        replaces = store.members.predecessors(update.edge_id) if update.edge in first else ()
+        found[update.edge] = Succession(corrected, replaces, job.passed == job.step.version)
+    return found
+
+
 def adopt(files: JobFiles, job: Job, update: Answer[UpdateHeader]) -> Built:
     """Version 0 is one edge's."""
     tensors = TensorFile(files.update(job.step, update.edge_id, update.content.tensors))
-    return Built(Version(0, files.write(files.version(job.id, 0), tensors), None, update.content.frozen_sha256))
+    digest, header = files.write(files.version(job.id, 0), tensors), update.content
+    return Built(Version(0, digest, None, header.frozen_sha256, {}, header.encoder_commit))
 
 
-def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdrawn: Collection[str]) -> Built:
+def aggregate(
+    files: JobFiles,
+    job: Job,
+    base: Version,
+    updates: Updates,
+    withdrawn: Collection[str],
+    following: Mapping[str, Succession],
+) -> Built:
     aggregator: Aggregator | Pooling = plugins.build("aggregator", job.spec.aggregator)
     stored, tensors = files.aggregator_state(job.id, base.number), TensorFile(files.version(job.id, base.number))
-    state = TensorFile(stored) if stored.exists() else None
+    state = TensorFile(stored, own=True) if stored.exists() else None
     names = ClassNames(job.spec.classes, base.classifier or ())
     if isinstance(aggregator, Pooling):
-        spooled = [_spooled(files, job, update, tensors, None) for update in updates]
+        spooled = [replace(_spooled(files, job, u, tensors, None), **vars(following[u.edge])) for u in updates]
         result = aggregator.pool(state or tensors, spooled, job.spec, names, withdrawn)
     elif updates:
         spooled = [_spooled(files, job, update, tensors, names) for update in updates]
@@ -72,7 +101,7 @@ def aggregate(files: JobFiles, job: Job, base: Version, updates: Updates, withdr
     kept = files.write(files.aggregator_state(job.id, number), result.state) if result.state else None
     digest = files.write(files.version(job.id, number), result.version)
     page_cache.release(tensors.path)
-    version = Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes))
+    version = Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes), base.encoder_commit)
     return Built(version, result.weights, kept)
 
 

@@ -10,11 +10,14 @@ from shared.rounds import Phase, Step
 
 
 def expire(store: Store, job: Job) -> None:
-    """Give up the versions past the job's retention, but for the served one and those that jobs start from."""
+    """Give up the versions past the job's retention, unless edges, the gate or another job need them."""
     count = job.spec.retention.versions
     if count is None or not (latest := store.history.sealed_versions(job.id, last=1)):
         return
-    up_to, needed = latest[0].number - count, {job.promoted or None, *store.jobs.start_versions(job)}
+    up_to, needed = (
+        latest[0].number - count,
+        {job.promoted or None, job.passed or None, *store.jobs.start_versions(job)},
+    )
     if expired := [number for number in store.history.kept(job.id) if number <= up_to and number not in needed]:
         with store.transaction():
             for number in expired:
@@ -30,7 +33,7 @@ async def sweep(store: Store, job: Job) -> None:
 
 def _spare(store: Store, job: Job) -> list[Path]:
     step, files, named = job.step, store.files, []
-    if not job.ended and step.version is not None:
+    if not job.over and step.version is not None:
         named.append(files.aggregator_state(job.id, step.version))
     closed = step.version or 0
     for number in range(max(closed - job.spec.retention.updates, 0) + 1, closed + 1):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from shared import limits
+from shared.alerts import Alert
 from shared.errors import Damaged, Transient
 from shared.model.arriving import Arriving
 from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
+from shared.model.scores import Scores, Tally
 from shared.model.version import Version
 from shared.names import printable
 from shared.rounds import Step, UpdateHeader
@@ -50,36 +51,60 @@ class Link:
         self._on_contact = on_contact
         self._session = 0
         self.heartbeat_seconds = HEARTBEAT_SECONDS
+        self.name = ""
+        """The edge's, once it has a session."""
+        self.while_away: Callable[[], None] = lambda: None
+        """Called between attempts, when the edge has no step under way and the cloud does not answer."""
+        self._present_at: float | None = time.monotonic()  # None during a poll
+
+    @property
+    def silent_seconds(self) -> float:
+        """Since the last call by which the cloud tells that the edge is there."""
+        present_at = self._present_at
+        return 0.0 if present_at is None else time.monotonic() - present_at
 
     def close(self) -> None:
         self._channel.close()
 
     def enrol(self, invite_secret: str, proposed_name: str) -> None:
         request = pb.EnrolRequest(invite_secret=invite_secret, proposed_name=proposed_name)
-        self._persist(lambda: self._stub.Enrol(request, timeout=CALL_SECONDS))
+        self._persist(lambda: self._stub.Enrol(request, timeout=CALL_SECONDS), self.while_away)
 
     def open_session(self, device: str) -> str:
         """The edge's name."""
         request = pb.OpenSessionRequest(device=device, software_version=installed_version("protofed"))
-        response = self._persist(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS))
-        self._session = response.session
+        response = self._persist(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS), self.while_away)
+        self._session, self.name = response.session, response.name
         return response.name
 
     def next_assignment(
-        self, stored_job_ids: Sequence[str], known_holdings: str | None = None
+        self, stored_job_ids: Sequence[str], known_holdings: str | None = None, blocked_job_ids: Sequence[str] = ()
     ) -> pb.NextAssignmentResponse:
         """Left as a message: an assignment that this edge cannot read must still be answered, with a failure."""
         request = pb.NextAssignmentRequest(
-            session=self._session, stored_job_ids=stored_job_ids, known_holdings=known_holdings
+            session=self._session,
+            stored_job_ids=stored_job_ids,
+            known_holdings=known_holdings,
+            blocked_job_ids=blocked_job_ids,
         )
-        return self._persist(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS))
+        self._present_at = None
+        try:
+            return self._persist(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS), self.while_away)
+        finally:
+            self._present_at = time.monotonic()
 
     def heartbeat(self, step: Step, progress: float) -> bool:
         """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
         request = pb.HeartbeatRequest(session=self._session, step=messages.encode_step(step), progress=progress)
         response = self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS))
         self.heartbeat_seconds = max(HEARTBEAT_SECONDS, min(response.pause_seconds, LONGEST_HEARTBEAT_SECONDS))
+        self._present_at = self._present_at and time.monotonic()
         return not response.cancel
+
+    def report_status(self, alerts: Sequence[Alert]) -> None:
+        """Not repeated: it is said again soon."""
+        request = pb.ReportStatusRequest(session=self._session, alerts=messages.encode_alerts(alerts))
+        self._attempt(lambda: self._stub.ReportStatus(request, timeout=OFFLINE_SECONDS))
 
     def announce(self, job_id: str, task: int) -> None:
         """Not repeated either: the inbox's watcher has other things to do, and says it again soon."""
@@ -94,6 +119,10 @@ class Link:
         request = pb.DescribeVersionRequest(session=self._session, job_id=job_id, version=number)
         response = self._persist(lambda: self._stub.DescribeVersion(request, timeout=LARGE_CALL_SECONDS))
         return messages.decode_version(response.version)
+
+    def ask_about_served(self, job_id: str, model_sha256: str) -> pb.DescribeVersionResponse:
+        request = pb.DescribeVersionRequest(session=self._session, job_id=job_id, served_sha256=model_sha256)
+        return self._persist(lambda: self._stub.DescribeVersion(request, timeout=CALL_SECONDS))
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
         """The file is not forced onto the disk: after a restart it is hashed before use."""
@@ -137,13 +166,11 @@ class Link:
         )
         self._persist(lambda: self._stub.ReportPrototypes(request, timeout=LARGE_CALL_SECONDS))
 
-    def report_scores(self, step: Step, tallies: Sequence[Tally], promoted: Sequence[Tally] = ()) -> None:
-        request = pb.ReportScoresRequest(
-            session=self._session,
-            step=messages.encode_step(step),
-            tallies=messages.encode_tallies(tallies),
-            promoted_tallies=messages.encode_tallies(promoted),
-        )
+    def report_scores(
+        self, step: Step, tallies: Sequence[Tally], promoted: Sequence[Tally] = (), gate: Sequence[Tally] = ()
+    ) -> None:
+        request = messages.encode_scores(Scores(tallies, promoted, gate))
+        request.MergeFrom(pb.ReportScoresRequest(session=self._session, step=messages.encode_step(step)))
         self._persist(lambda: self._stub.ReportScores(request, timeout=CALL_SECONDS))
 
     def report_failure(self, step: Step, reason: str, *, refused: bool = False) -> None:
@@ -160,7 +187,7 @@ class Link:
         self._on_contact()
         return result
 
-    def _persist(self, call: Callable[[], Result]) -> Result:
+    def _persist(self, call: Callable[[], Result], meanwhile: Callable[[], None] = lambda: None) -> Result:
         pause, complaint = _FIRST_PAUSE_SECONDS, ""
         while True:
             try:
@@ -169,6 +196,7 @@ class Link:
                 if str(error) != complaint:
                     complaint = str(error)
                     log.warning("%s (still trying)", complaint)
+                meanwhile()
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:

@@ -1,43 +1,46 @@
-"""Asks the cloud for work and does it, for as long as the edge runs."""
+"""Asks the cloud for work and does it, for as long as the edge runs. One job's trouble stops no other, nor serving."""
 
 import logging
-import sqlite3
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 import torch
 
 from edge_service import metrics
-from edge_service.agent import promoted
-from edge_service.agent.heartbeat import beating
+from edge_service.agent.heartbeat import StatusReporter, beating
 from edge_service.agent.link import Link
+from edge_service.agent.promoted import Follower
 from edge_service.agent.restored import realign_scenario
 from edge_service.agent.standing import StandingJob
 from edge_service.agent.worker import Worker
-from edge_service.hardware import Host
+from edge_service.alerts import AlertList
+from edge_service.erasing import erase_learnt
+from edge_service.hardware import DeviceLost, Host, require_alive
 from edge_service.inbox.membership import Membership
 from edge_service.serving.shelf import Shelf
 from edge_service.store import EdgeStore, JobStore, StateLost
-from shared import disk, logs
+from shared import logs
+from shared.alerts import AlertKind
 from shared.errors import Fenced, ProtofedError, Refused, Unauthenticated, WrongState, cause_of
 from shared.job.spec import JobSpec
-from shared.model.version import Version
-from shared.rounds import Assignment, Step
+from shared.rounds import Assignment, Holding, Step
 from shared.wire import messages
 from shared.wire.v1 import federation_pb2
 
 log = logging.getLogger(__name__)
 
-_STORAGE_PAUSE_SECONDS = 10
+_BLOCKED_SECONDS = 10
 _REFUSALS_REMEMBERED = 100
+_FATAL = (Fenced, Unauthenticated, DeviceLost)
 
 
 class CannotCarryOn(ProtofedError):
-    """A job that has worked here no longer opens, say for want of a mount. The edge stops; the job waits."""
+    """A scenario that has worked here no longer opens, say for want of a mount. The job waits, and does not fail."""
 
 
 class Agent:
@@ -51,94 +54,175 @@ class Agent:
         shelf: Shelf | None = None,
     ) -> None:
         """Without a shelf, the edge serves nothing and joins no standing job."""
+        self.alerts = AlertList(store.folder)
         self._link = link
         self._store = store
         self._host = host
         self._data = data
         self._threads = threads
         self._shelf = shelf
+        self._follower = Follower(shelf, link, store) if shelf else None
+        self._status = StatusReporter(link, self.alerts)
         self._workers: dict[str, tuple[int, Worker]] = {}  # with the share that each was opened for
         self._standing: dict[str, StandingJob] = {}
         self._pinned_threads: dict[str, int] = {}
-        self._last_version: Version | None = None  # that an assignment has described
+        self._blocked_until: dict[str, float] = {}
         self._holdings = federation_pb2.Holdings()
-        self._complaints: dict[str, str] = {}
+        self._complaints: dict[tuple[str, str], str] = {}
         self._refusals: deque[str] = deque(maxlen=_REFUSALS_REMEMBERED)
+        link.while_away = self._tend
 
     def resume(self) -> None:
         """Watch the inboxes that were being watched, whether or not the cloud is there."""
+        self._status.start()
         for job_id in self._store.job_ids() if self._shelf else ():
-            with self._carrying_on(job_id):
+            with self._alone(job_id, "follow"):
                 if membership := Membership.read(self._store.job(job_id).folder):
                     self._stand(job_id, membership.job)
+        self._tend()
 
     def run(self) -> NoReturn:
-        while True:
-            self.poll()
+        self._status.start()
+        try:
+            while True:
+                try:
+                    self.poll()
+                except ProtofedError as error:
+                    if isinstance(error, _FATAL) or not self._shelf:
+                        raise
+                    log.warning("cannot get work, and will go on serving and try again: %s", error)
+                    time.sleep(_BLOCKED_SECONDS)
+        except Fenced:
+            with suppress(ProtofedError):  # a call in a session that has been replaced shows the cloud a second copy
+                self._link.report_status([])
+            raise
+        finally:
+            self._status.close()
 
     def close(self) -> None:
+        self._status.close()
         for job in self._standing.values():
             job.close()
 
     def poll(self) -> None:
         """Wait for the next news, and do the assignment if one comes."""
-        response = self._link.next_assignment(self._store.job_ids(), self._holdings.revision if self._shelf else None)
+        blocked = [job_id for job_id, until in self._blocked_until.items() if until > time.monotonic()]
+        known = self._holdings.revision if self._shelf else None
+        response = self._link.next_assignment(self._store.job_ids(), known, blocked)
         for reason in response.refusals:
             self._note_refusal(reason)
         if response.HasField("holdings") and self._shelf:
             self._holdings = response.holdings
-            self._set_aside_all_but({holding.job_id for holding in self._holdings.jobs}, self._shelf)
-        if self._shelf:
-            self._follow_holdings(self._shelf)
+        if self._shelf and self._follower:
+            self._follow_holdings(self._shelf, self._follower)
         for job_id in response.ended_job_ids:
-            self._workers.pop(job_id, None)
-            self._pinned_threads.pop(job_id, None)
-            if standing := self._standing.pop(job_id, None):
-                standing.close()
-            self._store.forget(job_id)
+            with self._alone(job_id, "erase"):
+                self._close_job(job_id)
+                self._store.forget(job_id)
+            if job_id in self._store.job_ids():  # the cloud names it again at once
+                time.sleep(1)
+        self._tend()
         if response.HasField("assignment"):
             step = messages.decode_step(response.assignment.step)
             with logs.about(round=step.round, phase=step.phase), metrics.step_seconds.labels(step.phase).time():
                 metrics.steps.labels(step.phase, self._attempt(step, response.assignment)).inc()
 
-    def _set_aside_all_but(self, held: Collection[str], shelf: Shelf) -> None:
-        """Their state stays: the cloud may have been restored from the wrong backup."""
-        for job_id in self._standing.keys() - held:
-            self._standing.pop(job_id).close()
-            folder = self._store.job(job_id).folder
-            log.warning("the cloud no longer has the job in %s: if that is meant, delete the folder", folder)
-        for job_id in set(shelf.job_ids()).difference(held):
-            with self._carrying_on(job_id):
-                shelf.end(job_id)
+    def _tend(self) -> None:
+        """What must go on whether or not the cloud answers."""
+        require_alive(self._host.device)
+        for job_id, standing in list(self._standing.items()):
+            with self._alone(job_id, "tend"):
+                standing.try_to_open()
+                if (erased_at := standing.record.erased_at) and erased_at <= time.time():
+                    log.info("%s: erasing what the cancelled job has learnt here", standing.record.job.name)
+                    self._erase(job_id)
 
-    def _follow_holdings(self, shelf: Shelf) -> None:
+    def _follow_holdings(self, shelf: Shelf, follower: Follower) -> None:
         """After every poll, so that what failed is tried again."""
+        listed = {message.job_id for message in self._holdings.jobs}
+        unlisted = {*self._store.job_ids(), *shelf.job_ids()} - listed
+        for job_id in unlisted.intersection(self._holdings.deleted_job_ids):
+            with self._alone(job_id, "erase"):
+                self._erase(job_id)
+                shelf.drop(job_id)
+        alerts = []
         for message in self._holdings.jobs:
-            with self._carrying_on(message.job_id):
+            job_id, holding = message.job_id, None
+            with self._alone(job_id, "follow"):
                 holding = messages.decode_holding(message)
-                if holding.job.standing and not holding.ended:
-                    self._stand(holding.job_id, holding.job).settle(holding)
-                promoted.follow(holding, shelf, self._link, self._store, self._last_version)
+                alerts += [replace(alert, job_id=job_id) for alert in holding.alerts]
+                if holding.job.standing and not holding.ended and job_id not in self._store.job_ids():
+                    self._take_over(holding, shelf, listed)
+                if holding.job.standing and (job_id in self._standing or not holding.ended):
+                    self._stand(job_id, holding.job).follow(holding)
+            with self._alone(job_id, "serve"):
+                if holding:
+                    follower.follow(holding, self._standing.get(job_id))
+        self.alerts.set_from_cloud(alerts)
+        self._set_aside_all_but(listed, shelf)
         shelf.warm()
 
+    def _take_over(self, holding: Holding, shelf: Shelf, listed: set[str]) -> None:
+        """A job that the cloud has lost, and that has been submitted again, goes on with all that it was taught."""
+        for job_id, standing in list(self._standing.items()):
+            earlier, job = standing.record.job, holding.job
+            same = (earlier.name, earlier.data_set, earlier.learner) == (job.name, job.data_set, job.learner)
+            if same and job_id not in listed and job_id not in self._holdings.deleted_job_ids:
+                log.warning("%s: going on with what this edge learnt in the earlier job of that name", job.name)
+                shelf.rename(job_id, holding.job_id)
+                self._close_job(job_id)
+                self._store.rename(job_id, holding.job_id)
+                return
+
+    def _set_aside_all_but(self, listed: set[str], shelf: Shelf) -> None:
+        """Their state stays: the cloud may have been restored from the wrong backup."""
+        for job_id, standing in self._standing.items():
+            message = ""
+            if job_id not in listed and not standing.record.cancelled_at:
+                message = "has a job that the cloud lacks: submit it again, or erase it with `protofed edge forget`"
+                if standing.listed:
+                    log.warning("%s: the cloud no longer has the job; this edge keeps it", standing.record.job.name)
+                standing.listed = False
+                standing.close()
+            self.alerts.set(job_id, "unlisted", AlertKind.SITS_OUT, message)
+        for job_id in set(shelf.job_ids()) - listed:
+            with self._alone(job_id, "serve"):
+                shelf.end(job_id)
+
+    def _close_job(self, job_id: str) -> None:
+        for kept in (self._workers, self._pinned_threads, self._blocked_until):
+            kept.pop(job_id, None)
+        if standing := self._standing.pop(job_id, None):
+            standing.close()
+        self.alerts.clear(job_id)
+
+    def _erase(self, job_id: str) -> None:
+        self._close_job(job_id)
+        erase_learnt(self._store.folder, job_id)
+
     @contextmanager
-    def _carrying_on(self, job_id: str) -> Iterator[None]:
+    def _alone(self, job_id: str, activity: str) -> Iterator[None]:
+        """A failure within this is one job's. It is an alert until the same activity succeeds."""
+        cause = ""
         try:
             yield
-            self._complaints.pop(job_id, None)
-        except (Fenced, Unauthenticated):
+        except _FATAL:
             raise
-        except (ProtofedError, OSError, sqlite3.Error) as error:
-            if self._complaints.get(job_id) != str(error):
-                log.warning("cannot keep up with a job, and will try again: %s", error)
-            self._complaints[job_id] = str(error)
+        except Exception as error:
+            if self._complaints.get((job_id, activity)) != cause_of(error):
+                bug = None if isinstance(error, ProtofedError | OSError) else error
+                log.warning("cannot keep up with a job, and will try again: %s", cause_of(error), exc_info=bug)
+            self._complaints[job_id, activity] = cause_of(error)
+            if not self.alerts.note_failure(error) and not isinstance(error, WrongState):  # or the job has moved on
+                cause = f"cannot keep up with the job ({cause_of(error)})"
+        else:
+            self._complaints.pop((job_id, activity), None)
+        self.alerts.set(job_id, activity, AlertKind.SITS_OUT, cause)
 
     def _stand(self, job_id: str, job: JobSpec) -> StandingJob:
         if job_id not in self._standing:
-            store = self._store.job(job_id)
-            self._standing[job_id] = StandingJob(job_id, job, self._link, store, self._host, self._data, self._threads)
-        self._standing[job_id].revise(job)
-        self._standing[job_id].try_to_open()
+            parts = (self._link, self._store, self._host, self._data, self._threads, self.alerts)
+            self._standing[job_id] = StandingJob(job_id, job, *parts)
         return self._standing[job_id]
 
     def _attempt(self, step: Step, message: federation_pb2.Assignment) -> str:
@@ -146,33 +230,48 @@ class Agent:
         try:
             with beating(self._link, step) as report:
                 assignment = messages.decode_assignment(message)
-                self._last_version = assignment.version
                 with logs.about(job=assignment.job.name):
                     (self._perform_standing if assignment.job.standing else self._perform)(assignment, report)
-        except (Fenced, Unauthenticated, CannotCarryOn):
+        except _FATAL:
             raise
         except WrongState as error:
             log.info("dropped round %d's %s: %s", step.round, step.phase, error)
             return "dropped"
         except Refused as error:
             self._note_refusal(str(error))
-            self._give_up(step, str(error), refused=True)
+            self._give_up(step, error)
             return "refused"
         except Exception as error:
-            if disk.is_storage_fault(error) and step.job_id not in self._standing:
-                log.warning("round %d waits for the disk: %s", step.round, error)
-                time.sleep(_STORAGE_PAUSE_SECONDS)
-                return "dropped"
-            if not isinstance(error, ProtofedError):  # such as a plug-in's bug, which ends its job and not the edge
-                log.exception("round %d's %s went wrong", step.round, step.phase)
-            if step.job_id not in self._standing:
-                log.error("cannot do round %d's %s: %s", step.round, step.phase, cause_of(error))
-            self._give_up(step, cause_of(error))
-            return "failed"
+            require_alive(self._host.device)
+            return self._recover(step, error)
+        if self._follower:
+            self._follower.note(assignment)
+        self.alerts.set(step.job_id, "blocked", AlertKind.SITS_OUT, "")
         return "done"
 
+    def _recover(self, step: Step, error: Exception) -> str:
+        of_disk = self.alerts.note_failure(error)
+        if isinstance(error, CannotCarryOn) and not self._shelf:  # a local run's edge has no other job, and no reader
+            raise error
+        if step.job_id not in self._standing and (of_disk or isinstance(error, CannotCarryOn)):
+            if self._complaints.get((step.job_id, "blocked")) != str(error):
+                log.warning("round %d waits%s: %s", step.round, " for the disk" * of_disk, error)
+            self._complaints[step.job_id, "blocked"] = str(error)
+            self.alerts.set(step.job_id, "blocked", AlertKind.SITS_OUT, "" if of_disk else str(error))
+            self._blocked_until[step.job_id] = time.monotonic() + _BLOCKED_SECONDS
+            return "dropped"
+        if not isinstance(error, ProtofedError) and not of_disk:  # such as a plug-in's bug, which ends only its job
+            log.error("round %d's %s went wrong", step.round, step.phase, exc_info=error)
+        if step.job_id not in self._standing:
+            log.error("cannot do round %d's %s: %s", step.round, step.phase, cause_of(error))
+        self._give_up(step, error)
+        return "failed"
+
     def _perform_standing(self, assignment: Assignment, report: Callable[[float], None]) -> None:
-        standing = self._stand(assignment.step.job_id, assignment.job)
+        job_id = assignment.step.job_id
+        standing = self._stand(job_id, assignment.job)
+        # A step deletes the stages that the cloud does not name, so it must never come before this has succeeded.
+        standing.follow(messages.decode_holding(next(job for job in self._holdings.jobs if job.job_id == job_id)))
         torch.set_num_threads(self._threads())
         standing.worker.check_encoder(assignment)
         standing.worker.perform(assignment, report)
@@ -183,11 +282,13 @@ class Agent:
         job_id = assignment.step.job_id
         store = self._store.job(job_id)
         if job_id not in self._pinned_threads:  # sums round differently on another number, and the hash would change
+            store.pinned("name", assignment.job.name)
             self._pinned_threads[job_id] = store.pinned("threads", self._threads())
         torch.set_num_threads(self._pinned_threads[job_id])
         if job_id not in self._workers or self._workers[job_id][0] != assignment.share:
+            worker = self._open(assignment, store)
             log.info("%s: share %d, threads %d", assignment.job.name, assignment.share, torch.get_num_threads())
-            self._workers[job_id] = assignment.share, self._open(assignment, store)
+            self._workers[job_id] = assignment.share, worker
         realign_scenario(store, assignment)
         try:
             self._workers[job_id][1].perform(assignment, report)
@@ -201,7 +302,7 @@ class Agent:
             if not assignment.last_included_round:
                 raise
             raise CannotCarryOn(
-                f"cannot carry on with {assignment.job.name}: {error}; mend that and start again, or cancel the job"
+                f"cannot carry on with {assignment.job.name}: {error}; mend that, or cancel the job"
             ) from None
 
     def _note_refusal(self, reason: str) -> None:
@@ -209,9 +310,8 @@ class Agent:
             self._refusals.append(reason)
             log.warning("%s", reason)
 
-    def _give_up(self, step: Step, reason: str, *, refused: bool = False) -> None:
+    def _give_up(self, step: Step, error: Exception) -> None:
         if step.job_id in self._standing:
-            with self._carrying_on(step.job_id):
-                self._standing[step.job_id].failed(reason)
+            self._standing[step.job_id].failed(error, passing=not step.takes_update)
         with suppress(WrongState):  # the cloud has the refusal on record, or the job has moved on
-            self._link.report_failure(step, reason, refused=refused)
+            self._link.report_failure(step, cause_of(error), refused=isinstance(error, Refused))

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +13,20 @@ from typing import Any
 import torch
 
 from edge_service.agent.link import Link
-from edge_service.agent.restored import realign_standing
+from edge_service.agent.restored import Alignment, realign_standing
 from edge_service.agent.worker import Worker
+from edge_service.alerts import AlertList
+from edge_service.erasing import may_start_afresh
 from edge_service.hardware import Host
-from edge_service.inbox.inbox import Inbox
+from edge_service.inbox.inbox import Inbox, prepared_with
 from edge_service.inbox.ledger import delete_ledger
 from edge_service.inbox.membership import Membership
 from edge_service.learners.seam import build_learner
-from edge_service.store import JobStore
-from shared.errors import ProtofedError, cause_of
+from edge_service.store import EdgeStore, StateLost
+from shared.alerts import AlertKind
+from shared.errors import BadInput, ProtofedError, cause_of
 from shared.job.spec import JobSpec
+from shared.names import some
 from shared.rounds import Holding
 
 log = logging.getLogger(__name__)
@@ -30,75 +34,142 @@ log = logging.getLogger(__name__)
 _REOPEN_SECONDS = 30
 _REPEAT_SECONDS = 15
 _REST_SECONDS = 300
+_DISK_REST_SECONDS = 10
 # A copy of many files becomes one task, unless files keep coming for this many settling times.
 _LONGEST_COPY = 10
 
 
 class StandingJob:
     def __init__(
-        self, job_id: str, job: JobSpec, link: Link, store: JobStore, host: Host, data: Path, threads: Callable[[], int]
+        self,
+        job_id: str,
+        job: JobSpec,
+        link: Link,
+        store: EdgeStore,
+        host: Host,
+        data: Path,
+        threads: Callable[[], int],
+        alerts: AlertList,
     ) -> None:
         self._job_id = job_id
         self._link = link
-        self._store = store
+        self._state = store.folder
+        self._store = store.job(job_id)
         self._host = host
         self._threads = threads
-        self._record = Membership(job, (data / job.data_set).absolute())
-        self._record.write(store.folder)
+        self._alerts = alerts
+        self._stored: Membership | None = None
+        with suppress(BadInput):  # the cloud has all that a damaged one held
+            self._stored = Membership.read(self._store.folder)
+        folder = (data / job.data_set).absolute()
+        self.record = replace(self._stored, job=job, folder=folder) if self._stored else Membership(job, folder)
+        self.listed = True
+        """False while the cloud does not list the job."""
         self._open: tuple[Inbox, Worker, threading.Thread] | None = None
+        self._opened_on: tuple[str, ...] = ()  # the fingerprint that the learner was asked for, and its own
+        self._in_step_with: tuple[object, ...] = ()
+        self._passing = False
         self._stop = threading.Event()
         self._reopen_at = self._quiet_until = -math.inf
+        self._remember()
 
-    def revise(self, job: JobSpec) -> None:
-        self._remember(job=job)
-        if self._open:
-            self._open[0].tasks.job = job
-
-    def settle(self, holding: Holding) -> None:
-        if self._open and self._open[0].tasks.done and not holding.tasks_done:
-            log.warning("%s: this edge has joined anew, and teaches what is in its inbox again", self._record.job.name)
+    def follow(self, holding: Holding) -> None:
+        """Take on the job's settings and the cloud's count of this edge's tasks. Call it before every step."""
+        self.listed = True
+        cancelled_at = (self.record.cancelled_at or time.time()) if holding.ended else None
+        self._remember(job=holding.job, cancelled_at=cancelled_at)
+        if holding.frozen_sha256:
+            self._remember(frozen_sha256=holding.frozen_sha256, encoder_commit=holding.encoder_commit)
+        if self._open and (holding.ended or holding.frozen_sha256 not in ("", *self._opened_on)):
             self.close()
-            delete_ledger(self._store.folder)
-            self.try_to_open()
+        self.try_to_open()
         if self._open:
-            realign_standing(self._store, self._open[0].tasks, holding)
-            self._open[0].tasks.settle(holding.tasks_done, holding.tasks_spent)
+            self._open[0].tasks.job = holding.job
+            self._settle(self._open[0], holding)
+
+    def _settle(self, inbox: Inbox, holding: Holding) -> None:
+        counts = (holding.last_included_round, holding.tasks_done, holding.included_sha256)
+        if counts != self._in_step_with:
+            afresh = may_start_afresh(self._state, self._job_id)
+            alignment = realign_standing(self._store, inbox.tasks, holding, afresh=afresh)
+            if alignment is Alignment.STATE_LOST:
+                try:
+                    self._store.state(holding.last_included_round)
+                except StateLost as error:
+                    self.failed(error)
+                return
+            if alignment is Alignment.LEDGER_VOID:
+                log.warning("%s: this edge has joined anew, and teaches its inbox again", self.record.job.name)
+                self.close()
+                delete_ledger(self._store.folder)
+                self.try_to_open()
+                return
+            self._in_step_with = counts
+        inbox.tasks.settle(holding.tasks_done, holding.tasks_spent)
 
     def try_to_open(self) -> None:
         """What is missing, such as the encoder, may be put in place while the edge runs."""
-        if self._open or time.monotonic() < self._reopen_at:
+        self._remember()
+        if self._open and self._passing and time.monotonic() >= self._quiet_until:
+            self.succeeded()
+        if self._open or not self.listed or self.record.cancelled_at or time.monotonic() < self._reopen_at:
             return
-        job = self._record.job
+        job, wanted = self.record.job, self.record.frozen_sha256 or prepared_with(self._store.folder)
         try:
             torch.set_num_threads(self._threads())
-            learner = build_learner(job, self._host)
-            inbox = Inbox(self._store.folder, self._record.folder, job, learner)
+            learner = build_learner(job, self._host, wanted, self.record.encoder_commit)
+            inbox = Inbox(self._store.folder, self.record.folder, job, learner)
         except Exception as error:
             self._reopen_at = time.monotonic() + _REOPEN_SECONDS
-            self.failed(cause_of(error))
+            self.failed(error)
             return
         self.succeeded()
         watcher = threading.Thread(target=self._watch, args=[inbox], name=f"inbox of {job.name}", daemon=True)
         self._open = inbox, Worker(learner, inbox.tasks, self._link, self._store), watcher
+        self._opened_on, self._in_step_with = (wanted, learner.frozen_sha256), ()
         watcher.start()
-        log.info("%s: watching %s", job.name, self._record.folder)
+        log.info("%s: watching %s", job.name, self.record.folder)
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
 
     @property
     def worker(self) -> Worker:
         if self._open is None:
-            raise ProtofedError(self._record.problem)
+            raise ProtofedError(self.record.problem)
         return self._open[1]
 
-    def failed(self, cause: str) -> None:
-        """The same task would fail again, so for a while it starts no rounds."""
+    def failed(self, error: Exception, *, passing: bool = False) -> None:
+        """The same task would fail again, so for a while it starts no rounds. The disk has an alert of its own.
+
+        A `passing` problem is forgotten after that while: it has no task to announce, so the cloud must ask again.
+        """
+        self._passing = passing
+        if self._alerts.note_failure(error):
+            self._quiet_until = time.monotonic() + _DISK_REST_SECONDS
+            return
         self._quiet_until = time.monotonic() + _REST_SECONDS
-        if cause != self._record.problem:
-            log.error("%s: this edge sits out: %s", self._record.job.name, cause)
+        if (cause := cause_of(error)) != self.record.problem:
+            log.error("%s: this edge sits out: %s", self.record.job.name, cause)
         self._remember(problem=cause)
 
     def succeeded(self) -> None:
         self._quiet_until = -math.inf
         self._remember(problem="")
+
+    def followed(self, holding: Holding, objections: Mapping[str, str]) -> None:
+        """The edge serves the promoted version or, for these reasons by class, keeps the one that it has."""
+        name, changed = holding.job.name, objections.keys() != set(self.record.objections)
+        self._remember(choices=holding.choices, objections=tuple(sorted(objections)))
+        message = ""
+        if objections:
+            message = f"keeps the version that it serves ({some(list(dict.fromkeys(objections.values())))})"
+            if number := holding.promoted_version:
+                message += f"; to overrule it: `protofed model promote {name} {number}` and then `auto`"
+            if changed:
+                log.warning("%s: this edge %s", name, message)
+        self._alerts.set(self._job_id, "version", AlertKind.KEPT_VERSION, message)
 
     def close(self) -> None:
         self._stop.set()
@@ -110,9 +181,16 @@ class StandingJob:
         self._stop.clear()
 
     def _remember(self, **changes: Any) -> None:
-        if (record := replace(self._record, **changes)) != self._record:
-            self._record = record
-            record.write(self._store.folder)
+        """On a full disk the edge goes on with the record in memory, and stores it once it can."""
+        self.record = replace(self.record, **changes)
+        problem = "" if self.record.cancelled_at else self.record.problem
+        self._alerts.set(self._job_id, "problem", AlertKind.SITS_OUT, problem and f"sits out ({problem})")
+        try:
+            if self.record != self._stored:
+                self.record.write(self._store.folder)
+                self._stored = self.record
+        except OSError as error:
+            self._alerts.note_failure(error)
 
     def _watch(self, inbox: Inbox) -> None:
         announced, announced_at, calm_at, complaint = None, -math.inf, time.monotonic(), ""
@@ -121,11 +199,13 @@ class StandingJob:
                 if inbox.settling and torch.get_num_threads() != (threads := self._threads()):
                     torch.set_num_threads(threads)
                 inbox.look(self._stop.is_set)
-                news, complaint = inbox.tasks.news(), ""
+                news, complaint, of_disk = inbox.tasks.news(), "", False
             except Exception as error:  # a full disk, say: nothing is lost, and the next look tries again
                 if cause_of(error) != complaint:
-                    log.error("%s: cannot take in new files: %s", self._record.job.name, complaint := cause_of(error))
-                news = None
+                    log.error("%s: cannot take in new files: %s", self.record.job.name, complaint := cause_of(error))
+                news, of_disk = None, self._alerts.note_failure(error)
+            trouble = "" if of_disk or not complaint else f"cannot take in new files ({complaint})"
+            self._alerts.set(self._job_id, "inbox", AlertKind.SITS_OUT, trouble)
             now = time.monotonic()
             if not inbox.settling:
                 calm_at = now

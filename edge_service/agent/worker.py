@@ -15,14 +15,25 @@ from edge_service.agent.link import Link
 from edge_service.data.randomness import generator
 from edge_service.data.streams import Stream, open_stream
 from edge_service.hardware import Host
-from edge_service.learners.seam import SEEDED, Learner, Model, Start, State, Trained, Turn, build_learner
+from edge_service.learners.seam import (
+    SEEDED,
+    Learner,
+    Model,
+    Start,
+    State,
+    Trained,
+    Turn,
+    build_learner,
+    encoder_commit,
+)
 from edge_service.store import JobStore, StagedUpdate
 from shared.errors import BadInput, refusing
 from shared.job.class_names import ClassNames
 from shared.model.prototypes import check_prototypes
+from shared.model.scores import Fall, Tally, compare_recalls
 from shared.model.tensor_file import TensorFile
 from shared.model.version import Version
-from shared.rounds import Assignment, Phase, Step
+from shared.rounds import Assignment, Holding, Phase, Step
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +41,7 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, learner: Learner, stream: Stream, link: Link, store: JobStore) -> None:
         self._learner = learner
+        self._recalls: Callable[..., Sequence[Tally]] | None = getattr(learner, "recalls", None)
         self._stream = stream
         self._link = link
         self._store = store
@@ -40,7 +52,8 @@ class Worker:
         stream, data_sha256 = open_stream(first.job, folder, first.share)
         if store.pinned("data_sha256", data_sha256) != data_sha256:  # trained samples could now be held-out ones
             raise BadInput(f"the samples in {folder} are not those that the job began with")
-        worker = cls(build_learner(first.job, host), stream, link, store)
+        built_on = (first.version.frozen_sha256, first.version.encoder_commit) if first.version else ()
+        worker = cls(build_learner(first.job, host, *built_on), stream, link, store)
         worker.check_encoder(first)
         return worker
 
@@ -63,7 +76,8 @@ class Worker:
         names = ClassNames(assignment.job.classes, (version.classifier or version.pooled) if version else ())
         last_round = None if assignment.job.standing else assignment.job.rounds
         turn = Turn(step.round, random, report, names, effort=assignment.effort, last_round=last_round)
-        models = [self._model(assignment, wanted) for wanted in (version, assignment.promoted) if wanted]
+        wanted, start = list(filter(None, (version, assignment.promoted))), assignment.start_job is not None
+        models = [self._model(step.job_id, version, wanted, start=start) for version in wanted]
 
         with SEEDED:
             _seed_torch(seed)
@@ -77,12 +91,38 @@ class Worker:
                     prototypes = check_prototypes(prototypes)
                 send = partial(self._link.report_prototypes, step, prototypes)
             else:
-                held_out = self._stream.held_out(assignment.tasks_done, models[0].classifier)
-                tallies = [self._learner.score(model, learners_own(state), held_out, turn) for model in models]
-                send = partial(self._link.report_scores, step, *tallies)
+                send = partial(self._link.report_scores, step, *self._score(assignment, models, state, turn))
         # Outside the lock, as it lasts for as long as the cloud is away.
         with refusing():
             send() if send else self._link.sit_out(step)
+
+    def falls(self, holding: Holding, served: Model, promoted: Version) -> dict[str, Fall]:
+        """The classes whose recall on this edge's samples the promoted version would lower past the tolerance."""
+        state, held_out = learners_own(self._store.state(holding.last_included_round)), self._stream.held_out(0, ())
+        if not held_out and not state.tensors:
+            return {}
+        promoted.check_frozen(self._learner.frozen_sha256)
+        turn = Turn(
+            0, generator(holding.job.seed), lambda _: None, ClassNames(holding.job.classes, promoted.classifier or ())
+        )
+        models, count = (
+            (served, self._model(holding.job_id, promoted, [promoted])),
+            self._recalls or self._learner.score,
+        )
+        with SEEDED:
+            changes = compare_recalls(*(count(model, state, held_out, turn) for model in models))
+        tolerance = holding.job.promotion.tolerance
+        return {label: fall for label, falls in changes.items() for fall in reversed(falls) if fall.exceeds(tolerance)}
+
+    def _score(self, assignment: Assignment, models: list[Model], state: State, turn: Turn) -> list[Sequence[Tally]]:
+        """The counts of the sealed version, then of the one that it is measured against, then its own for the gate."""
+        # The last round scores every class, even at an edge that has missed some tasks.
+        dealt = assignment.job.rounds if turn.round == turn.last_round else assignment.tasks_done
+        state, held_out = learners_own(state), self._stream.held_out(dealt, models[0].classifier)
+        tallies = [self._learner.score(models[0], state, held_out, turn)]
+        if len(models) > 1 and self._recalls and assignment.job.standing:
+            return [*tallies, *(self._recalls(model, state, held_out, turn) for model in reversed(models))]
+        return [*tallies, *(self._learner.score(model, state, held_out, turn) for model in models[1:])]
 
     def _upload(self, step: Step, update: StagedUpdate) -> None:
         try:
@@ -95,35 +135,39 @@ class Worker:
     def _make_update(
         self, assignment: Assignment, models: list[Model], state: State, turn: Turn
     ) -> StagedUpdate | None:
-        """None from an edge of a standing job that has never had a sample: it would only dilute the others' updates."""
+        """None from an edge of a standing job that has learnt nothing: it would only dilute the others' updates."""
+        task: Sequence[Any] = ()
         if assignment.step.phase is Phase.INITIALISING:
             earlier = assignment.start_job
             start = Start(models[0].tensors, earlier.learner.settings) if earlier else None
             trained = Trained(self._learner.initialise(start))
         else:
             task = self._task(assignment)
-            if assignment.job.standing and not task and not assignment.last_included_round:
+            if assignment.job.standing and not (task or state.tensors or state.notes):
                 return None
             trained = self._learner.train(models[0], learners_own(state), task, turn)
             if assignment.job.uploads.compressed:
                 trained = compressed(trained, models[0].tensors, state, assignment.job.uploads.bits)
             figures = "".join(f", {name} {value:.3f}" for name, value in trained.metrics.items())
             log.info("%s: round %d: trained on %d samples%s", assignment.job.name, turn.round, trained.samples, figures)
-        return self._store.stage(assignment, trained, self._learner.frozen_sha256)
+        corrected = {was for sample in task if (was := getattr(sample, "was", None))}
+        return self._store.stage(
+            assignment, trained, self._learner.frozen_sha256, encoder_commit(self._learner), corrected
+        )
 
     def _task(self, assignment: Assignment) -> Sequence[Any]:
         done = assignment.tasks_done
         if assignment.job.standing or not getattr(self._learner, "cumulative", False):
             return self._stream.task(done)
         missed = range(self._store.tasks_learnt(assignment.last_included_round), done)
-        return [sample for index in (*missed, done) for sample in self._stream.task(index)]
+        return list(dict.fromkeys(sample for index in (*missed, done) for sample in self._stream.task(index)))
 
-    def _model(self, assignment: Assignment, version: Version) -> Model:
-        path = self._store.version_path(version, also_keep=(assignment.version, assignment.promoted))
+    def _model(self, job_id: str, version: Version, needed: Sequence[Version], *, start: bool = False) -> Model:
+        path = self._store.version_path(version, also_keep=needed)
         if not self._store.integrity.holds(path, version.tensors):
             if path.exists():
                 log.warning("%s does not match its hash, and is fetched again", path)
-            self._link.fetch(assignment.step.job_id, version, path, start=assignment.start_job is not None)
+            self._link.fetch(job_id, version, path, start=start)
             self._store.integrity.trust(path, version.tensors)
             metrics.transferred.labels("in").inc(version.tensors.size)
         return Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled)

@@ -39,7 +39,8 @@ class Files:
     def remove(self, path: str) -> None:
         """Its copies are judged again: with it gone, one in another class is a correction."""
         with self._ledger.transaction():
-            for (sha256,) in self._ledger.rows("DELETE FROM files WHERE path = ? RETURNING sha256", os.fsencode(path)):
+            for (sha256,) in self._ledger.rows("SELECT sha256 FROM files WHERE path = ?", os.fsencode(path)):
+                self._ledger.sql("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
                 self._ledger.sql(
                     "UPDATE files SET verdict = ? WHERE sha256 = ? AND sha256 != ''", (Verdict.NEW, sha256)
                 )
@@ -47,12 +48,9 @@ class Files:
 
     def judge(self, path: str, verdict: Verdict, reason: str = "") -> None:
         reason = printable(reason)
-        changed = self._ledger.rows(
-            "UPDATE files SET verdict = ?1, reason = ?2 WHERE path = ?3 AND (verdict, reason) != (?1, ?2) RETURNING 1",
-            verdict,
-            reason,
-            os.fsencode(path),
-        )
+        query = "UPDATE files SET verdict = ?1, reason = ?2 WHERE path = ?3 AND (verdict, reason) != (?1, ?2)"
+        with self._ledger.transaction():
+            changed = self._ledger.sql(query, (verdict, reason, os.fsencode(path))).rowcount
         if changed and verdict is Verdict.SKIPPED:
             log.warning("skipped %s: %s", path, reason)
 

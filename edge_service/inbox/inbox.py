@@ -2,13 +2,17 @@
 
 import json
 import logging
-from collections.abc import Callable
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from edge_service.inbox.class_files import ClassFiles
 from edge_service.inbox.files import Files
+from edge_service.inbox.labels import class_of
 from edge_service.inbox.ledger import FILE_NAME, Ledger, delete_ledger
-from edge_service.inbox.pool import Pool
+from edge_service.inbox.pool import Pool, Role
 from edge_service.inbox.scanning import Scanner
 from edge_service.inbox.tasks import Tasks
 from edge_service.inbox.text_files import TextFiles
@@ -16,13 +20,14 @@ from edge_service.learners.seam import Learner, Preparing
 from shared.errors import BadInput
 from shared.job.scenarios import InboxScenario
 from shared.job.spec import JobSpec
-from shared.names import printable
+from shared.names import folded, printable
 
 log = logging.getLogger(__name__)
 
 # Looking at a large folder takes at most this part of one core, unless that would mean looking too seldom.
 _IDLE_LOAD = 0.005
 _LONGEST_PAUSE_SECONDS = 60
+_LONGEST_COPY_SECONDS = 60  # a file that changes for longer is a log that is being written, and nothing waits for it
 
 
 class Inbox:
@@ -33,6 +38,7 @@ class Inbox:
         self._files = Files(ledger)
         self.tasks = Tasks(ledger, job)
         self.settling = 0
+        self._settling_since: dict[str, float] = {}
         self._intake: TextFiles | ClassFiles
         if job.reads_texts:
             self._intake = TextFiles(folder, ledger, self._files)
@@ -64,21 +70,42 @@ class Inbox:
             with self._ledger.transaction():
                 for path in changes.gone:
                     self._files.remove(path)
+        now = time.monotonic()
+        self._settling_since = {path: self._settling_since.get(path, now) for path in changes.settling}
+        longest = max(_LONGEST_COPY_SECONDS, 2 * self.scenario.settle_seconds)
+        copying = self._classes_of(path for path, since in self._settling_since.items() if now - since < longest)
+        self.tasks.arriving = copying | self._classes_of(changes.settled)
         try:
             self._intake.take(changes, Pool(self._ledger, self.scenario), stopping)
         except BaseException:
             self._files.reload()  # a transaction that failed has taken its rows back
             raise
+        finally:
+            self.tasks.arriving = copying
+
+    def _classes_of(self, paths: Iterable[str]) -> set[str]:
+        labels = set()
+        for folder in () if self.tasks.job.reads_texts else {path.rpartition("/")[0] for path in paths}:
+            with suppress(BadInput):  # the file is skipped, with the reason, once it has settled
+                labels.add(folded(class_of(f"{folder}/file")))
+        return labels
 
     def close(self) -> None:
         self._ledger.close()
+
+
+def prepared_with(state: Path) -> str:
+    """The fingerprint of the encoder whose features the job's ledger holds. Empty if it holds none."""
+    with suppress(BadInput, sqlite3.Error), closing(Ledger(state / FILE_NAME, read_only=True)) as ledger:
+        return str(ledger.fact("frozen_sha256", ""))
+    return ""
 
 
 def _open_ledger(path: Path, frozen_sha256: str) -> Ledger:
     """What one encoder has prepared means nothing to another."""
     ledger = Ledger(path)
     if ledger.fact("frozen_sha256", frozen_sha256) != frozen_sha256:
-        taught = ledger.tasks_done
+        taught = ledger.tasks_done or ledger.rows("SELECT 1 FROM samples WHERE role = ? LIMIT 1", Role.TAUGHT)
         ledger.close()
         if taught:
             raise BadInput("the encoder is not the one with which this edge has taught the job: put that one back")

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shared import disk
+from shared import disk, limits
+from shared.errors import BadInput
 from shared.job.spec import JobSpec
 from shared.names import printable
 
-FORMAT = 1
+FORMAT = 2
+"""Of all the edge's state. Format 1 has totals as floats, and lacks the fields that have defaults here."""
 _FILE_NAME = "standing.json"
 
 
@@ -18,10 +20,26 @@ class Membership:
     """The inbox."""
     problem: str = ""
     """Why the edge sits the job's rounds out."""
+    frozen_sha256: str = ""
+    encoder_commit: str = ""
+    """These two say what the job's version 0 was built on."""
+    cancelled_at: float | None = None
+    """When the edge heard that the job was cancelled."""
+    choices: int = 0
+    """The cloud's count of the operators' choices of a version, as far as the edge has followed them."""
+    objections: tuple[str, ...] = ()
+    """The classes for whose sake it keeps its version, and does not take the promoted one."""
+
+    @property
+    def erased_at(self) -> float | None:
+        """When the edge erases what it has learnt in a cancelled job."""
+        return None if self.cancelled_at is None else self.cancelled_at + limits.CANCELLED_DAYS * 86400
 
     def write(self, state: Path) -> None:
         texts = {"folder": printable(str(self.folder)), "problem": printable(self.problem)}
-        disk.write_document(state / _FILE_NAME, FORMAT, {"job": self.job.model_dump(mode="json"), **texts})
+        disk.write_document(
+            state / _FILE_NAME, FORMAT, {**vars(self), "job": self.job.model_dump(mode="json"), **texts}
+        )
 
     @classmethod
     def read(cls, state: Path) -> "Membership | None":
@@ -29,4 +47,8 @@ class Membership:
         if not (state / _FILE_NAME).exists():
             return None
         fields = disk.read_document(state / _FILE_NAME, FORMAT, "edge state")
-        return cls(JobSpec.check(fields.get("job")), Path(fields.get("folder", "")), fields.get("problem", ""))
+        job, folder = JobSpec.check(fields.pop("job", None)), Path(fields.pop("folder", ""))
+        try:
+            return cls(job, folder, **{**fields, "objections": tuple(fields.get("objections", ()))})
+        except TypeError:
+            raise BadInput(f"{state / _FILE_NAME} is damaged") from None

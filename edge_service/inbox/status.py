@@ -25,6 +25,8 @@ class ClassStatus:
     waiting: int
     """For a round."""
     held_back: int
+    unused: int
+    """Windows that share rows with held-out ones, or that were held out and have been replaced."""
     reason: str
 
 
@@ -82,9 +84,8 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
             reason = f"the job maps it to {renamed!r}" if renamed != spellings[label] else ""
         taught = max(roles[label, Role.TAUGHT] - under_way[label], 0)
         next_round = roles[label, Role.WAITING] - held_back + under_way[label]
-        classes.append(
-            ClassStatus(spellings[label], taught, roles[label, Role.HELD_OUT], next_round, held_back, reason)
-        )
+        held_out, unused = roles[label, Role.HELD_OUT], roles[label, Role.SPARE]
+        classes.append(ClassStatus(spellings[label], taught, held_out, next_round, held_back, unused, reason))
     return classes
 
 

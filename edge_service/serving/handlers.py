@@ -15,10 +15,9 @@ from edge_service.serving import sizes
 from edge_service.serving.choosing import Kind
 from edge_service.serving.shelf import Shelf
 from edge_service.serving.spool import Spool, guess_suffix, split_name
-from shared import limits
 from shared.errors import ProtofedError, cause_of
 from shared.names import printable
-from shared.wire.status import status_code
+from shared.wire.status import status_code, status_details
 from shared.wire.v1 import site_pb2 as pb
 from shared.wire.v1.site_pb2_grpc import SiteServiceServicer
 
@@ -117,7 +116,7 @@ def _explaining(context: grpc.ServicerContext) -> Iterator[None]:
     try:
         yield
     except ProtofedError as error:
-        context.abort(status_code(error), printable(str(error))[: limits.REASON_LENGTH])
+        context.abort(status_code(error), status_details(printable(str(error))))
     except Exception as error:
         log.exception("cannot answer a request")
         context.abort(grpc.StatusCode.UNKNOWN, f"the edge failed with {type(error).__name__}: see its log")

@@ -3,13 +3,14 @@
 import logging
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from edge_service.hardware import Host
-from edge_service.learners.seam import SEEDED, Learner, Model, build_learner
+from edge_service.learners.seam import Learner, Model, build_learner
 from edge_service.prediction import load_model
 from edge_service.serving.records import RECORD, Record
 from shared import disk
@@ -22,6 +23,7 @@ from shared.model.version import Version
 log = logging.getLogger(__name__)
 
 _INCOMING = "incoming-"
+_QUICK_SECONDS = 10  # a build that fails more slowly rests for as long as it took
 
 
 class ServedJob:
@@ -31,6 +33,9 @@ class ServedJob:
         self._integrity = integrity
         self._turn = threading.Lock()  # for the learner, which is not thread-safe
         self._learner: Learner | None = None
+        self._building = threading.Lock()
+        self._failure: Exception | None = None
+        self._retry_at = 0.0
         self._asked = False
         self._swap = threading.Lock()  # for all below. No prediction holds it, so a swap waits for none
         self._loaded: tuple[Version, Model] | None = None
@@ -84,6 +89,16 @@ class ServedJob:
             if self.record and (self.record.spec, self.record.ended) != (job, ended):
                 self._adopt(self.record.model_copy(update={"spec": job, "ended": ended}))
 
+    def move(self, folder: Path) -> None:
+        with self._swap:
+            disk.publish(self._folder, folder)
+            self._folder = folder
+
+    def model(self) -> Model:
+        """The served version. Raises WrongState if there is none that can be read."""
+        with self._swap:
+            return (self._loaded or self._load(self._current(), self._integrity))[1]
+
     def drop(self) -> None:
         with self._swap:
             (self._folder / RECORD).unlink(missing_ok=True)  # first, so that no crash leaves it without its model
@@ -118,14 +133,27 @@ class ServedJob:
     def _built(self) -> Learner:
         if (learner := self._learner) is not None:
             return learner
-        with SEEDED:  # building takes this anyway, and with no lock of our own held nothing can deadlock on it
+        with self._building:  # not `SEEDED`: a download must hold up no other job
             if (learner := self._learner) is None:
                 record = self._current()
+                if self._failure and time.monotonic() < self._retry_at:  # a silent hub must not hold up every request
+                    raise _unusable(record, self._failure)
+                started = time.monotonic()
                 try:
-                    learner = self._learner = build_learner(record.spec, self._host)
+                    learner = self._learner = build_learner(record.spec, self._host, *self._encoder(record))
                 except Exception as error:  # a plug-in or a pretrained model can fail in any way
+                    waited = time.monotonic() - started
+                    self._failure, self._retry_at = error, time.monotonic() + waited * (waited > _QUICK_SECONDS)
                     raise _unusable(record, error) from None
             return learner
+
+    def _encoder(self, record: Record) -> tuple[str, str]:
+        """What the version was built on. A damaged one is reported when it is loaded."""
+        try:
+            version = ExportedModel.read(self._folder / record.folder, self._integrity).version
+        except (BadInput, OSError):
+            return "", ""
+        return version.frozen_sha256, version.encoder_commit
 
     def _model_for(self, learner: Learner, integrity: Integrity | None = None) -> Model:
         with self._swap:

@@ -19,7 +19,7 @@ from edge_service.serving.spool import Spool
 from shared import disk
 from shared.errors import BadInput
 from shared.wire.channel import SITE_OPTIONS
-from shared.wire.credentials import Address
+from shared.wire.credentials import Address, Profile
 from shared.wire.listening import open_port
 from shared.wire.v1.site_pb2_grpc import add_SiteServiceServicer_to_server
 
@@ -72,7 +72,9 @@ def _on_port(handlers: SiteHandlers, state: Path, listen: Address, advertise: Ad
     server = _server(handlers, [Gate(token)])
     bound, public = open_port(server, disk.make_folder(state / "tls"), listen, advertise, log=log)
     with _running(server):
-        replace(public, token=token).write(profile_path)
+        profile = replace(public, token=token)
+        if not profile_path.exists() or Profile.read(profile_path) != profile:  # an edge must start on a full disk too
+            profile.write(profile_path)
         log.info("predicting on %s as %s; site profile: %s", bound, public.address, profile_path)
         yield
 

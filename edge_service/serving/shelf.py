@@ -43,6 +43,16 @@ class Shelf:
         served = self._jobs.get(job_id)
         return served.holds() if served else ""
 
+    def served(self, job_id: str) -> ServedJob | None:
+        return self._jobs.get(job_id)
+
+    def rename(self, job_id: str, new_id: str) -> None:
+        """The job's model goes on answering, as that of the job which has taken its place."""
+        with self._lock:
+            if job_id in self._jobs and new_id not in self._jobs:
+                self._jobs[job_id].move(self._folder / check_name(new_id))
+                self._jobs[new_id] = self._jobs.pop(job_id)
+
     def serves(self, job_id: str, number: int, model_sha256: str) -> bool:
         """A round that changes nothing gives the same hash another number."""
         record = served.record if (served := self._jobs.get(job_id)) else None

@@ -1,7 +1,6 @@
 """Learners read files, so an input's bytes are one for as long as its request lasts."""
 
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -41,7 +40,9 @@ def guess_suffix(content: bytes, *, table: bool) -> str:
 class Spool:
     def __init__(self, state: Path) -> None:
         self.folder = state / "scratch"
-        shutil.rmtree(self.folder, ignore_errors=True)  # what a killed edge left
+        for left in self.folder.glob("*"):  # by a killed edge. The folder stays, as a full disk would not make another
+            with suppress(OSError):
+                left.unlink()
 
     @contextmanager
     def holding(self, content: bytes, suffix: str) -> Iterator[Path]:

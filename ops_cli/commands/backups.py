@@ -44,7 +44,11 @@ def restore_cloud(source: Source, state: State) -> None:
 
 def restore_edge(source: Source, state: State) -> None:
     """Make a state folder from a backup."""
-    say(f"Restored the edge as of {_restore(source, 'edge', state)}.")
+    from edge_service.erasing import allow_fresh_start
+
+    made_at = _restore(source, "edge", state)
+    allow_fresh_start(state)  # the backup may be older than the edge's first round of a job
+    say(f"Restored the edge as of {made_at}.")
 
 
 def _back_up(out: Path, kind: "Kind", members: Iterable["Member"]) -> None:

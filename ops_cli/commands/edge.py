@@ -1,5 +1,6 @@
 """`protofed edge`."""
 
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,19 +11,21 @@ import typer
 from ops_cli.client import connect
 from ops_cli.commands import backups
 from ops_cli.display.documents import edge_document
-from ops_cli.display.terminal import print_json, print_table, say
+from ops_cli.display.terminal import ask, print_json, print_table, say
 from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
 from ops_cli.options import (
     AsJson,
     CloudAddress,
     Device,
     InviteFile,
+    JobName,
     Logs,
     MetricsAddress,
     ModelsFolder,
     ProfileFile,
     ProxyUrl,
     Tethered,
+    Yes,
     read_invite,
     setting,
 )
@@ -33,7 +36,9 @@ from shared.wire.credentials import Address
 from shared.wire.proxy import choose_proxy
 from shared.wire.v1 import ops_pb2 as pb
 
-app = typer.Typer(name="edge", help="Run an edge, look into it or back it up; list and revoke edges.")
+app = typer.Typer(
+    name="edge", help="Run an edge, look into it, back it up or erase a job there; list and revoke edges."
+)
 
 
 @app.command()
@@ -90,6 +95,30 @@ def status(
     print_json(document) if as_json else print_site(document)
 
 
+@app.command()
+def forget(
+    job: JobName,
+    state: Annotated[Path, setting("state", "The edge's state folder.", "DIR")],
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a job at this plant, without the cloud: its samples, totals and model. Stop the edge first."""
+    from edge_service.erasing import find_job, forget_job
+    from ops_cli.display.site import require_edge_state
+    from shared import disk
+
+    require_edge_state(state)
+    find_job(state, job)
+    with disk.lock(state / "lock", f"the edge in {state} is running: stop it, and start it again afterwards"):
+        if sys.stdin.isatty() and not yes:
+            ask(f"Erase all that this edge has learnt and kept in the job {job}, for good?")
+        forget_job(state, job)
+    if as_json:
+        print_json({"name": job, "state": "forgotten"})
+    else:
+        say(f"{job} is erased here. If the cloud still runs it, the edge joins again and teaches what is in its inbox.")
+
+
 @app.command("list")
 def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """List the edges."""
@@ -122,8 +151,10 @@ def revoke(
     say(f"{name} is revoked")
     for job in answer.withdrawn_from:
         say(f"The next version of {job} leaves out its totals.")
+    if answer.withdrawn_from:
+        say("It sends them again if it enrols with the same state folder, unless `edge forget` has erased them there.")
     for job in answer.kept_in:
-        say(f"warning: {job} keeps what it taught: only an unended statistics job can take that out", "yellow")
+        say(f"warning: {job} keeps what it trained into the weights, or has ended", "yellow")
 
 
 app.command("backup")(backups.back_up_edge)

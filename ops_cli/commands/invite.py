@@ -20,7 +20,8 @@ def invite(
     reusable: Annotated[bool, typer.Option("--reusable", help="Let any number of edges enrol with it.")] = False,
     expires: Annotated[str, typer.Option(metavar="TIME", help="Such as 30m, 12h or 7d; or never.")] = "7d",
     replaces: Annotated[
-        str, typer.Option(metavar="EDGE", help="Once it is used, revoke this edge and withdraw its totals.")
+        str,
+        typer.Option(metavar="EDGE", help="Once it is used, revoke this edge. Its classes stay until taught again."),
     ] = "",
     revoke: Annotated[bool, typer.Option("--revoke", help="End the invites of this name instead.")] = False,
     profile: ProfileFile = None,

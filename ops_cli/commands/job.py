@@ -8,11 +8,12 @@ import typer
 from ops_cli.client import Client, connect
 from ops_cli.display import figures
 from ops_cli.display.documents import job_document, state_name, summary_document
-from ops_cli.display.outcome import alerts, print_job, raise_unless_finished
-from ops_cli.display.terminal import print_json, print_lines, print_table, say
+from ops_cli.display.outcome import alerts, failure, print_job, raise_unless_finished
+from ops_cli.display.terminal import ask, print_fields, print_json, print_lines, print_table, say
 from ops_cli.examples import locate_job
-from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile
-from shared.errors import WrongState
+from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile, Yes
+from shared import limits
+from shared.errors import BadInput, WrongState
 from shared.wire.channel import CALL_SECONDS
 from shared.wire.v1 import ops_pb2 as pb
 
@@ -46,7 +47,8 @@ def submit(
             request = pb.SubmitJobRequest(job_json=spec.json_for_peers(for_cloud=True))
             answer = client.rpc.SubmitJob(request, timeout=CALL_SECONDS)
     if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
-        raise WrongState(f"{spec.name} was submitted before, and is {state_name(answer.job)}: try --set name=ANOTHER")
+        remedy = "`job resume`, or " * answer.job.standing + "--set name=ANOTHER"
+        raise WrongState(f"{spec.name} was submitted before, and is {state_name(answer.job)}: try {remedy}")
     if as_json:
         print_json({**job_document(answer.job), "created": answer.created})
     elif answer.created:
@@ -70,12 +72,17 @@ def update(
     with connect(profile, cloud) as client:
         if existing := _find(client, spec.name):
             spec = read_job(locate_job(job_file), overrides or [], _spec(existing))
+            _refuse_silent_undo(_spec(existing), spec)
         request = pb.UpdateJobRequest(job_json=spec.json_for_peers(for_cloud=True))
         answer = client.rpc.UpdateJob(request, timeout=CALL_SECONDS)
+    changes = [{"key": c.key, "before": json.loads(c.before), "after": json.loads(c.after)} for c in answer.changes]
     if as_json:
-        print_json({**job_document(answer.job), "changed": answer.changed})
-    else:
-        say(f"{spec.name} is updated" if answer.changed else f"{spec.name} is like that already")
+        print_json({**job_document(answer.job), "changed": answer.changed, "changes": changes})
+        return
+    say(f"{spec.name} is updated" if answer.changed else f"{spec.name} is like that already")
+    print_fields(
+        {c["key"]: f"{_as_typed(c['key'], c['before'])} -> {_as_typed(c['key'], c['after'])}" for c in changes}
+    )
 
 
 @app.command("list")
@@ -93,7 +100,7 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
             "ROUND": job.round if job.standing else f"{job.round}/{job.rounds_planned}",
             "SCORES": figures.scores(job.metrics),
             "NOTE": "; ".join(
-                filter(None, [f"waiting for {job.waiting_for}" * bool(job.waiting_for), *alerts(job), job.error])
+                filter(None, [f"waiting for {job.waiting_for}" * bool(job.waiting_for), *alerts(job), failure(job)])
             ),
         }
         for job in jobs
@@ -137,16 +144,50 @@ def pause(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None
 
 @app.command()
 def resume(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
-    """Let a paused job go on."""
+    """Let a paused job go on, or undo the cancelling of a standing job."""
     with connect(profile, cloud) as client:
         _confirm(client.rpc.ResumeJob(pb.ResumeJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
 
 
 @app.command()
 def cancel(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
-    """End a job for good. Its sealed versions stay."""
+    """End a job. Its sealed versions stay, and `job resume` takes a standing job up again."""
     with connect(profile, cloud) as client:
-        _confirm(client.rpc.CancelJob(pb.CancelJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+        job = client.rpc.CancelJob(pb.CancelJobRequest(name=name), timeout=CALL_SECONDS).job
+    _confirm(job, as_json)
+    if job.standing and not as_json:
+        say(f"Edges keep what they have learnt for {limits.CANCELLED_DAYS} days. To undo: protofed job resume {name}")
+
+
+@app.command()
+def delete(
+    name: JobName, yes: Yes = False, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False
+) -> None:
+    """Erase a job with its versions, at the cloud and at every edge. This cannot be undone."""
+    with connect(profile, cloud) as client:
+        job = client.rpc.GetJob(pb.GetJobRequest(name=name, after_round=limits.ROUNDS), timeout=CALL_SECONDS).job
+        if not yes:
+            ask(f"Erase the {state_name(job)} job {name}, its versions, and all that its edges have learnt, for good?")
+        client.rpc.DeleteJob(pb.DeleteJobRequest(name=name), timeout=CALL_SECONDS)
+    print_json({"name": name, "state": "deleted"}) if as_json else say(f"{name} is deleted")
+
+
+def _refuse_silent_undo(before: "JobSpec", after: "JobSpec") -> None:
+    """Class rules that the file leaves out are undone. Beside an edit of another key, that is likely an oversight."""
+    changed = [key for key, _, _ in before.changes_to(after)]
+    written = {f"classes.{key}" for key in after.classes.model_fields_set}
+    undone = [key for key in changed if key.startswith("classes.") and key not in written]
+    if undone and not all(key.startswith("classes.") for key in changed):
+        raise BadInput(
+            f"this update would also undo {undone[0]}, which the file leaves out: write it into the file, "
+            "as `job show --json` has it or, to undo it, empty"
+        )
+
+
+def _as_typed(key: str, value: object) -> str:
+    if value is None and key in ("quorum.edges", "retention.versions"):
+        return "all"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _find(client: Client, name: str) -> pb.Job | None:

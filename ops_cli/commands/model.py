@@ -69,7 +69,13 @@ def export(
     job: JobName,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     version: Annotated[
-        int | None, typer.Option(min=1, max=limits.ROUNDS, metavar="N", help="By default the latest.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=limits.ROUNDS,
+            metavar="N",
+            help="By default the served one of a standing job, or else the latest.",
+        ),
     ] = None,
     profile: ProfileFile = None,
     cloud: CloudAddress = None,

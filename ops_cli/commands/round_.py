@@ -43,7 +43,7 @@ def show(
             {
                 "EDGE": edge["name"],
                 "SAMPLES": edge["samples"],
-                "CLASSES": len(edge["new_prototypes"]),
+                "CLASSES": edge.get("classes", "-"),
                 "WEIGHT": _figure(edge["weight"]),
                 "LOCAL CREDIBILITY": _figure(edge["local_credibility"]),
                 "GLOBAL CREDIBILITY": _figure(edge["global_credibility"]),

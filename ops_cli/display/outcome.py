@@ -25,14 +25,15 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "job": job.name,
             "state": f"{state_name(job)}, round {job.round}" + ("" if job.standing else f" of {job.rounds_planned}"),
             "waiting for": job.waiting_for,
-            "error": job.error,
+            "error": failure(job),
             "attention": "; ".join(alerts(job)),
             "serving": serving(job) if job.standing or job.promoted_version != job.round else "",
             "scores": figures.scores(job.metrics),
             "f1 by type": some(by_type, _LABELS_SHOWN),
             "not scored": unscored and f"{some(unscored, _LABELS_SHOWN)} (no site annotates it in held-out texts)",
             "classes": some(job.classes, _LABELS_SHOWN),
-            "not learnt": unlearnt and f"{some(unlearnt, _LABELS_SHOWN)} (no edge has enough samples)",
+            "not learnt": unlearnt
+            and f"{some(unlearnt, _LABELS_SHOWN)} (never dealt, or too few samples; counted as wrong)",
             "stale": job.stale_classes and f"{some(job.stale_classes, _LABELS_SHOWN)} (no fresh prototypes came)",
             "model_sha256": job.model_sha256,
             **(more or {}),
@@ -46,10 +47,13 @@ def serving(job: pb.Job) -> str:
 
 def alerts(job: pb.Job) -> list[str]:
     """What an operator should see to."""
-    held_back = [f"the latest version is held back ({job.held_back})"] if job.held_back else []
-    problems = [f"{share.edge} sits out ({share.problem})" for share in job.shares if share.problem]
     slow = [f"{share.edge} has been late, and is given less work" for share in job.shares if 0 < share.effort < 1]
-    return held_back + problems + slow
+    return [*(alert.message for alert in job.alerts), *slow]
+
+
+def failure(job: pb.Job) -> str:
+    """Why the job has failed. Why it is paused is an alert."""
+    return "" if job.state == pb.JOB_STATE_PAUSED else job.error
 
 
 def raise_unless_finished(job: pb.Job) -> None:

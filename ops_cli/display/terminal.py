@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from shared.errors import BadInput
 from shared.names import printable
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -16,6 +17,13 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 def say(message: str, style: str = "") -> None:
     """A line of progress, on stderr."""
     stderr.print(Text(printable(message), style))
+
+
+def ask(question: str) -> None:
+    """Raise unless the answer on standard input is yes."""
+    stderr.print(Text(f"{printable(question)} [y/N] "), end="")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BadInput("nothing was erased: answer y, or pass --yes")
 
 
 def print_json(document: object) -> None:

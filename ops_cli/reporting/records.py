@@ -29,5 +29,5 @@ def read_records(state: Path) -> tuple[Document, Document]:
             rounds = [
                 views.round_view(cloud, job, done) for done in store.history.rounds(job.id, after=0, most=limits.ROUNDS)
             ]
-            classes = asyncio.run(describe_classes(store, job))
+            classes = asyncio.run(describe_classes(store, job, vectors=True))
             return summary_document(views.job_view(cloud, job), rounds), classes_document(classes)

@@ -1,16 +1,10 @@
 """A job is data: it names no code and no path on an edge."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from shared import limits
 from shared.errors import BadInput, suggestion
@@ -23,6 +17,13 @@ from shared.job.settings import Component, Name, Settings
 from shared.names import folded
 
 _CLOUD_KEYS = {"quorum", "bounds", "retention"}
+# A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
+_STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
+# Where a file that is given again leaves these out, the job keeps what it has: the default may have changed since it
+# was submitted, and an edit of another key must not lift the gate or delete versions.
+_STANDING_KEPT = {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")}
+_SITES = ("sites", "own-folder")
+_SITES_KEPT = {"scenario": ("stream", "classes_per_task", "samples_per_class")}
 
 
 class AggregatorChoice(Component):
@@ -70,14 +71,14 @@ class JobSpec(Settings):
         """Pydantic's would fail on the dictionaries of settings."""
         return hash(self.name)
 
-    @model_serializer(mode="wrap")
-    def _without_unused_later_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that models and edges' records stay readable by the releases that lack these keys."""
-        unused = {key for key in (*_CLOUD_KEYS, "uploads") if getattr(self, key) == JobSpec.model_fields[key].default}
-        job = {key: value for key, value in dump(self).items() if key not in unused}
-        if self._follows_the_paper and "learner" in job:
-            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
-        return job
+    @model_validator(mode="before")
+    @classmethod
+    def _standing_job_has_its_defaults(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        scenario = given.get("scenario")
+        source = scenario.get("source") if isinstance(scenario, Mapping) else getattr(scenario, "source", "")
+        return _filled_in(given, _STANDING_DEFAULTS) if str(source).strip().lower() == "inbox" else given
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
@@ -165,31 +166,48 @@ class JobSpec(Settings):
     def _follows_the_paper(self) -> bool:
         return self.learner.name == "prototypes" and self.learner.settings["recipe"] == "paper"
 
-    def without_uploads(self) -> Self:
-        """For describing its model, which is an ordinary one to the releases that lack the key."""
-        return self.model_copy(update={"uploads": Uploads()})
-
     def scores_round(self, number: int) -> bool:
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
     def json_for_peers(self, *, for_cloud: bool = False) -> str:
-        """Leaves out the later keys that the reader has no use for, so that the first release can still read it."""
+        """A standing job in full. A scenario without the keys that it does not use, as comparisons name runs by it."""
+        if self.standing:
+            return self.model_dump_json()
         job = self.model_dump(mode="json", exclude=None if for_cloud else _CLOUD_KEYS)
-        for key in ("classes", "unknown", "promotion"):
+        for key in ("classes", "unknown", "promotion", "uploads", *_CLOUD_KEYS):
             if getattr(self, key) == JobSpec.model_fields[key].default:
-                del job[key]
+                job.pop(key, None)
         if not job["scenario"].get("threshold_fraction"):
             job["scenario"].pop("threshold_fraction", None)
+        if self._follows_the_paper:
+            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
         return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+
+    def changes_to(self, other: "JobSpec") -> list[tuple[str, object, object]]:
+        """Each key in which the other job differs, as its path with this job's value and the other's."""
+        changes: list[tuple[str, object, object]] = []
+        after = other.model_dump(mode="json")
+        for key, old in self.model_dump(mode="json").items():
+            if isinstance(old, dict):
+                pairs = ((name, old.get(name), after[key].get(name)) for name in old | after[key])
+                changes += [(f"{key}.{name}", was, now) for name, was, now in pairs if was != now]
+            elif old != after[key]:
+                changes.append((key, old, after[key]))
+        return changes
 
     @classmethod
     def given_again(cls, given: Any, begun: "JobSpec | None") -> Self:
-        """A job that names no recipe keeps the one that it was `begun` with, whatever the default is now."""
+        """The job that a file means if `begun` is there under its name: a change of the defaults does not reach it."""
         spec = cls.check(given)
-        if not (begun and begun.name == spec.name and begun._follows_the_paper and spec.learner.name == "prototypes"):
+        if begun is None or (begun.name, begun.scenario.source) != (spec.name, spec.scenario.source):
             return spec
-        settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
-        return cls.check({**given, "learner": {"recipe": "paper", **settings}})
+        kept = _STANDING_KEPT if spec.standing else _SITES_KEPT if spec.scenario.source in _SITES else {}
+        stored = begun.model_dump(mode="json")
+        given = _filled_in(given, {part: {key: stored[part][key] for key in keys} for part, keys in kept.items()})
+        if begun._follows_the_paper and spec.learner.name == "prototypes":
+            settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
+            given["learner"] = {"recipe": "paper", **settings}
+        return cls.check(given)
 
     @classmethod
     def from_json(cls, text: str, begun: "JobSpec | None" = None) -> Self:
@@ -199,3 +217,14 @@ class JobSpec(Settings):
             return cls.given_again(json.loads(text), begun)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"the job is not valid JSON: {error}") from None
+
+
+def _filled_in(given: Mapping[str, Any], defaults: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:
+    """The job with these values wherever it has none. A part of the wrong kind is left for its own check."""
+    job = dict(given)
+    if isinstance(job.get("promotion"), str):
+        job["promotion"] = {"mode": job["promotion"]}
+    for part, values in defaults.items():
+        if isinstance(own := job.get(part, {}), Mapping):
+            job[part] = {**values, **own}
+    return job

@@ -16,7 +16,7 @@ from shared.model.prototypes import Prototype, check_prototypes
 from shared.model.tensor_file import FileDigest, TensorFile
 from shared.model.version import Version
 
-FORMAT = 2  # format 1 has no radii
+FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has the encoder's commit
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
 _CARD = "model.md"
@@ -37,6 +37,7 @@ class _Description(BaseModel, strict=True):
     version: int = Field(ge=0, lt=2**32)
     model_sha256: str
     frozen_sha256: str
+    encoder_commit: str = Field("", pattern="^([0-9a-f]{40})?$")
     metrics: dict[str, float]
     job: object
     classifier: dict[str, _Class]
@@ -87,8 +88,9 @@ class ExportedModel:
             "version": self.version.number,
             "model_sha256": self.version.model_sha256,
             "frozen_sha256": self.version.frozen_sha256,
+            "encoder_commit": self.version.encoder_commit,
             "metrics": dict(self.metrics),
-            "job": self.job.without_uploads().model_dump(mode="json"),
+            "job": self.job.model_dump(mode="json"),
             "classifier": {
                 name: {"samples": prototype.samples, "radius": prototype.radius, "vector": prototype.vector.tolist()}
                 for name, prototype in (self.version.classifier or {}).items()
@@ -118,7 +120,7 @@ class ExportedModel:
     def _checked(cls, folder: Path, described: _Description, tensors: FileDigest) -> "ExportedModel":
         """Anyone can work out a hash, so one that matches does not vouch for the content."""
         classifier = {name: entry.prototype for name, entry in described.classifier.items()}
-        version = Version(described.version, tensors, classifier, described.frozen_sha256)
+        version = Version(described.version, tensors, classifier, described.frozen_sha256, {}, described.encoder_commit)
         if version.model_sha256 != described.model_sha256:
             raise _damaged(folder, "its files do not match its hash")
         try:

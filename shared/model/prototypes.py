@@ -1,7 +1,8 @@
 """Prototype sets: for each class, the mean of its samples' embeddings."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,17 +78,24 @@ def check_prototypes(prototypes: PrototypeSet) -> PrototypeSet:
     return prototypes
 
 
-def merge(sets: Sequence[PrototypeSet], rename: Callable[[str], str | None] = str) -> PrototypeSet:
-    """Each class's mean over the samples behind all the sets. A class that `rename` gives no name is left out."""
-    groups: dict[str, list[Prototype]] = {}
+def merge(sets: Iterable[PrototypeSet], rename: Callable[[str], str | None] = str) -> PrototypeSet:
+    """Each class's mean over the samples behind all the sets. A class that `rename` gives no name is left out.
+
+    The sets are read one at a time, so a generator of them keeps the memory independent of their number.
+    """
+    sums: dict[str, NDArray[np.float64]] = {}
+    counts: Counter[str] = Counter()
+    spreads: dict[str, list[Spread]] = {}
     for prototypes in sets:
         for name, prototype in sorted(prototypes.items()):
             if renamed := rename(name):
-                groups.setdefault(renamed, []).append(prototype)
-    return {name: _joined(parts) for name, parts in sorted(groups.items())}
-
-
-def _joined(parts: Sequence[Prototype]) -> Prototype:
-    counts, spreads = [part.samples for part in parts], [part.spread for part in parts if part.spread]
-    mean = np.average(np.array([part.vector for part in parts], np.float64), axis=0, weights=counts)
-    return Prototype(mean.astype(np.float32), sum(counts), spread=Spread.pooled(spreads) if spreads else None)
+                weighted = prototype.vector.astype(np.float64) * prototype.samples
+                sums[renamed] = sums[renamed] + weighted if renamed in sums else weighted
+                counts[renamed] += prototype.samples
+                if prototype.spread:
+                    spreads.setdefault(renamed, []).append(prototype.spread)
+    pooled = {name: Spread.pooled(parts) for name, parts in spreads.items()}
+    return {
+        name: Prototype((sums[name] / count).astype(np.float32), count, spread=pooled.get(name))
+        for name, count in sorted(counts.items())
+    }

@@ -23,6 +23,43 @@ class Scores:
 
     tallies: Sequence[Tally]
     promoted: Sequence[Tally] = ()
+    gate: Sequence[Tally] = ()
+    """What to compare with `promoted` in place of `tallies`, from a learner that has counts of its own for that."""
+
+
+WITH_MEMORY = "with_memory"
+"""The gate's count of a class's held-out and remembered samples together. Every class has some of those."""
+_RECALLS = ("accuracy", "recall", WITH_MEMORY)  # by class, by entity type, and by class again
+
+
+@dataclass(frozen=True)
+class Fall:
+    """How many of one class's samples two versions name rightly."""
+
+    before: int
+    after: int
+    total: int
+
+    @property
+    def lost(self) -> int:
+        return self.before - self.after
+
+    def exceeds(self, tolerance: float) -> bool:
+        """One sample is no evidence, however few a class has."""
+        return self.lost > max(tolerance * self.total, 1)
+
+    def __str__(self) -> str:
+        return f"from {self.before} to {self.after} of {self.total}"
+
+
+def compare_recalls(before: Iterable[Tally], after: Iterable[Tally]) -> dict[str, list[Fall]]:
+    """For each class, the change in each count of its recall: that of its held-out samples first."""
+    now = {(tally.label, tally.metric): tally.hits for tally in after}
+    falls: dict[str, list[Fall]] = {}
+    for old in sorted(before, key=lambda tally: tally.total):
+        if old.label and old.total and old.metric in _RECALLS:
+            falls.setdefault(old.label, []).append(Fall(old.hits, now.get((old.label, old.metric), 0), old.total))
+    return falls
 
 
 def pool(tallies: Iterable[Tally]) -> dict[str, float]:

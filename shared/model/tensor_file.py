@@ -63,11 +63,12 @@ class FileDigest:
 class TensorFile:
     """A checked safetensors file. It holds no descriptor, so a round can have as many as it has edges."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, own: bool = False) -> None:
+        """`own` says that this service wrote the file, so that its header may be of any length."""
         self.path = path
         with path.open("rb") as file:
             length = int.from_bytes(file.read(_PREFIX_BYTES), "little")
-            if length > limits.TENSOR_HEADER_BYTES:
+            if length > (path.stat().st_size if own else limits.TENSOR_HEADER_BYTES):
                 most = limits.TENSOR_HEADER_BYTES // 1024**2
                 raise BadInput(f"the tensors are not a safetensors file: its header is past the limit of {most} MiB")
             manifest, self._offsets, size = _layout(file.read(length), _PREFIX_BYTES + length)

@@ -19,6 +19,8 @@ class Version:
     """Identifies the weights that never travel, if there are any."""
     pooled: PrototypeSet = field(default_factory=dict)
     """While it is pending: the class means, if the aggregator makes them rather than the edges' reports."""
+    encoder_commit: str = ""
+    """The model hub's commit that the frozen weights are from, if they are from there."""
 
     @property
     def model_sha256(self) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from shared.alerts import Alert
 from shared.wire.v1 import model_pb2
 from shared.wire.v1 import ops_pb2 as pb
 
@@ -37,6 +38,7 @@ def job_document(job: pb.Job) -> Document:
         "problems": {share.edge: share.problem for share in job.shares if share.problem},
         "late": [share.edge for share in job.shares if share.late_rounds],
         "stale_classes": list(job.stale_classes),
+        "alerts": [Alert(alert.kind, alert.message, alert.edge).document() for alert in job.alerts],
     }
 
 
@@ -97,8 +99,9 @@ def _contribution(part: pb.Contribution) -> Document:
         "global_credibility": part.global_credibility if part.HasField("global_credibility") else None,
         "training_metrics": in_order(part.training_metrics),
     }
+    if part.HasField("classes"):
+        document |= {"classes": part.classes, "bytes_sent": part.bytes_sent}
     if part.HasField("new_prototypes"):
-        document["bytes_sent"] = part.bytes_sent
         for key, prototypes in (("old_prototypes", part.old_prototypes), ("new_prototypes", part.new_prototypes)):
             document[key] = {entry.class_name: list(entry.vector) for entry in prototypes.prototypes}
     return document

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import lru_cache
@@ -10,13 +11,14 @@ from functools import lru_cache
 import numpy as np
 
 from shared import limits
+from shared.alerts import Alert
 from shared.errors import BadInput
 from shared.job.spec import JobSpec
 from shared.model.prototypes import Prototype, PrototypeSet, Spread, check_prototypes
 from shared.model.scores import Scores, Tally
 from shared.model.tensor_file import FileDigest
 from shared.model.version import Version
-from shared.names import check_class_name, check_name
+from shared.names import check_class_name, check_name, printable
 from shared.rounds import Assignment, Holding, Phase, Step, UpdateHeader
 from shared.wire.v1 import federation_pb2, model_pb2
 
@@ -77,13 +79,15 @@ def encode_version(version: Version) -> model_pb2.Version:
         model_sha256=version.model_sha256,
         frozen_sha256=version.frozen_sha256,
         pooled=encode_prototypes(version.pooled),
+        encoder_commit=version.encoder_commit,
     )
 
 
 def decode_version(message: model_pb2.Version) -> Version:
     classifier = decode_prototypes(message.classifier) if message.model_sha256 else None
     frozen, pooled = _fingerprint(message.frozen_sha256), decode_prototypes(message.pooled)
-    return Version(message.number, decode_digest(message.tensors), classifier, frozen, pooled)
+    commit = _commit(message.encoder_commit)
+    return Version(message.number, decode_digest(message.tensors), classifier, frozen, pooled, commit)
 
 
 def encode_tallies(tallies: Iterable[Tally]) -> list[model_pb2.Tally]:
@@ -99,7 +103,8 @@ def decode_tallies(messages: Sequence[model_pb2.Tally]) -> list[Tally]:
 
 
 def _decode_tally(message: model_pb2.Tally) -> Tally:
-    metric, label = check_name(message.metric), message.label and check_class_name(message.label)
+    # Every edge names the same classes in every metric.
+    metric, label = map(sys.intern, (check_name(message.metric), message.label and check_class_name(message.label)))
     if message.hits > _count(message.total):
         raise BadInput(f"{metric} counts {message.hits} hits out of {message.total}")
     mistakes = {check_class_name(name): count for name, count in sorted(message.mistaken_for.items())}
@@ -109,7 +114,24 @@ def _decode_tally(message: model_pb2.Tally) -> Tally:
 
 
 def decode_scores(message: federation_pb2.ReportScoresRequest) -> Scores:
-    return Scores(decode_tallies(message.tallies), decode_tallies(message.promoted_tallies))
+    return Scores(*map(decode_tallies, (message.tallies, message.promoted_tallies, message.gate_tallies)))
+
+
+def encode_scores(scores: Scores) -> federation_pb2.ReportScoresRequest:
+    own, promoted, gate = map(encode_tallies, (scores.tallies, scores.promoted, scores.gate))
+    return federation_pb2.ReportScoresRequest(tallies=own, promoted_tallies=promoted, gate_tallies=gate)
+
+
+def encode_alerts(alerts: Iterable[Alert]) -> list[model_pb2.Alert]:
+    return [model_pb2.Alert(**vars(alert)) for alert in alerts]
+
+
+def decode_alerts(messages: Sequence[model_pb2.Alert]) -> list[Alert]:
+    """Those past the limit are left out: a report of trouble is never refused for its length."""
+    return [
+        Alert(check_name(m.kind), printable(m.message[: limits.REASON_LENGTH]), m.edge, m.job_id[:32])
+        for m in messages[: limits.ALERTS]
+    ]
 
 
 def encode_step(step: Step) -> federation_pb2.Step:
@@ -130,7 +152,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
-        start_job_json=assignment.start_job.without_uploads().json_for_peers() if assignment.start_job else "",
+        start_job_json=assignment.start_job.json_for_peers() if assignment.start_job else "",
         promoted=encode_version(assignment.promoted) if assignment.promoted else None,
         effort=assignment.effort,
     )
@@ -150,7 +172,7 @@ def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
     )
 
 
-def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
+def encode_holdings(holdings: Iterable[Holding], deleted_job_ids: Iterable[str] = ()) -> federation_pb2.Holdings:
     message = federation_pb2.Holdings(
         jobs=[
             federation_pb2.Holding(
@@ -162,9 +184,16 @@ def encode_holdings(holdings: Iterable[Holding]) -> federation_pb2.Holdings:
                 promoted_version=holding.promoted_version,
                 promoted_sha256=holding.promoted_sha256,
                 last_included_round=holding.last_included_round,
+                included_sha256=holding.included_sha256,
+                frozen_sha256=holding.frozen_sha256,
+                encoder_commit=holding.encoder_commit,
+                accepted_version=holding.accepted_version,
+                choices=holding.choices,
+                alerts=encode_alerts(holding.alerts),
             )
             for holding in holdings
-        ]
+        ],
+        deleted_job_ids=deleted_job_ids,
     )
     message.revision = hashlib.sha256(message.SerializeToString()).hexdigest()
     return message
@@ -180,6 +209,12 @@ def decode_holding(message: federation_pb2.Holding) -> Holding:
         promoted_version=message.promoted_version,
         promoted_sha256=message.promoted_sha256,
         last_included_round=message.last_included_round,
+        included_sha256=message.included_sha256,
+        frozen_sha256=_fingerprint(message.frozen_sha256),
+        encoder_commit=_commit(message.encoder_commit),
+        accepted_version=message.accepted_version,
+        choices=message.choices,
+        alerts=decode_alerts(message.alerts),
     )
 
 
@@ -192,6 +227,8 @@ def encode_header(header: UpdateHeader) -> federation_pb2.UpdateHeader:
         new_prototypes=encode_prototypes(header.new_prototypes),
         metrics=header.metrics,
         frozen_sha256=header.frozen_sha256,
+        encoder_commit=header.encoder_commit,
+        corrections=None if header.corrections is None else federation_pb2.Corrections(marks=header.corrections),
     )
 
 
@@ -209,7 +246,15 @@ def decode_header(message: federation_pb2.UpdateHeader) -> UpdateHeader:
         new_prototypes=decode_prototypes(message.new_prototypes),
         metrics={check_name(name): value for name, value in message.metrics.items()},
         frozen_sha256=_fingerprint(message.frozen_sha256),
+        encoder_commit=_commit(message.encoder_commit),
+        corrections=_decode_corrections(message.corrections) if message.HasField("corrections") else None,
     )
+
+
+def _decode_corrections(message: federation_pb2.Corrections) -> dict[str, str]:
+    if len(message.marks) > limits.CLASSES:
+        raise BadInput(f"corrections of {len(message.marks)} classes are past the limit of {limits.CLASSES}")
+    return {check_class_name(name): check_name(mark) for name, mark in sorted(message.marks.items())}
 
 
 def check_hex(text: str, length: int, kind: str) -> str:
@@ -221,6 +266,10 @@ def check_hex(text: str, length: int, kind: str) -> str:
 
 def _fingerprint(text: str) -> str:
     return text and check_hex(text, 64, "a SHA-256")
+
+
+def _commit(text: str) -> str:
+    return text and check_hex(text, 40, "a commit")
 
 
 def _count(value: int) -> int:

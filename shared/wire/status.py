@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import grpc
 
-from shared import errors
+from shared import errors, limits
 from shared.wire.proxy import Proxy, cloud_route
 
 _Code = grpc.StatusCode
@@ -21,6 +21,7 @@ _ERRORS: dict[grpc.StatusCode, type[errors.ProtofedError]] = {
     _Code.DATA_LOSS: errors.Damaged,
 }
 _CODES: dict[type, grpc.StatusCode] = {error: code for code, error in _ERRORS.items()}
+_DETAILS_BYTES = 2_000
 # What a client sees when the link breaks or the server stops, depending on the moment.
 _NO_ANSWER = {_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.INTERNAL}
 
@@ -55,6 +56,12 @@ _CLOUD_CAUSES = {
 def status_code(error: errors.ProtofedError) -> grpc.StatusCode:
     """That of the nearest class that has one."""
     return next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), _Code.UNKNOWN)
+
+
+def status_details(message: str) -> str:
+    """As much of a message as fits a status. gRPC sends a byte outside ASCII as three, and drops calls past 8 KiB."""
+    kept = message[: limits.REASON_LENGTH].encode(errors="backslashreplace")[:_DETAILS_BYTES]
+    return kept.decode(errors="ignore")
 
 
 def cause_in(details: str, causes: Mapping[str, str]) -> str:

@@ -60,11 +60,11 @@ def drop(folder, kind, count):
 
 
 class Plant:
-    def __init__(self, cloud, name, models=None):
+    def __init__(self, cloud, name, models=None, **terms):
         self.name = name
         self.state = disk.make_folder(cloud.state.parent / name)
         self.inbox = self.state / "data/job"
-        self._credential = cloud.enrol(name)
+        self._credential = cloud.enrol(name, **terms)
         self._host = Host(torch.device("cpu"), models)
         self._stack = ExitStack()
 
@@ -92,9 +92,9 @@ class Plant:
     def stop(self):
         self._stack.close()
 
-    def enrol_again(self, cloud):
+    def enrol_again(self, cloud, **terms):
         self.stop()
-        self._credential = cloud.enrol(self.name)
+        self._credential = cloud.enrol(self.name, **terms)
         return self.start()
 
     def drop(self, name, count, kind=None):

@@ -58,7 +58,10 @@ def _places(message):
 def _spoil(message, field, random):
     value = getattr(message, field.name)
     if field.message_type and field.message_type.GetOptions().map_entry:
-        value[random.choice(_ODD[field.TYPE_STRING])] = random.choice(_FLOATS)
+        kind = field.message_type.fields_by_name["value"].type
+        value[random.choice(_ODD[field.TYPE_STRING])] = random.choice(
+            _ODD[kind] if kind == field.TYPE_STRING else _FLOATS
+        )
     elif field.is_repeated and value:
         place = random.randrange(len(value))
         value.append(value[place]) if field.message_type else value.append(random.choice(_ODD[field.type]))

@@ -18,3 +18,19 @@ def plants(cloud, vision_models):
 
     with ExitStack() as stack:
         yield begin
+
+
+@pytest.fixture
+def pump_plants(cloud, plants):
+    """As `plants`, in a job on recordings. The first has taught `ok` and `leak`, and every edge serves that."""
+    from tests.harness import pumps
+    from tests.harness.plants import settled
+
+    def begin(*names, count=4, **job):
+        made = plants(*names, learner=pumps.LEARNER, **job)
+        for kind in ("ok", "leak"):
+            pumps.teach(made[0], kind, count=count)
+        settled(cloud, made)
+        return made
+
+    return begin

@@ -15,28 +15,8 @@ from shared.rounds import Phase
 from shared.wire.v1 import ops_pb2 as pb
 from tests.harness.command import PROTOFED, protofed, wait_for
 from tests.harness.plants import INBOX, STATISTICS, settled
+from tests.harness.pumps import back_up, restore_cloud, restore_edge
 from tests.harness.scripted import begin, filled, finish_round
-
-
-def back_up(kind, state):
-    out = state.with_suffix(".zip")
-    protofed(kind, "backup", "--state", state, "--out", out)
-    return out
-
-
-def restore_cloud(cloud, backup):
-    cloud.kill()
-    shutil.rmtree(cloud.state)
-    protofed("cloud", "restore", backup, "--state", cloud.state)
-    cloud.restart()
-
-
-def restore_edge(state, backup):
-    """The plant's own files stay."""
-    for path in state.iterdir():
-        if path.name != "data":
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    protofed("edge", "restore", backup, "--state", state)
 
 
 def test_a_cloud_backed_up_in_mid_round_keeps_its_versions_and_asks_for_the_updates_again(cloud):
@@ -73,19 +53,21 @@ def test_an_edge_that_is_ahead_of_a_restored_cloud_teaches_it_everything_once(cl
     wait_for(lambda: cloud.rounds()[-1].edges[0].samples == 30)
 
 
-def test_a_job_that_a_restored_cloud_has_forgotten_gives_way_to_its_successor(cloud, plants, caplog):
+def test_a_job_that_a_restored_cloud_has_forgotten_goes_on_when_it_is_submitted_again(cloud, plants, caplog):
     (berlin,) = plants("berlin", name="other")
     backup = back_up("cloud", cloud.state)
     berlin.drop("rows", 8)
     cloud.submit(rounds=1, scenario=INBOX, learner=STATISTICS)
     berlin.serves("rows")
+    settled(cloud, [berlin])
 
     restore_cloud(cloud, backup)
     wait_for(lambda: berlin.served.ended)
     assert "the cloud no longer has the job" in caplog.text
+    shutil.rmtree(berlin.inbox)
     berlin.drop("dots", 8)
     cloud.submit(rounds=1, scenario=INBOX, learner=STATISTICS)
-    wait_for(lambda: set(berlin.names("dots")) == {"dots"})
+    assert not berlin.serves("dots", "rows").ended
 
 
 def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sample_once(cloud, plants):

@@ -32,7 +32,7 @@ def test_it_plugs_in_once_installed_and_runs_under_compare(installed, tmp_path):
     (arm,) = (arm for arm in protofed_json(*command, PYTHONPATH=installed)["arms"] if arm["runs"])
     (run,) = arm["runs"]
     assert (arm["name"], run["job"]["aggregator"]) == ("trimmed", {"name": "trimmed-mean", "trim": 1})
-    assert run["metrics"]["accuracy"] > 0.25  # chance, among the four classes so far
+    assert run["metrics"]["accuracy"] > 0.1  # chance: the last round scores all ten classes
 
 
 def test_its_own_setting_is_checked(installed, tmp_path):

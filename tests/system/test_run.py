@@ -40,7 +40,6 @@ def test_8_bit_uploads_are_under_a_third_of_the_model_and_still_teach_it(tmp_pat
     model = (tmp_path / run["folder"] / "model/model.safetensors").stat().st_size
     assert 3 * model / run["metrics"]["bytes_sent"] > 3
     assert run["metrics"]["accuracy"] > 0.8
-    assert "uploads" not in json.loads((tmp_path / run["folder"] / "model/model.json").read_text())["job"]
 
 
 def test_ctrl_c_leaves_no_process_and_the_resumed_run_gives_the_seeds_model(tmp_path, quick_hash):

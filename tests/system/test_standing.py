@@ -135,7 +135,10 @@ def test_the_gate_keeps_a_mislabelled_folder_from_the_lines_until_it_is_correcte
     assert (job.promoted_version, suzhou.served.classes) == (good, ("columns", "rows"))
     assert job.held_back.startswith("recall falls: 'rows' at berlin from 12 to")
     assert cloud.json("model", "list", "job")[-1]["held_back"] == job.held_back
-    assert "held version" in cloud.command("model", "export", "job", "--out", tmp_path / "model").stderr
+    assert (
+        "held version"
+        in cloud.command("model", "export", "job", "--out", tmp_path / "model", "--version", job.round).stderr
+    )
     assert "| stripes | 19 |" in (tmp_path / "model/model.md").read_text()
 
     (suzhou.inbox / "stripes").rename(suzhou.inbox / "rows")

@@ -37,7 +37,7 @@ def test_an_edge_without_the_encoder_sits_out_and_says_why_while_the_job_goes_on
     assert "protofed encoder fetch" in suzhou.status["problem"]
 
 
-def test_an_edge_that_joins_again_carries_on_or_after_a_withdrawal_teaches_its_inbox_anew(cloud, plants):
+def test_an_edge_that_joins_again_carries_on_and_so_undoes_a_withdrawal_unless_it_has_forgotten_the_job(cloud, plants):
     (berlin,) = plants("berlin")
     berlin.drop("rows", 8)
     settled(cloud, [berlin])
@@ -47,6 +47,13 @@ def test_an_edge_that_joins_again_carries_on_or_after_a_withdrawal_teaches_its_i
     berlin.serves("dots", "rows")
     settled(cloud, [berlin])
     cloud.command("edge", "revoke", "berlin", "--withdraw")
+    berlin.enrol_again(cloud)
+    wait_for(lambda: [part.samples for part in cloud.rounds()[-1].edges] == [14] and len(cloud.rounds()) > 3)
+    assert list(settled(cloud, [berlin]).classes) == ["dots", "rows"]
+
+    cloud.command("edge", "revoke", "berlin", "--withdraw")
+    berlin.stop()
+    cloud.command("edge", "forget", "job", "--state", berlin.state)
     berlin.enrol_again(cloud).serves("dots")
     assert [part.samples for part in cloud.rounds()[-1].edges] == [6]
 

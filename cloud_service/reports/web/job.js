@@ -39,8 +39,8 @@ function jobHeading(job, remark) {
       ["model", job.model_sha256?.slice(0, 12)],
     ]),
     remark && element("p.notice", remark),
-    job.error && element("p.notice.bad", job.error),
-    job.held_back && element("p.notice.warn", `The latest version is held back: ${job.held_back}`),
+    job.error && job.state !== "paused" && element("p.notice.bad", job.error),
+    (job.alerts ?? []).map(({ kind, message }) => element(kind === "paused" ? "p.notice.bad" : "p.notice.warn", message)),
     // Always there while the job runs, so that the page does not jump between steps.
     job.state === "running" && element("p.notice.waiting", job.waiting_for ? `${step}: waiting for ${job.waiting_for}` : step),
     tiles([

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from edge_service.data.samples import Sample
 from edge_service.learners.classes.embedder import Embedder
-from edge_service.learners.classes.examples import renamed
+from edge_service.learners.classes.examples import Example, renamed, union
 from edge_service.learners.classes.nearest import Nearest
 from edge_service.learners.seam import State, Turn
 from shared import limits
-from shared.model.scores import Tally
+from shared.job.class_names import ClassNames
+from shared.model.scores import WITH_MEMORY, Tally
 
 _MISTAKE_BYTES = 128 * 1024  # of names, as the report must fit in one message
 
@@ -28,6 +31,21 @@ def score(
                 answers[prefix] += [name and turn.names(name) for name in classifier.names(embeddings)]
     new_classes = list(filter(None, map(turn.names, state.notes.get("task_classes", []))))
     return [tally for prefix in answers for tally in accuracy_tallies(labels, answers[prefix], new_classes, prefix)]
+
+
+def recalls(nearest: Nearest, unseen: Sequence[Example], memory: Sequence[Example], names: ClassNames) -> list[Tally]:
+    """The gate's counts, of examples whose inputs are embeddings. A class too small to hold any out has its memory.
+
+    They go by this site's own class names, which stay the same when the job's rules change.
+    """
+    tallies = []
+    for metric, examples in (("accuracy", unseen), (WITH_MEMORY, union(unseen, memory))):
+        if counted := [example for example in examples if names(example.label)]:
+            answers = zip(counted, nearest.names(np.stack([example.input for example in counted])), strict=True)
+            hits = Counter(e.label for e, answer in answers if answer and names(answer) == names(e.label))
+            totals = Counter(example.label for example in counted)
+            tallies += [Tally(metric, hits[label], total, label) for label, total in sorted(totals.items())]
+    return tallies
 
 
 def accuracy_tallies(

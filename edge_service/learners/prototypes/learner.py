@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -111,6 +112,14 @@ class PrototypeLearner:
         sets = {"": sealed.classifier, "local_": class_means(memory, self._embed(memory), min_samples=1)}
         classifiers = {prefix: Nearest(prototypes, self._settings.scale) for prefix, prototypes in sets.items()}
         return scoring.score(classifiers, self._embedder, state, held_out, turn)
+
+    def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
+        self._weights.load(sealed.tensors)
+        unseen, memory = (
+            [replace(example, input=row) for example, row in zip(group, self._embed(group), strict=True)]
+            for group in (self._embedder.examples(held_out, lambda: turn.report(0.0)), from_state(state))
+        )
+        return scoring.recalls(Nearest(sealed.classifier, self._settings.scale), unseen, memory, turn.names)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         predicting.require_ready(sealed)

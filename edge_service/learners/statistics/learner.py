@@ -26,8 +26,7 @@ from shared.model.tensors import Array
 
 log = logging.getLogger(__name__)
 
-_Batches = dict[tuple[str, ...], Array]
-"""Embeddings by their samples' keys. Whole batches, as a sample's neighbours sway its last digits."""
+_LARGEST_FEATURE = 1e30  # a class's mean travels as float32, and an update that overflows it could never be sent
 
 
 class StatisticsLearner:
@@ -40,7 +39,7 @@ class StatisticsLearner:
         self._settings = settings
         self._embedder = Embedder(settings.encoder, host, frozen=True)
         self._last: Gaussian | None = None
-        self._attempted: _Batches = {}
+        self._attempted: dict[str, Array] = {}
         self.frozen_sha256 = self._embedder.frozen_sha256
         windows = self._embedder.windows
         blank = np.zeros((len(windows.columns), windows.window)) if windows else np.zeros((32, 32, 3), np.uint8)
@@ -54,26 +53,30 @@ class StatisticsLearner:
     def initialise(self, start: Start | None) -> Mapping[str, Array]:
         if start:
             raise BadInput("a statistics job is made of its own edges' totals alone: leave out start_from")
-        return Totals(State(), self._width).scatter.tensors()
+        return self._totals(State()).scatter().tensors()
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
         seen = set(state.tensors["seen"].tolist()) if state.tensors else set()
         moved_from = {sample.key: sample.was for sample in task if sample.was and _short(sample.key) in seen}
         news = [sample for sample in task if sample.key in moved_from or _short(sample.key) not in seen]
         # A task is counted whole, so a late edge cannot do less. It goes on from where it was cut off.
-        arrived = union(from_state(state, "waiting"), self._embedded(news, turn, self._attempted))
+        held = from_state(state, "waiting")
+        arrived = union(held, self._embedded(news, turn, self._attempted))
+        moved_from = {key: was for key, was in moved_from.items() if key not in {example.key for example in held}}
         self._attempted.clear()
         leaving = [replace(example, label=moved_from[example.key]) for example in arrived if example.key in moved_from]
         changes = Counter(example.label for example in (*arrived, *leaving))
         # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.
-        dropped = {example.key for example in arrived if not turn.names(example.label)}
+        # In a standing job, a new sample's class has been retired since its task was cut, which may yet be undone.
+        filed = {sample.key for sample in task if sample.was or turn.last_round}
+        dropped = {example.key for example in arrived if example.key in filed and not turn.names(example.label)}
         arrived = [example for example in arrived if example.key not in dropped]
         ready = [e for e in arrived if e.key in moved_from or changes[e.label] >= self._settings.min_samples]
         waiting = [e for e in arrived if e.key not in moved_from and changes[e.label] < self._settings.min_samples]
         for label in rows_by_class(waiting):
             log.warning("an edge holds back its new samples of %r, as they are fewer than learner.min_samples", label)
 
-        totals = Totals(state, self._width)
+        totals = self._totals(state)
         totals.remove(_stacked(leaving))
         totals.add(_stacked(ready))
         seen = (seen | {_short(example.key) for example in arrived}) - set(map(_short, dropped))
@@ -84,19 +87,20 @@ class StatisticsLearner:
         parts = (totals.as_state(), as_state(latest), as_state(waiting, "waiting"))
         tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
         notes = {name: note for part in parts for name, note in part.notes.items()}
+        scatter = totals.scatter()
         return Trained(
-            tensors=totals.scatter.tensors(),
+            tensors=scatter.tensors(),
             state=State(
                 tensors | {"seen": np.array(sorted(seen), np.int64)},
                 notes | {"task_classes": sorted({sample.label for sample in task})},
             ),
-            samples=totals.scatter.samples,
+            samples=scatter.samples,
             new_prototypes=totals.prototypes(self._settings.min_samples),
         )
 
     def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:
         """The cloud has the means already. What is new is how far from them this site's samples lie."""
-        own = merge([Totals(state, self._width).prototypes(self._settings.min_samples)], turn.names)
+        own = merge([self._totals(state).prototypes(self._settings.min_samples)], turn.names)
         memory = _stacked(renamed(from_state(state), turn.names))
         unseen = _stacked(renamed(self._embedded(turn.unseen, turn, {}), turn.names))
         reports = {}
@@ -113,21 +117,31 @@ class StatisticsLearner:
     def score(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
         return scoring.score({"": self._gaussian(sealed).nearest}, self._embedder, state, held_out, turn)
 
+    def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
+        unseen = self._embedded(held_out, turn, {})
+        return scoring.recalls(self._gaussian(sealed).nearest, unseen, from_state(state), turn.names)
+
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         predicting.require_ready(sealed)
         return predicting.classify(inputs, self._embedder, self._gaussian(sealed).nearest)
+
+    def _totals(self, state: State) -> Totals:
+        return Totals(state, self._width, one_unit=not self._embedder.windows)
 
     def _gaussian(self, model: Model) -> Gaussian:
         if self._last is None or self._last.model is not model:
             self._last = Gaussian(model, self._settings.shrinkage_strength)
         return self._last
 
-    def _embedded(self, samples: Sequence[Sample], turn: Turn, done: _Batches) -> list[Example]:
-        embedded: list[Example] = []
+    def _embedded(self, samples: Sequence[Sample], turn: Turn, done: dict[str, Array]) -> list[Example]:
+        """One at a time: its neighbours in a batch would sway a sample's last digits, and it must leave as it came."""
+        embedded = []
         for batch in self._embedder.batches(samples, turn.report):
-            if (keys := tuple(example.key for example in batch)) not in done:
-                done[keys] = self._embedder.embed(batch)
-            embedded += (replace(example, input=row) for example, row in zip(batch, done[keys], strict=True))
+            for example in batch:
+                if example.key not in done:
+                    features = np.nan_to_num(self._embedder.embed([example])[0])
+                    done[example.key] = features.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+                embedded.append(replace(example, input=done[example.key]))
         return embedded
 
 

@@ -81,7 +81,7 @@ class Assignment(_message.Message):
 
     @_builtins.property
     def promoted(self) -> _model_pb2.Version:
-        """When scoring under gated promotion: the promoted version, to be scored on the same samples."""
+        """When scoring for the gate: the newest version that has passed it, to be scored on the same samples."""
 
     def __init__(
         self,
@@ -118,6 +118,12 @@ class Holding(_message.Message):
     PROMOTED_VERSION_FIELD_NUMBER: _builtins.int
     PROMOTED_SHA256_FIELD_NUMBER: _builtins.int
     LAST_INCLUDED_ROUND_FIELD_NUMBER: _builtins.int
+    INCLUDED_SHA256_FIELD_NUMBER: _builtins.int
+    FROZEN_SHA256_FIELD_NUMBER: _builtins.int
+    ENCODER_COMMIT_FIELD_NUMBER: _builtins.int
+    ACCEPTED_VERSION_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    ALERTS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     job_json: _builtins.str
     """The job, as JSON."""
@@ -131,6 +137,19 @@ class Holding(_message.Message):
     promoted_sha256: _builtins.str
     last_included_round: _builtins.int
     """Standing jobs only: as in an assignment. By it an edge notices that either side has been restored from a backup."""
+    included_sha256: _builtins.str
+    """The SHA-256 of the tensors that the edge sent in that round, if the cloud has it on record."""
+    frozen_sha256: _builtins.str
+    """What version 0 was built on, as in a Version."""
+    encoder_commit: _builtins.str
+    accepted_version: _builtins.int
+    """The newest version whose losses an operator has asked for or accepted, or 0."""
+    choices: _builtins.int
+    """How often an operator has chosen the version to serve. When this rises, the edge follows without a check."""
+    @_builtins.property
+    def alerts(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Alert]:
+        """The cloud's alerts about the job as a whole, and about this edge."""
+
     def __init__(
         self,
         *,
@@ -142,10 +161,16 @@ class Holding(_message.Message):
         promoted_version: _builtins.int = ...,
         promoted_sha256: _builtins.str = ...,
         last_included_round: _builtins.int = ...,
+        included_sha256: _builtins.str = ...,
+        frozen_sha256: _builtins.str = ...,
+        encoder_commit: _builtins.str = ...,
+        accepted_version: _builtins.int = ...,
+        choices: _builtins.int = ...,
+        alerts: _abc.Iterable[_model_pb2.Alert] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "job_id", b"job_id", "job_json", b"job_json", "last_included_round", b"last_included_round", "promoted_sha256", b"promoted_sha256", "promoted_version", b"promoted_version", "tasks_done", b"tasks_done", "tasks_spent", b"tasks_spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_version", b"accepted_version", "alerts", b"alerts", "choices", b"choices", "encoder_commit", b"encoder_commit", "ended", b"ended", "frozen_sha256", b"frozen_sha256", "included_sha256", b"included_sha256", "job_id", b"job_id", "job_json", b"job_json", "last_included_round", b"last_included_round", "promoted_sha256", b"promoted_sha256", "promoted_version", b"promoted_version", "tasks_done", b"tasks_done", "tasks_spent", b"tasks_spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -159,19 +184,25 @@ class Holdings(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    DELETED_JOB_IDS_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """Changes whenever they do."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Holding]: ...
+    @_builtins.property
+    def deleted_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Jobs that an operator has deleted. The edge erases all that it has of them."""
+
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[Global___Holding] | None = ...,
         revision: _builtins.str = ...,
+        deleted_job_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted_job_ids", b"deleted_job_ids", "jobs", b"jobs", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,11 +241,15 @@ class UpdateHeader(_message.Message):
     METRICS_FIELD_NUMBER: _builtins.int
     TENSORS_FIELD_NUMBER: _builtins.int
     FROZEN_SHA256_FIELD_NUMBER: _builtins.int
+    ENCODER_COMMIT_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
     base_version: _builtins.int
     samples: _builtins.int
     """How many samples the edge trained on."""
     frozen_sha256: _builtins.str
     """Identifies the edge's frozen weights, which must be the base version's. Empty if there are none."""
+    encoder_commit: _builtins.str
+    """As in a Version. That of version 0 holds for the job."""
     @_builtins.property
     def old_prototypes(self) -> _model_pb2.PrototypeSet:
         """Class means under the base version. Empty when that is untrained."""
@@ -229,6 +264,12 @@ class UpdateHeader(_message.Message):
 
     @_builtins.property
     def tensors(self) -> _model_pb2.FileDigest: ...
+    @_builtins.property
+    def corrections(self) -> Global___Corrections:
+        """Set in a standing job. A class that the edge sent before, and that is neither in the update nor newly named here,
+        was lost by accident, and the cloud keeps it.
+        """
+
     def __init__(
         self,
         *,
@@ -239,14 +280,60 @@ class UpdateHeader(_message.Message):
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         tensors: _model_pb2.FileDigest | None = ...,
         frozen_sha256: _builtins.str = ...,
+        encoder_commit: _builtins.str = ...,
+        corrections: Global___Corrections | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "tensors", b"tensors"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["corrections", b"corrections", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "frozen_sha256", b"frozen_sha256", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "corrections", b"corrections", "encoder_commit", b"encoder_commit", "frozen_sha256", b"frozen_sha256", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UpdateHeader: _TypeAlias = UpdateHeader  # noqa: Y015
+
+@_typing.final
+class Corrections(_message.Message):
+    """The classes that samples have been moved out of."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MarksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MARKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def marks(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each class, a mark that changes with every such move."""
+
+    def __init__(
+        self,
+        *,
+        marks: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["marks", b"marks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Corrections: _TypeAlias = Corrections  # noqa: Y015
 
 @_typing.final
 class EnrolRequest(_message.Message):
@@ -352,6 +439,7 @@ class NextAssignmentRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     STORED_JOB_IDS_FIELD_NUMBER: _builtins.int
     KNOWN_HOLDINGS_FIELD_NUMBER: _builtins.int
+    BLOCKED_JOB_IDS_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     known_holdings: _builtins.str
     """The revision of the holdings that the edge has, or empty. An edge that leaves it unset joins no standing job."""
@@ -359,16 +447,21 @@ class NextAssignmentRequest(_message.Message):
     def stored_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs for which the edge stores something."""
 
+    @_builtins.property
+    def blocked_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Jobs that the edge cannot work on at the moment. For those it counts as offline."""
+
     def __init__(
         self,
         *,
         session: _builtins.int = ...,
         stored_job_ids: _abc.Iterable[_builtins.str] | None = ...,
         known_holdings: _builtins.str | None = ...,
+        blocked_job_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings", "known_holdings", b"known_holdings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings", "known_holdings", b"known_holdings", "session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings", "blocked_job_ids", b"blocked_job_ids", "known_holdings", b"known_holdings", "session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__known_holdings: _TypeAlias = _typing.Literal["known_holdings"]  # noqa: Y015
     _WhichOneofArgType__known_holdings: _TypeAlias = _typing.Literal["_known_holdings", b"_known_holdings"]  # noqa: Y015
@@ -470,6 +563,48 @@ class HeartbeatResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatResponse: _TypeAlias = HeartbeatResponse  # noqa: Y015
+
+@_typing.final
+class ReportStatusRequest(_message.Message):
+    """All that needs a person at the edge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    ALERTS_FIELD_NUMBER: _builtins.int
+    session: _builtins.int
+    @_builtins.property
+    def alerts(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Alert]: ...
+    def __init__(
+        self,
+        *,
+        session: _builtins.int = ...,
+        alerts: _abc.Iterable[_model_pb2.Alert] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportStatusRequest: _TypeAlias = ReportStatusRequest  # noqa: Y015
+
+@_typing.final
+class ReportStatusResponse(_message.Message):
+    """The alerts are shown."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportStatusResponse: _TypeAlias = ReportStatusResponse  # noqa: Y015
 
 @_typing.final
 class FetchVersionRequest(_message.Message):
@@ -715,6 +850,7 @@ class ReportScoresRequest(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     TALLIES_FIELD_NUMBER: _builtins.int
     PROMOTED_TALLIES_FIELD_NUMBER: _builtins.int
+    GATE_TALLIES_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     @_builtins.property
     def step(self) -> Global___Step: ...
@@ -724,6 +860,10 @@ class ReportScoresRequest(_message.Message):
     def promoted_tallies(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Tally]:
         """The same counts for the assignment's promoted version."""
 
+    @_builtins.property
+    def gate_tallies(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Tally]:
+        """If the learner has counts of its own for the gate: those of the sealed version. `promoted_tallies` are then alike."""
+
     def __init__(
         self,
         *,
@@ -731,10 +871,11 @@ class ReportScoresRequest(_message.Message):
         step: Global___Step | None = ...,
         tallies: _abc.Iterable[_model_pb2.Tally] | None = ...,
         promoted_tallies: _abc.Iterable[_model_pb2.Tally] | None = ...,
+        gate_tallies: _abc.Iterable[_model_pb2.Tally] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["promoted_tallies", b"promoted_tallies", "session", b"session", "step", b"step", "tallies", b"tallies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gate_tallies", b"gate_tallies", "promoted_tallies", b"promoted_tallies", "session", b"session", "step", b"step", "tallies", b"tallies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -902,19 +1043,24 @@ class DescribeVersionRequest(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    SERVED_SHA256_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     job_id: _builtins.str
     version: _builtins.int
+    """0 asks about the served version alone."""
+    served_sha256: _builtins.str
+    """The `model_sha256` of what the edge serves now, if anything."""
     def __init__(
         self,
         *,
         session: _builtins.int = ...,
         job_id: _builtins.str = ...,
         version: _builtins.int = ...,
+        served_sha256: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "session", b"session", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "served_sha256", b"served_sha256", "session", b"session", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -927,16 +1073,26 @@ class DescribeVersionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     VERSION_FIELD_NUMBER: _builtins.int
+    SERVED_UNKNOWN_FIELD_NUMBER: _builtins.int
+    REMOVED_CLASSES_FIELD_NUMBER: _builtins.int
+    served_unknown: _builtins.bool
+    """The cloud has no record of the served version, so it has been restored from an older backup."""
     @_builtins.property
     def version(self) -> _model_pb2.Version: ...
+    @_builtins.property
+    def removed_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If so: the classes that corrections and withdrawals have taken out on purpose."""
+
     def __init__(
         self,
         *,
         version: _model_pb2.Version | None = ...,
+        served_unknown: _builtins.bool = ...,
+        removed_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["removed_classes", b"removed_classes", "served_unknown", b"served_unknown", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

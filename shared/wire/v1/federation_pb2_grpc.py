@@ -63,6 +63,11 @@ class FederationServiceStub:
                 request_serializer=protofed_dot_v1_dot_federation__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_federation__pb2.HeartbeatResponse.FromString,
                 _registered_method=True)
+        self.ReportStatus = channel.unary_unary(
+                '/protofed.v1.FederationService/ReportStatus',
+                request_serializer=protofed_dot_v1_dot_federation__pb2.ReportStatusRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_federation__pb2.ReportStatusResponse.FromString,
+                _registered_method=True)
         self.FetchVersion = channel.unary_stream(
                 '/protofed.v1.FederationService/FetchVersion',
                 request_serializer=protofed_dot_v1_dot_federation__pb2.FetchVersionRequest.SerializeToString,
@@ -145,6 +150,14 @@ class FederationServiceServicer:
 
     def Heartbeat(self, request, context):
         """Reports progress, and learns whether the work is still wanted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportStatus(self, request, context):
+        """Replaces the edge's alerts, and shows that it is there while it is busy between steps. An edge whose session has
+        been replaced calls this before it stops, which tells the cloud that two copies of it were running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -236,6 +249,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=protofed_dot_v1_dot_federation__pb2.HeartbeatRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_federation__pb2.HeartbeatResponse.SerializeToString,
+            ),
+            'ReportStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportStatus,
+                    request_deserializer=protofed_dot_v1_dot_federation__pb2.ReportStatusRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_federation__pb2.ReportStatusResponse.SerializeToString,
             ),
             'FetchVersion': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchVersion,
@@ -400,6 +418,33 @@ class FederationService:
             '/protofed.v1.FederationService/Heartbeat',
             protofed_dot_v1_dot_federation__pb2.HeartbeatRequest.SerializeToString,
             protofed_dot_v1_dot_federation__pb2.HeartbeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.FederationService/ReportStatus',
+            protofed_dot_v1_dot_federation__pb2.ReportStatusRequest.SerializeToString,
+            protofed_dot_v1_dot_federation__pb2.ReportStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

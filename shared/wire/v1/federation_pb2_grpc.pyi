@@ -50,6 +50,10 @@ class FederationServiceStub:
     """A long poll. It answers as soon as there is work, or without any after about 20 seconds."""
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_federation_pb2.HeartbeatRequest, _federation_pb2.HeartbeatResponse]
     """Reports progress, and learns whether the work is still wanted."""
+    ReportStatus: _grpc.UnaryUnaryMultiCallable[_federation_pb2.ReportStatusRequest, _federation_pb2.ReportStatusResponse]
+    """Replaces the edge's alerts, and shows that it is there while it is busy between steps. An edge whose session has
+    been replaced calls this before it stops, which tells the cloud that two copies of it were running.
+    """
     FetchVersion: _grpc.UnaryStreamMultiCallable[_federation_pb2.FetchVersionRequest, _federation_pb2.FetchVersionResponse]
     """Streams a version's tensor file. At a busy cloud it may first wait for its turn."""
     LocateUpload: _grpc.UnaryUnaryMultiCallable[_federation_pb2.LocateUploadRequest, _federation_pb2.LocateUploadResponse]
@@ -93,6 +97,10 @@ class FederationServiceAsyncStub(FederationServiceStub):
     """A long poll. It answers as soon as there is work, or without any after about 20 seconds."""
     Heartbeat: _aio.UnaryUnaryMultiCallable[_federation_pb2.HeartbeatRequest, _federation_pb2.HeartbeatResponse]  # type: ignore[assignment]
     """Reports progress, and learns whether the work is still wanted."""
+    ReportStatus: _aio.UnaryUnaryMultiCallable[_federation_pb2.ReportStatusRequest, _federation_pb2.ReportStatusResponse]  # type: ignore[assignment]
+    """Replaces the edge's alerts, and shows that it is there while it is busy between steps. An edge whose session has
+    been replaced calls this before it stops, which tells the cloud that two copies of it were running.
+    """
     FetchVersion: _aio.UnaryStreamMultiCallable[_federation_pb2.FetchVersionRequest, _federation_pb2.FetchVersionResponse]  # type: ignore[assignment]
     """Streams a version's tensor file. At a busy cloud it may first wait for its turn."""
     LocateUpload: _aio.UnaryUnaryMultiCallable[_federation_pb2.LocateUploadRequest, _federation_pb2.LocateUploadResponse]  # type: ignore[assignment]
@@ -157,6 +165,16 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_federation_pb2.HeartbeatResponse, _abc.Awaitable[_federation_pb2.HeartbeatResponse]]:
         """Reports progress, and learns whether the work is still wanted."""
+
+    @_abc_1.abstractmethod
+    def ReportStatus(
+        self,
+        request: _federation_pb2.ReportStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_federation_pb2.ReportStatusResponse, _abc.Awaitable[_federation_pb2.ReportStatusResponse]]:
+        """Replaces the edge's alerts, and shows that it is there while it is busy between steps. An edge whose session has
+        been replaced calls this before it stops, which tells the cloud that two copies of it were running.
+        """
 
     @_abc_1.abstractmethod
     def FetchVersion(

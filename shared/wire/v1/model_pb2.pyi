@@ -180,11 +180,14 @@ class Version(_message.Message):
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     FROZEN_SHA256_FIELD_NUMBER: _builtins.int
     POOLED_FIELD_NUMBER: _builtins.int
+    ENCODER_COMMIT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     """Covers the tensors and the classifier. Empty until the version is sealed."""
     frozen_sha256: _builtins.str
     """Identifies the weights that never travel. Empty if there are none."""
+    encoder_commit: _builtins.str
+    """The model hub's commit that the frozen weights are from, if they are from there."""
     @_builtins.property
     def tensors(self) -> Global___FileDigest: ...
     @_builtins.property
@@ -204,14 +207,48 @@ class Version(_message.Message):
         model_sha256: _builtins.str = ...,
         frozen_sha256: _builtins.str = ...,
         pooled: Global___PrototypeSet | None = ...,
+        encoder_commit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "pooled", b"pooled", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "frozen_sha256", b"frozen_sha256", "model_sha256", b"model_sha256", "number", b"number", "pooled", b"pooled", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifier", b"classifier", "encoder_commit", b"encoder_commit", "frozen_sha256", b"frozen_sha256", "model_sha256", b"model_sha256", "number", b"number", "pooled", b"pooled", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Version: _TypeAlias = Version  # noqa: Y015
+
+@_typing.final
+class Alert(_message.Message):
+    """Something that needs a person. It is listed for as long as its cause lasts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    EDGE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """Such as "held_back" or "disk_full"."""
+    edge: _builtins.str
+    """The edge that it is about. Empty if it is about the job or the cloud."""
+    message: _builtins.str
+    job_id: _builtins.str
+    """From an edge: the job that it is about. Empty if it is about all of the edge's jobs."""
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        edge: _builtins.str = ...,
+        message: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge", b"edge", "job_id", b"job_id", "kind", b"kind", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alert: _TypeAlias = Alert  # noqa: Y015
 
 @_typing.final
 class Tally(_message.Message):

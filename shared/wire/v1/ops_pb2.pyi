@@ -35,7 +35,7 @@ class _JobStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobState.Val
     JOB_STATE_CANCELLED: _JobState.ValueType  # 5
 
 class JobState(_JobState, metaclass=_JobStateEnumTypeWrapper):
-    """Where a job stands. The last three are final."""
+    """Where a job stands. The last three are final, except that a cancelled standing job can be resumed."""
 
 JOB_STATE_UNSPECIFIED: JobState.ValueType  # 0
 JOB_STATE_RUNNING: JobState.ValueType  # 1
@@ -282,6 +282,7 @@ class Job(_message.Message):
     PINNED_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
     STALE_CLASSES_FIELD_NUMBER: _builtins.int
+    ALERTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___JobState.ValueType
     round: _builtins.int
@@ -323,6 +324,8 @@ class Job(_message.Message):
     def stale_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The classes of the latest sealed version whose prototypes were taken under other weights."""
 
+    @_builtins.property
+    def alerts(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Alert]: ...
     def __init__(
         self,
         *,
@@ -345,10 +348,11 @@ class Job(_message.Message):
         pinned: _builtins.bool = ...,
         held_back: _builtins.str = ...,
         stale_classes: _abc.Iterable[_builtins.str] | None = ...,
+        alerts: _abc.Iterable[_model_pb2.Alert] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "stale_classes", b"stale_classes", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "stale_classes", b"stale_classes", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -390,6 +394,7 @@ class Contribution(_message.Message):
     OLD_PROTOTYPES_FIELD_NUMBER: _builtins.int
     NEW_PROTOTYPES_FIELD_NUMBER: _builtins.int
     BYTES_SENT_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     share: _builtins.int
     samples: _builtins.int
@@ -399,6 +404,8 @@ class Contribution(_message.Message):
     global_credibility: _builtins.float
     bytes_sent: _builtins.int
     """Set by GetRound only: the update's tensor file and its header."""
+    classes: _builtins.int
+    """Set by GetRound only, until the round has expired: how many classes the update had."""
     @_builtins.property
     def training_metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -420,15 +427,20 @@ class Contribution(_message.Message):
         old_prototypes: _model_pb2.PrototypeSet | None = ...,
         new_prototypes: _model_pb2.PrototypeSet | None = ...,
         bytes_sent: _builtins.int = ...,
+        classes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_classes", b"_classes", "_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "classes", b"classes", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "bytes_sent", b"bytes_sent", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "name", b"name", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "share", b"share", "training_metrics", b"training_metrics", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_classes", b"_classes", "_global_credibility", b"_global_credibility", "_local_credibility", b"_local_credibility", "bytes_sent", b"bytes_sent", "classes", b"classes", "global_credibility", b"global_credibility", "local_credibility", b"local_credibility", "name", b"name", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "samples", b"samples", "share", b"share", "training_metrics", b"training_metrics", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__classes: _TypeAlias = _typing.Literal["classes"]  # noqa: Y015
+    _WhichOneofArgType__classes: _TypeAlias = _typing.Literal["_classes", b"_classes"]  # noqa: Y015
     _WhichOneofReturnType__global_credibility: _TypeAlias = _typing.Literal["global_credibility"]  # noqa: Y015
     _WhichOneofArgType__global_credibility: _TypeAlias = _typing.Literal["_global_credibility", b"_global_credibility"]  # noqa: Y015
     _WhichOneofReturnType__local_credibility: _TypeAlias = _typing.Literal["local_credibility"]  # noqa: Y015
     _WhichOneofArgType__local_credibility: _TypeAlias = _typing.Literal["_local_credibility", b"_local_credibility"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__classes) -> _WhichOneofReturnType__classes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__global_credibility) -> _WhichOneofReturnType__global_credibility | None: ...
     @_typing.overload
@@ -687,7 +699,9 @@ class CreateInviteRequest(_message.Message):
     valid_seconds: _builtins.int
     """0 means that it never expires."""
     replaces: _builtins.str
-    """An edge that is revoked, and whose totals are withdrawn, when this invite is used. It may have the same name."""
+    """An edge that is revoked when this invite is used. It may have the same name. Each of its classes stays until the
+    new edge teaches that class.
+    """
     def __init__(
         self,
         *,
@@ -1103,23 +1117,56 @@ class UpdateJobResponse(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     changed: _builtins.bool
     """False if it was like that already."""
     @_builtins.property
     def job(self) -> Global___Job: ...
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]: ...
     def __init__(
         self,
         *,
         job: Global___Job | None = ...,
         changed: _builtins.bool = ...,
+        changes: _abc.Iterable[Global___Change] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "changes", b"changes", "job", b"job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UpdateJobResponse: _TypeAlias = UpdateJobResponse  # noqa: Y015
+
+@_typing.final
+class Change(_message.Message):
+    """One key that an update has changed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Such as "promotion.mode"."""
+    before: _builtins.str
+    """Its values, as JSON."""
+    after: _builtins.str
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        before: _builtins.str = ...,
+        after: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
 
 @_typing.final
 class ListJobsRequest(_message.Message):
@@ -1352,6 +1399,44 @@ class CancelJobResponse(_message.Message):
 Global___CancelJobResponse: _TypeAlias = CancelJobResponse  # noqa: Y015
 
 @_typing.final
+class DeleteJobRequest(_message.Message):
+    """The job to delete."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteJobRequest: _TypeAlias = DeleteJobRequest  # noqa: Y015
+
+@_typing.final
+class DeleteJobResponse(_message.Message):
+    """The job is gone, and its name is free."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteJobResponse: _TypeAlias = DeleteJobResponse  # noqa: Y015
+
+@_typing.final
 class GetRoundRequest(_message.Message):
     """The round to describe."""
 
@@ -1359,17 +1444,21 @@ class GetRoundRequest(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    AFTER_SHARE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     number: _builtins.int
+    after_share: _builtins.int
+    """Give the prototypes of the shares after this one only."""
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
         number: _builtins.int = ...,
+        after_share: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "number", b"number"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_share", b"after_share", "job", b"job", "number", b"number"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1382,16 +1471,20 @@ class GetRoundResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ROUND_FIELD_NUMBER: _builtins.int
+    MORE_AFTER_SHARE_FIELD_NUMBER: _builtins.int
+    more_after_share: _builtins.int
+    """If not all prototypes have fitted: the `after_share` that gives the next ones. Otherwise 0."""
     @_builtins.property
     def round(self) -> Global___Round: ...
     def __init__(
         self,
         *,
         round: Global___Round | None = ...,
+        more_after_share: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["more_after_share", b"more_after_share", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1711,7 +1804,7 @@ class ExportVersionRequest(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
-    """Unset means the latest sealed one."""
+    """Unset means the one that a standing job serves, and of any other job the latest sealed one."""
     def __init__(
         self,
         *,

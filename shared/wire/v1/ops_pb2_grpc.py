@@ -111,6 +111,11 @@ class OpsServiceStub:
                 request_serializer=protofed_dot_v1_dot_ops__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=protofed_dot_v1_dot_ops__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
+        self.DeleteJob = channel.unary_unary(
+                '/protofed.v1.OpsService/DeleteJob',
+                request_serializer=protofed_dot_v1_dot_ops__pb2.DeleteJobRequest.SerializeToString,
+                response_deserializer=protofed_dot_v1_dot_ops__pb2.DeleteJobResponse.FromString,
+                _registered_method=True)
         self.GetRound = channel.unary_unary(
                 '/protofed.v1.OpsService/GetRound',
                 request_serializer=protofed_dot_v1_dot_ops__pb2.GetRoundRequest.SerializeToString,
@@ -245,21 +250,29 @@ class OpsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResumeJob(self, request, context):
-        """Lets a paused job go on.
+        """Lets a paused job, or a cancelled standing job, go on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CancelJob(self, request, context):
-        """Ends a job for good. Its sealed versions stay.
+        """Ends a job. Its sealed versions stay, and a standing job can be resumed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteJob(self, request, context):
+        """Erases a job with its versions, here and at its edges. This cannot be undone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetRound(self, request, context):
-        """Describes a round, with the prototypes from which anyone can recompute its weights.
+        """Describes a round, with the prototypes from which anyone can recompute its weights. Of a standing job, a viewer
+        gets none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -384,6 +397,11 @@ def add_OpsServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=protofed_dot_v1_dot_ops__pb2.CancelJobRequest.FromString,
                     response_serializer=protofed_dot_v1_dot_ops__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=protofed_dot_v1_dot_ops__pb2.DeleteJobRequest.FromString,
+                    response_serializer=protofed_dot_v1_dot_ops__pb2.DeleteJobResponse.SerializeToString,
             ),
             'GetRound': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRound,
@@ -828,6 +846,33 @@ class OpsService:
             '/protofed.v1.OpsService/CancelJob',
             protofed_dot_v1_dot_ops__pb2.CancelJobRequest.SerializeToString,
             protofed_dot_v1_dot_ops__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/protofed.v1.OpsService/DeleteJob',
+            protofed_dot_v1_dot_ops__pb2.DeleteJobRequest.SerializeToString,
+            protofed_dot_v1_dot_ops__pb2.DeleteJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

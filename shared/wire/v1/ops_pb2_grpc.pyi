@@ -62,11 +62,15 @@ class OpsServiceStub:
     PauseJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.PauseJobRequest, _ops_pb2.PauseJobResponse]
     """Stops handing out a job's work. Steps under way are finished and kept."""
     ResumeJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.ResumeJobRequest, _ops_pb2.ResumeJobResponse]
-    """Lets a paused job go on."""
+    """Lets a paused job, or a cancelled standing job, go on."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.CancelJobRequest, _ops_pb2.CancelJobResponse]
-    """Ends a job for good. Its sealed versions stay."""
+    """Ends a job. Its sealed versions stay, and a standing job can be resumed."""
+    DeleteJob: _grpc.UnaryUnaryMultiCallable[_ops_pb2.DeleteJobRequest, _ops_pb2.DeleteJobResponse]
+    """Erases a job with its versions, here and at its edges. This cannot be undone."""
     GetRound: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]
-    """Describes a round, with the prototypes from which anyone can recompute its weights."""
+    """Describes a round, with the prototypes from which anyone can recompute its weights. Of a standing job, a viewer
+    gets none.
+    """
     GetClasses: _grpc.UnaryUnaryMultiCallable[_ops_pb2.GetClassesRequest, _ops_pb2.GetClassesResponse]
     """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie."""
     CreateDashboardLink: _grpc.UnaryUnaryMultiCallable[_ops_pb2.CreateDashboardLinkRequest, _ops_pb2.CreateDashboardLinkResponse]
@@ -114,11 +118,15 @@ class OpsServiceAsyncStub(OpsServiceStub):
     PauseJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.PauseJobRequest, _ops_pb2.PauseJobResponse]  # type: ignore[assignment]
     """Stops handing out a job's work. Steps under way are finished and kept."""
     ResumeJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.ResumeJobRequest, _ops_pb2.ResumeJobResponse]  # type: ignore[assignment]
-    """Lets a paused job go on."""
+    """Lets a paused job, or a cancelled standing job, go on."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.CancelJobRequest, _ops_pb2.CancelJobResponse]  # type: ignore[assignment]
-    """Ends a job for good. Its sealed versions stay."""
+    """Ends a job. Its sealed versions stay, and a standing job can be resumed."""
+    DeleteJob: _aio.UnaryUnaryMultiCallable[_ops_pb2.DeleteJobRequest, _ops_pb2.DeleteJobResponse]  # type: ignore[assignment]
+    """Erases a job with its versions, here and at its edges. This cannot be undone."""
     GetRound: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetRoundRequest, _ops_pb2.GetRoundResponse]  # type: ignore[assignment]
-    """Describes a round, with the prototypes from which anyone can recompute its weights."""
+    """Describes a round, with the prototypes from which anyone can recompute its weights. Of a standing job, a viewer
+    gets none.
+    """
     GetClasses: _aio.UnaryUnaryMultiCallable[_ops_pb2.GetClassesRequest, _ops_pb2.GetClassesResponse]  # type: ignore[assignment]
     """Describes a job's classes at each edge, what they are confused with, and where their prototypes lie."""
     CreateDashboardLink: _aio.UnaryUnaryMultiCallable[_ops_pb2.CreateDashboardLinkRequest, _ops_pb2.CreateDashboardLinkResponse]  # type: ignore[assignment]
@@ -247,7 +255,7 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ops_pb2.ResumeJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.ResumeJobResponse, _abc.Awaitable[_ops_pb2.ResumeJobResponse]]:
-        """Lets a paused job go on."""
+        """Lets a paused job, or a cancelled standing job, go on."""
 
     @_abc_1.abstractmethod
     def CancelJob(
@@ -255,7 +263,15 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ops_pb2.CancelJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.CancelJobResponse, _abc.Awaitable[_ops_pb2.CancelJobResponse]]:
-        """Ends a job for good. Its sealed versions stay."""
+        """Ends a job. Its sealed versions stay, and a standing job can be resumed."""
+
+    @_abc_1.abstractmethod
+    def DeleteJob(
+        self,
+        request: _ops_pb2.DeleteJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ops_pb2.DeleteJobResponse, _abc.Awaitable[_ops_pb2.DeleteJobResponse]]:
+        """Erases a job with its versions, here and at its edges. This cannot be undone."""
 
     @_abc_1.abstractmethod
     def GetRound(
@@ -263,7 +279,9 @@ class OpsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ops_pb2.GetRoundRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ops_pb2.GetRoundResponse, _abc.Awaitable[_ops_pb2.GetRoundResponse]]:
-        """Describes a round, with the prototypes from which anyone can recompute its weights."""
+        """Describes a round, with the prototypes from which anyone can recompute its weights. Of a standing job, a viewer
+        gets none.
+        """
 
     @_abc_1.abstractmethod
     def GetClasses(

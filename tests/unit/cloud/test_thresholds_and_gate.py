@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
-from cloud_service.versions.promotion import objection
+from cloud_service.versions import gate
 from cloud_service.versions.thresholds import radii
+from shared.job.class_names import ClassNames
+from shared.job.operation import ClassRules
 from shared.model.prototypes import Spread
+from shared.model.scatter import Scatter
 from shared.model.scores import Scores, Tally
+from tests.harness.scripted import prototypes
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
@@ -24,6 +28,10 @@ def test_few_samples_give_a_wider_radius_and_none_give_the_usual_one():
     assert radii("a", {}, 0.05) == radii("a", {"a": Spread(9, 0, 1)}, 0) == {"a": 0}
 
 
+def objection(scores, tolerance):
+    return gate.judge(gate.Notes(), scores.items(), {}, tolerance).objection
+
+
 def recall(before, after, total=20):
     return Scores([Tally("accuracy", after, total, "crack")], [Tally("accuracy", before, total, "crack")])
 
@@ -38,3 +46,57 @@ def test_the_gate_looks_at_each_plant_alone_and_names_the_worst_fall_first():
 @pytest.mark.parametrize("scores", [recall(20, 18), recall(4, 3, 4), Scores([Tally("accuracy", 0, 9, "new")])])
 def test_the_gate_passes_a_fall_within_the_tolerance_a_single_miss_and_a_first_version(scores):
     assert objection({"berlin": scores}, 0.1) == ""
+
+
+def judged(notes, members=("berlin", "suzhou"), requested=False, **scores):
+    notes = gate.Notes.from_json(notes.to_json())
+    terms = {"members": members, "requested": requested, "follows_passed": not notes.objection}
+    return gate.judge(notes, scores.items(), {}, 0.1, **terms)
+
+
+def test_falls_within_the_tolerance_add_up_unless_they_are_won_back():
+    slipped = judged(gate.Notes(), berlin=recall(20, 18))
+    assert slipped.objection == ""
+    assert judged(slipped, berlin=recall(18, 16)).objection == "recall falls: 'crack' at berlin from 20 to 16 of 20"
+    assert judged(judged(slipped, berlin=recall(18, 20)), berlin=recall(20, 18)).objection == ""
+
+
+def test_a_plant_that_has_objected_goes_on_objecting_while_it_is_away_and_until_it_is_revoked():
+    held = judged(gate.Notes(), berlin=recall(20, 9), suzhou=recall(20, 20))
+    assert judged(held, suzhou=recall(20, 20)).objection == held.objection != ""
+    assert judged(held, members=["suzhou"], suzhou=recall(20, 20)).objection == ""
+    assert judged(held, berlin=recall(20, 20)).objection == ""
+
+
+def test_an_operators_change_excuses_its_own_loss_and_no_other():
+    assert judged(gate.Notes(), requested=True, berlin=recall(20, 9)).objection == ""
+    held = judged(gate.Notes(), berlin=recall(20, 9), suzhou=recall(20, 20))
+    changed = judged(held, requested=True, berlin=recall(20, 9), suzhou=recall(20, 3))
+    assert changed.objection == held.objection
+    assert judged(changed, berlin=recall(20, 20), suzhou=recall(20, 3)) == gate.Notes()
+
+
+@pytest.mark.parametrize("taken_out", [{"berlin": Scores(())}, {"members": ["suzhou"]}], ids=["class", "plant"])
+def test_taking_out_the_class_or_the_plant_that_objected_and_bringing_it_back_excuses_nothing(taken_out):
+    held = judged(gate.Notes(), berlin=recall(20, 9))
+    passed = judged(judged(held, requested=True, **taken_out), **taken_out)
+    assert passed.objection == ""
+    back = judged(passed, requested=True, berlin=recall(0, 9))
+    assert judged(back, berlin=recall(0, 9)).objection == back.objection == held.objection
+    assert judged(back, berlin=recall(0, 20)) == gate.Notes()
+
+
+def test_a_class_may_go_only_on_purpose():
+    names = ClassNames(ClassRules(same={"b": "a"}, retired=("c",)))
+    before = prototypes(**{name: [0] for name in "abcde"})
+    assert gate.lost_classes(before, prototypes(a=[0]), names, ["D"]).keys() == {"e"}
+
+
+def test_the_recall_of_a_class_that_nobody_can_score_is_worked_out_from_the_totals():
+    before, scatter = prototypes(ok=[600_000, 0], leak=[600_000, 8]), Scatter(100 * np.eye(2), 100)
+
+    def falls(**new):
+        return gate.likely_falls(before, before | prototypes(**new), scatter, ["ok", "leak"], 0.1)
+
+    assert falls(jam=[600_008, 0]) == {}
+    assert falls(jam=[600_001, 8])["leak"][-1] == "'leak', whose plants are away, from about 100% to 69%"

@@ -14,6 +14,7 @@ from edge_service.data.samples import Sample
 from edge_service.hardware import Host
 from edge_service.learners.seam import Model, State, Turn, build_learner
 from edge_service.learners.statistics.gaussian import Gaussian
+from edge_service.learners.statistics.totals import Totals
 from shared.errors import WrongState
 from shared.job.class_names import ClassNames
 from shared.job.settings import Settings
@@ -33,12 +34,14 @@ class Federation:
         self.learner = build_learner(self.job, Host(torch.device("cpu")))
         self.states, self.state = {}, in_memory(self.learner.initialise(None))
 
-    def round(self, tasks, withdrawn=()):
+    def round(self, tasks, withdrawn=(), **succession):
         updates, turn = [], replace(TURN, names=ClassNames(self.job.classes))
         for edge, task in tasks.items():
             trained = self.learner.train(None, self.states.get(edge, State()), task, turn)
             self.states[edge] = trained.state
-            updates.append(Update(edge, trained.samples, {}, trained.new_prototypes, in_memory(trained.tensors)))
+            updates.append(
+                Update(edge, trained.samples, {}, trained.new_prototypes, in_memory(trained.tensors), **succession)
+            )
         result = TotalsAggregator(Settings()).pool(
             self.state, updates, self.job, ClassNames(self.job.classes), withdrawn
         )
@@ -101,8 +104,8 @@ def test_withdrawing_an_edge_equals_never_having_had_it(deal, edge, random):
     assert_is_the_pooled_fit(
         withdrawn, [sample for sample, dealt in zip(samples, deal, strict=True) if dealt[1] != edge]
     )
-    np.testing.assert_allclose(withdrawn.tensors["scatter"], never.tensors["scatter"], atol=1e-9)
-    assert not [name for name in federation.state.manifest if name.startswith(edge)]
+    assert bits(withdrawn) == bits(never)
+    assert not any(edge.encode() in whole(federation.state, name).tobytes() for name in federation.state.manifest)
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abc")), min_size=1, max_size=30))
@@ -175,3 +178,64 @@ def test_an_edge_that_is_cut_off_again_and_again_gets_through_its_task(monkeypat
             learner.train(None, State(), task, allowing(batches))
     assert_is_the_pooled_fit(federation.round({"berlin": task}), task)
     assert sum(embedded) == len(task)
+
+
+def bits(model):
+    means = {name: (prototype.samples, prototype.vector.tobytes()) for name, prototype in model.classifier.items()}
+    return model.tensors["scatter"].tobytes(), means
+
+
+@pytest.mark.parametrize("reading", [-9999, 1e12, 1e300, 1e-300])
+def test_taking_samples_out_restores_the_earlier_bits_whatever_their_size(reading):
+    federation, (*good, faulty) = Federation(classes={"retired": ["junk"]}), samples_of("ab" * 10)
+    before = bits(federation.round({"berlin": good}))
+    faulty.source[0] = reading
+    federation.round({"berlin": [faulty]})
+    assert bits(federation.round({"berlin": [replace(faulty, label="junk", was="b")]})) == before
+
+
+@given(st.permutations(range(30)), st.integers(1, 29))
+def test_the_bits_do_not_depend_on_the_order_or_the_tasks(order, first):
+    federation, samples = Federation(), samples_of("abc" * 10)
+    federation.round({"berlin": [samples[n] for n in order[:first]]})
+    in_turns = federation.round({"berlin": [samples[n] for n in order[first:]]})
+    assert bits(in_turns) == bits(Federation().round({"berlin": samples}))
+
+
+@pytest.mark.parametrize("one_unit", [False, True])
+def test_the_scatter_of_values_far_from_zero_keeps_its_digits(one_unit):
+    noise = np.random.default_rng(0).integers(-8, 8, (50, 3)) / 4
+    totals = Totals(State(), 3, one_unit=one_unit)
+    totals.add({"a": noise + (600_000 if one_unit else 1e12)})
+    stored = Totals(totals.as_state(), 3, one_unit=one_unit)
+    np.testing.assert_allclose(stored.scatter().matrix, 49 * np.cov(noise.T), rtol=1e-9)
+
+
+def counted(model):
+    return {name: prototype.samples for name, prototype in model.classifier.items()}
+
+
+def test_a_replaced_edges_class_stays_until_it_is_taught_again_and_the_gate_has_passed_that():
+    federation, samples = Federation(), samples_of("abc" * 10)
+    a, b, c = ([sample for sample in samples if sample.label == label] for label in "abc")
+    before = federation.round({"berlin": samples})
+    model = federation.round({"bonn": a[:5]}, corrected=(), replaces=["berlin"])
+    assert counted(model) == {"a": 5, "b": 10, "c": 10}
+    assert model.classifier["b"].vector.tolist() == before.classifier["b"].vector.tolist()
+
+    assert counted(federation.round({"bonn": [replace(s, label="b") for s in a[5:]]}, corrected=()))["b"] == 5
+    mended = federation.round({"bonn": [replace(s, was="b") for s in a[5:]]}, corrected=["b"], base_passed=False)
+    assert counted(mended) == {"a": 10, "b": 10, "c": 10}
+    assert bits(federation.round({"bonn": [*b, *c]}, corrected=())) == bits(before)
+    moved = federation.round({"bonn": [replace(s, label="d", was="c") for s in c]}, corrected=["C"])
+    assert counted(moved) == {"a": 10, "b": 10, "d": 10}
+
+
+def test_what_a_restored_edge_lacks_stays_and_gives_way_sample_for_sample():
+    federation, samples = Federation(), samples_of("a" * 20 + "b" * 10)
+    federation.round({"berlin": samples[:5]})
+    backup, before = federation.states["berlin"], federation.round({"berlin": samples[5:]}, corrected=())
+    federation.states["berlin"] = backup
+    for task in ([], samples[5:12], samples[20:23]):
+        assert counted(federation.round({"berlin": task}, corrected=())) == {"a": 20, "b": 10}
+    assert bits(federation.round({"berlin": samples}, corrected=())) == bits(before)

@@ -277,3 +277,30 @@ def test_samples_that_are_no_longer_held_out_take_up_room(site):
     drop(second.folder / "rows", "rows", 80)
     second.inbox.look()
     assert second.status.classes[0].waiting == 50
+
+
+def test_a_round_that_comes_in_the_middle_of_a_copy_leaves_no_file_of_it_behind(site):
+    site = site(settle_seconds=0.2)
+    drop(site.folder / "dots", "dots", 9)
+    site.inbox.look()
+    time.sleep(0.25)
+    drop(site.folder / "dots", "dots", 1)
+    taught = site.round()
+    time.sleep(0.25)
+    assert len(taught + site.round()) == 10
+
+
+def test_a_copy_that_is_a_little_larger_than_a_task_is_taught_whole(site):
+    site = site(samples_per_class=15, held_out_fraction=0)
+    drop(site.folder / "dots", "dots", 17)
+    assert [len(site.round()) for _ in range(2)] == [10, 7]
+
+
+def test_the_ledger_needs_no_statement_that_sqlite_3_34_lacks(site):
+    site, statements = site(), []
+    site.inbox._ledger._connection.set_trace_callback(statements.append)
+    first, *_ = drop(site.folder / "dots", "dots", 6)
+    assert len(site.round()) == 6
+    first.unlink()
+    site.inbox.look()
+    assert [statement for statement in statements if "RETURNING" in statement.upper()] == []

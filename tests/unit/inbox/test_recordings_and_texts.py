@@ -121,3 +121,13 @@ def test_texts_wait_for_a_broken_declaration_and_test_files_are_not_learnt(site)
     (site.folder / "types.txt").write_text("Part")
     assert [sample.annotated for sample in site.round()] == [{"Part"}] * 3
     assert list(site.reasons) == ["pressure_test.jsonl"]
+
+
+def test_every_window_of_an_accepted_recording_is_in_one_of_the_counts(site):
+    site = site(learner=WINDOWS, held_out_per_class=10)
+    for number in range(60):
+        record(site.folder / f"leak/{number}.csv", 100 * number, 24)
+    site.round()
+    (leak,) = site.status.classes
+    assert leak.unused > 0
+    assert leak.taught + leak.held_out + leak.waiting + leak.held_back + leak.unused == 60 * 9

@@ -15,8 +15,8 @@ from tests.harness.scripted import filled
 
 
 @pytest.mark.parametrize("crash_in", [None, "write_document", "publish"])
-@pytest.mark.parametrize("counted", [1, 5])
-def test_the_task_that_was_not_yet_taught_comes_next_even_after_a_crash(site, counted, crash_in):
+@pytest.mark.parametrize("counted", [0, 1, 5])
+def test_the_state_is_sent_again_and_then_the_task_that_was_not_yet_taught_even_after_a_crash(site, counted, crash_in):
     plant = site()
     store = JobStore(plant.state)
 
@@ -47,5 +47,5 @@ def test_the_task_that_was_not_yet_taught_comes_next_even_after_a_crash(site, co
         assert not store.has_stage(counted)
     realign_standing(store, plant.tasks, holding)
     assert store.settle(assignment(counted + 1, counted)).notes == {"round": 3}
-    assert (store.tasks_learnt(counted), plant.tasks.news()) == (counted, counted)
-    assert plant.tasks.task(counted) == untaught
+    assert (store.tasks_learnt(counted), plant.tasks.news()) == (counted, counted + 1)
+    assert (plant.tasks.task(counted), plant.tasks.task(counted + 1)) == ([], untaught)

@@ -64,7 +64,7 @@ def test_impossible_mistakes_are_refused(mistakes, total, complaint):
 def test_a_standing_job_of_an_earlier_release_shows_who_holds_which_class(tmp_path):
     shutil.copy(ROOT / "tests/releases/2/state/cloud/cloud.db", tmp_path)
     with closing(Store(tmp_path)) as store:
-        described = asyncio.run(describe_classes(store, store.jobs.all()[0]))
+        described = asyncio.run(describe_classes(store, store.jobs.all()[0], vectors=True))
     held = {edge.name: [described.classes[e.index] for e in edge.classes if e.samples] for edge in described.edges}
     assert held["berlin"] == ["leak", "steady"]
     assert {name for names in held.values() for name in names} == set(described.classes) == {"leak", "rattle", "steady"}

@@ -40,8 +40,22 @@ def test_peers_read_the_recipe_that_was_chosen(read, recipe):
 
 def test_an_edge_that_knows_only_the_papers_recipe_is_sent_no_other_key(read):
     job = read("learner.recipe=paper")
-    for text in (job.json_for_peers(), job.model_dump_json()):
-        assert not RECIPE_KEYS & json.loads(text)["learner"].keys()
+    assert not RECIPE_KEYS & json.loads(job.json_for_peers())["learner"].keys()
+
+
+@pytest.mark.parametrize("source", ["inbox", "folder"])
+def test_a_stored_job_has_every_default_written_out(source):
+    job = JobSpec.check({"name": "job", "rounds": 1, "scenario": {"source": source}, "learner": {"recipe": "paper"}})
+    stored = json.loads(job.model_dump_json())
+    assert (stored.keys(), stored["learner"]["recipe"]) == (JobSpec.model_fields.keys(), "paper")
+    expected = ("gated", 20) if source == "inbox" else ("automatic", None)
+    assert (stored["promotion"]["mode"], stored["retention"]["versions"]) == expected
+
+
+def test_a_sites_job_keeps_the_small_tasks_that_it_was_begun_with():
+    given = {"name": "job", "rounds": 1, "scenario": {"source": "sites"}}
+    begun = JobSpec.check(given | {"scenario": {"source": "sites", "classes_per_task": 3, "samples_per_class": 30}})
+    assert JobSpec.given_again(given, begun) == begun != JobSpec.check(given)
 
 
 def test_a_file_that_names_no_recipe_keeps_the_one_that_it_was_begun_with(read):
