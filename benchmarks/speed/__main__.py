@@ -16,7 +16,7 @@ from typing import Any
 import joblib
 import psutil
 
-from benchmarks.speed import commands, fleet, floor, flower, inbox, ours, serving, training
+from benchmarks.speed import commands, fleet, floor, flower, inbox, large_job, ours, serving, training
 from benchmarks.speed.headlines import headlines
 from benchmarks.speed.measuring import Cost, Stopped
 
@@ -44,6 +44,7 @@ PARTS: dict[str, dict[str, Case]] = {
         "50": partial(fleet.measure, megabytes=0.45, edges=50, rounds=10),
         "500": partial(fleet.measure, megabytes=0.45, edges=500, rounds=2),
     },
+    "large-job": {"100": partial(large_job.measure, edges=100)},
     "training": {
         "protofed": partial(training.edge, rounds=_TRAINING_ROUNDS),
         "plain": partial(training.plain, rounds=_TRAINING_ROUNDS),

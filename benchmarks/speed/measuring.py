@@ -91,7 +91,12 @@ class System:
         for _ in range(rounds):
             self.wait_for(round_ended)
         seconds, everyone, server = ((now - then) / rounds for then, now in zip(before, self._clocks(), strict=True))
-        return Cost(seconds, everyone, server, sum(map(_peak_bytes, _family(self._processes[:1]))) / 1e6)
+        return Cost(seconds, everyone, server, self.server_megabytes)
+
+    @property
+    def server_megabytes(self) -> float:
+        """At its peak."""
+        return sum(map(_peak_bytes, _family(self._processes[:1]))) / 1e6
 
     def _clocks(self) -> tuple[float, float, float]:
         now, server = time.monotonic(), _cpu_seconds(self._processes[:1])
