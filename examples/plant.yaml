@@ -12,9 +12,8 @@ learner:
   name: statistics
   encoder: {name: pretrained, model: facebook/dinov2-small, image_size: 112}
 
-classes:
-  same: {}        # such as {划伤: scratch}
-  retired: []
+# To give a class another name, or to take one out:
+# classes: {same: {划伤: scratch}, retired: [dent]}
 
 unknown: {false_alarms: 0.05}
 

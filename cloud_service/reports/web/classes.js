@@ -158,7 +158,7 @@ function prototypePlane(views) {
   });
   return {
     id: "plane", title: "Prototypes in one plane",
-    note: `Each edge's class means under version ${views.version}, by PCA. Colour: the class.${leftOut(views)}`,
+    note: `The classes' means under version ${views.version}, by PCA. Colour: the class.${leftOut(views)}`,
     chart: {
       traces,
       layout: {
