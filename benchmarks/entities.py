@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from edge_service.data.annotations.reading import read_annotations
+from edge_service.inputs.annotations.reading import read_annotations
 
 
 def main() -> None:

@@ -20,19 +20,19 @@ from unittest import mock
 import numpy as np
 import torch
 
-from edge_service.agent.link import Link
-from edge_service.agent.loop import Agent
-from edge_service.data.samples import Sample
+from edge_service.agent.agent import Agent
+from edge_service.agent.cloud_client import CloudClient
 from edge_service.hardware import Host
+from edge_service.inputs.base import Sample
 from edge_service.learners.prototypes.learner import PrototypeLearner
 from edge_service.learners.seam import Model, State, Trained, Turn
-from edge_service.store import EdgeStore
+from edge_service.state import EdgeStore
 from ops_cli.client import Client, connect
-from ops_cli.examples import locate_job
-from shared import disk
-from shared.job.file import read_job
-from shared.wire.credentials import Profile
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.commands.common import locate_job
+from protofed import storage
+from protofed.job.spec import read_job
+from protofed.wire.credentials import Profile
+from protofed.wire.v1 import ops_pb2 as pb
 
 Train = Callable[[Model, State, Sequence[Sample], Turn], Trained]
 Fault = Callable[[Train, Model, State, Sequence[Sample], Turn], Trained]
@@ -77,8 +77,8 @@ def edges(client: Client, work: Path, names: Sequence[str], faults: Mapping[str,
     with mock.patch.object(PrototypeLearner, "train", train), ExitStack() as stack:
         for name in names:
             invite = Profile.from_invite(client.rpc.CreateInvite(pb.CreateInviteRequest(name=name)).invite)
-            store = EdgeStore(disk.make_folder(work / name))
-            link = Link(store.credential(invite))
+            store = EdgeStore(storage.make_folder(work / name))
+            link = CloudClient(store.credential(invite))
             link.enrol(invite.token, name)
             link.open_session("cpu")
             agent = Agent(link, store, Host(torch.device("cpu")), work, lambda: 1)

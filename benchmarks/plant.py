@@ -20,7 +20,7 @@ import psutil
 from sklearn.metrics import roc_auc_score
 
 from edge_service.client import SiteClient
-from edge_service.serving.records import served_models
+from edge_service.serving.status import served_models
 
 PROTOFED = [sys.executable, "-m", "ops_cli"]
 SITES = ("berlin", "suzhou", "toledo")

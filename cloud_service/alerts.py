@@ -4,14 +4,13 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 
-from cloud_service.rounds.clocks import DISK_TROUBLE, Clocks
-from cloud_service.rounds.signals import Signals
+from cloud_service import promotion
+from cloud_service.capacity import KEPT_FOR_RECORDS
+from cloud_service.rounds.presence import DISK_TROUBLE, Clocks, Signals
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
-from cloud_service.transfers.admission import KEPT_FOR_RECORDS
-from cloud_service.versions import promotion
-from shared.alerts import Alert, AlertKind
+from protofed.alerts import Alert, AlertKind
 
 log = logging.getLogger(__name__)
 

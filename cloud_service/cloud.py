@@ -1,17 +1,13 @@
 """The cloud's parts, joined up."""
 
 from cloud_service.alerts import Alerts
-from cloud_service.rounds.clocks import Clocks
-from cloud_service.rounds.dispatch import Dispatcher
-from cloud_service.rounds.driver import Driver
-from cloud_service.rounds.presence import Presence
-from cloud_service.rounds.reports import Reports
-from cloud_service.rounds.signals import Signals
-from cloud_service.rounds.steering import Steering
-from cloud_service.security.roster import Roster
+from cloud_service.auth import Roster
+from cloud_service.rounds.control import JobControl
+from cloud_service.rounds.coordinator import Coordinator
+from cloud_service.rounds.dispatch import AnswerReceiver, Dispatcher
+from cloud_service.rounds.presence import Clocks, Presence, Signals
 from cloud_service.store.store import Store
-from cloud_service.transfers.downloads import Downloads
-from cloud_service.transfers.uploads import Uploads
+from cloud_service.transfers import Downloads, Uploads
 
 
 class Cloud:
@@ -21,10 +17,10 @@ class Cloud:
         self.presence = Presence(self.signals)
         clocks = Clocks(self.signals)
         self.alerts = Alerts(store, clocks, self.signals)
-        self.steering = Steering(store, clocks, self.signals)
+        self.steering = JobControl(store, clocks, self.signals)
         self.roster = Roster(store, self.steering, self.signals)
-        self.driver = Driver(store, self.presence, clocks, self.steering, self.signals)
+        self.driver = Coordinator(store, self.presence, clocks, self.steering, self.signals)
         self.dispatcher = Dispatcher(store, self.roster, self.presence, self.alerts, self.signals)
-        self.reports = Reports(store, self.dispatcher, clocks, self.steering, self.signals)
+        self.reports = AnswerReceiver(store, self.dispatcher, clocks, self.steering, self.signals)
         self.downloads = Downloads(store, self.steering)
         self.uploads = Uploads(store, self.roster, self.dispatcher, self.downloads, self.signals)

@@ -14,23 +14,18 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from cloud_service.cloud import Cloud
-from cloud_service.dashboard.address import DashboardAddress
-from cloud_service.dashboard.passes import Passes
 from cloud_service.metrics import CloudMetrics
-from cloud_service.rpc.access import Gate
-from cloud_service.rpc.federation import FederationHandlers
+from cloud_service.reports.dashboard_access import BrowserSessions, DashboardAddress
+from cloud_service.rpc.access import AccessHandlers, AccessInterceptor
+from cloud_service.rpc.federation import FederationHandlers, Framer
 from cloud_service.rpc.ops import OpsHandlers
-from cloud_service.rpc.probes import AccessHandlers
-from cloud_service.rpc.streaming import Framer
 from cloud_service.store.store import Store
-from shared import disk, memory
-from shared.metrics import exposing
-from shared.wire.channel import SERVER_OPTIONS
-from shared.wire.credentials import Address, Profile
-from shared.wire.listening import certificate_for, open_port
-from shared.wire.tls.authority import Authority
-from shared.wire.tls.supplied import CertificateFiles
-from shared.wire.v1 import access_pb2_grpc, federation_pb2_grpc, ops_pb2_grpc
+from protofed import allocator, storage
+from protofed.wire.channel import SERVER_OPTIONS
+from protofed.wire.credentials import Address, Profile
+from protofed.wire.listening import certificate_for, exposing, open_port
+from protofed.wire.tls import Authority, CertificateFiles
+from protofed.wire.v1 import access_pb2_grpc, federation_pb2_grpc, ops_pb2_grpc
 
 log = logging.getLogger(__name__)
 
@@ -64,17 +59,17 @@ def serve(options: CloudOptions) -> None:
             await stop.wait()
         log.info("stopped")
 
-    memory.keep_freed_blocks(megabytes=32, one_heap=True)
+    allocator.keep_freed_blocks(megabytes=32, one_heap=True)
     asyncio.run(run())
 
 
 @asynccontextmanager
 async def running(options: CloudOptions) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        stack.enter_context(disk.own_folder(options.state))
+        stack.enter_context(storage.own_folder(options.state))
         cloud = Cloud(stack.enter_context(closing(Store(options.state))))
         stack.enter_context(exposing(options.metrics, CloudMetrics(cloud)))
-        server = grpc.aio.server(interceptors=[Gate(cloud.roster), Framer()], options=SERVER_OPTIONS)
+        server = grpc.aio.server(interceptors=[AccessInterceptor(cloud.roster), Framer()], options=SERVER_OPTIONS)
         bound, public = open_port(
             server,
             options.state,
@@ -105,10 +100,12 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
             await cloud.driver.stop()
 
 
-async def _open_dashboard(stack: AsyncExitStack, cloud: Cloud, options: CloudOptions, public: Profile) -> Passes | None:
+async def _open_dashboard(
+    stack: AsyncExitStack, cloud: Cloud, options: CloudOptions, public: Profile
+) -> BrowserSessions | None:
     if (address := options.dashboard) is None:
         return None
-    from cloud_service.dashboard.server import serving  # only now, as the HTTP library is slow to import
+    from cloud_service.reports.dashboard import serving  # only now, as the HTTP library is slow to import
 
     host, certificate = address.host(Address.parse(public.address).host), None
     if address.encrypted:

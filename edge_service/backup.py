@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from edge_service.inbox.ledger import FILE_NAME as LEDGER
-from shared import archive
-from shared.errors import BadInput, ProtofedError
+from edge_service.tasks.ledger import FILE_NAME as LEDGER
+from protofed import storage
+from protofed.errors import BadInput, ProtofedError
 
 # The plant's own files are left out, and so is what the edge can fetch or work out again.
 _KEPT = (
@@ -23,7 +23,7 @@ _KEPT = (
 _ATTEMPTS, _PAUSE_SECONDS = 50, 0.1
 
 
-def members(state: Path) -> Iterator[archive.Member]:
+def backup_files(state: Path) -> Iterator[storage.BackupFile]:
     """The state as a crash would have left it at one moment. An open file outlasts its deletion."""
     if not (state / "edge.json").exists():
         raise BadInput(f"{state} is not an edge's state folder; a replica's is STATE/site-N")
@@ -36,11 +36,11 @@ def members(state: Path) -> Iterator[archive.Member]:
     raise ProtofedError(f"{state} changes too quickly for a backup: pause its jobs, or stop the edge")
 
 
-def _at_one_moment(state: Path, stack: ExitStack) -> list[archive.Member] | None:
+def _at_one_moment(state: Path, stack: ExitStack) -> list[storage.BackupFile] | None:
     with suppress(FileNotFoundError):
         before = _listing(state)
         files = {path: stack.enter_context(path.open("rb")) for path in before}
-        copies = {path: stack.enter_context(archive.snapshot(path)) for path in state.glob(f"jobs/*/{LEDGER}")}
+        copies = {path: stack.enter_context(storage.database_snapshot(path)) for path in state.glob(f"jobs/*/{LEDGER}")}
         if _listing(state) == before:
             return [(str(path.relative_to(state)), file) for path, file in (files | copies).items()]
     return None

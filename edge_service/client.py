@@ -4,23 +4,127 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import grpc
 
-from edge_service.serving import sizes
-from edge_service.serving.answers import Classification, Extraction, ModelInfo
-from edge_service.serving.sockets import SOCKET, socket_target
-from shared import limits
-from shared.errors import BadInput, Unreachable
-from shared.names import check_name
-from shared.wire import status
-from shared.wire.channel import open_channel_via, open_local_channel
-from shared.wire.credentials import Profile
-from shared.wire.proxy import usual_route
-from shared.wire.v1 import site_pb2 as pb
-from shared.wire.v1.site_pb2_grpc import SiteServiceStub
+from edge_service.serving import requests
+from edge_service.serving.requests import SOCKET, Kind, socket_target
+from protofed import limits
+from protofed.errors import BadInput, Unreachable
+from protofed.names import check_name
+from protofed.wire.channel import (
+    NO_LISTENER,
+    TOO_SLOW,
+    WRONG_CA,
+    WRONG_NAME,
+    cannot_reach,
+    open_channel_via,
+    open_local_channel,
+    translating,
+)
+from protofed.wire.credentials import Profile
+from protofed.wire.proxy import usual_route
+from protofed.wire.v1 import site_pb2 as pb
+from protofed.wire.v1.site_pb2_grpc import SiteServiceStub
+
+# What `SiteClient` returns. The fields are the keys of `predict --json`.
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Window:
+    first_row: int
+    last_row: int
+    label: str
+    confidence: float
+    unknown: bool
+
+
+@dataclass(frozen=True)
+class Classification:
+    input: str
+    label: str | None
+    """The nearest class, even when `unknown`. None if the input cannot be read."""
+    confidence: float
+    unknown: bool
+    novelty: float | None
+    """Above 1 is unknown. None if the model has no thresholds."""
+    runners_up: tuple[RunnerUp, ...]
+    windows: tuple[Window, ...]
+    error: str | None
+    """Why the input cannot be read."""
+    version: int
+    job: str
+
+    @classmethod
+    def decode(cls, name: str, response: pb.ClassifyResponse) -> Self:
+        return cls(
+            input=name,
+            label=response.label if response.HasField("label") else None,
+            confidence=response.confidence,
+            unknown=response.unknown,
+            novelty=response.novelty if response.HasField("novelty") else None,
+            runners_up=tuple(RunnerUp(r.label, r.confidence) for r in response.runners_up),
+            windows=tuple(Window(w.first_row, w.last_row, w.label, w.confidence, w.unknown) for w in response.windows),
+            error=response.error or None,
+            version=response.version,
+            job=response.job,
+        )
+
+
+@dataclass(frozen=True)
+class Entity:
+    type: str
+    text: str
+    start: int
+    end: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Extraction:
+    input: str
+    entities: tuple[Entity, ...]
+    version: int
+    job: str
+
+    @classmethod
+    def decode(cls, texts: list[str], response: pb.ExtractResponse) -> list[Self]:
+        found = (
+            tuple(Entity(e.type, e.text, e.start, e.end, e.confidence) for e in r.entities) for r in response.results
+        )
+        return [
+            cls(text, entities, response.version, response.job) for text, entities in zip(texts, found, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    job: str
+    version: int
+    model_sha256: str
+    reads: Kind
+    classes: tuple[str, ...]
+    """Or entity types."""
+    standing: bool
+    ended: bool
+
+    @classmethod
+    def decode(cls, model: pb.ServedModel) -> Self:
+        reads = Kind[pb.InputKind.Name(model.reads).removeprefix("INPUT_KIND_")]
+        classes = tuple(model.classes)
+        return cls(model.job, model.version, model.model_sha256, reads, classes, model.standing, model.ended)
+
+
+# Asks a running edge for predictions. It imports no torch. docs/serving.md is its manual.
 
 TIMEOUT_SECONDS = 300.0
 """Long, as the first request for an ended job loads its encoder, and may wait for a training step to do so."""
@@ -28,9 +132,9 @@ TIMEOUT_SECONDS = 300.0
 # Well below what a call may hold, so that other callers get their turn in between.
 _BATCH_TEXTS, _BATCH_CHARACTERS = 256, limits.TEXT_LENGTH
 _PORT_CAUSES = {
-    status.NO_LISTENER: "nothing is listening there; is `protofed edge serve` running with --listen?",
-    status.WRONG_NAME: "its certificate does not cover that name; start the edge with --advertise",
-    status.WRONG_CA: "its certificate is not from the CA in this profile; copy the edge's site.profile again",
+    NO_LISTENER: "nothing is listening there; is `protofed edge serve` running with --listen?",
+    WRONG_NAME: "its certificate does not cover that name; start the edge with --advertise",
+    WRONG_CA: "its certificate is not from the CA in this profile; copy the edge's site.profile again",
 }
 
 
@@ -64,7 +168,7 @@ class SiteClient:
         proxy = usual_route(profile.address).proxy
 
         def no_answer(details: str) -> str:
-            return status.cannot_reach(f"the edge at {profile.address}", proxy, details, _PORT_CAUSES)
+            return cannot_reach(f"the edge at {profile.address}", proxy, details, _PORT_CAUSES)
 
         return cls(open_channel_via(profile, proxy), no_answer, timeout)
 
@@ -85,10 +189,10 @@ class SiteClient:
             name, content = name or "input", bytes(source)
         else:
             name, content = name or os.fspath(source), _read(Path(source))
-        sizes.check_input(name, len(content))
-        file_name = name[-sizes.FILE_NAME_LENGTH :].encode(errors="replace").decode()  # a path need not be UTF-8
+        requests.check_input(name, len(content))
+        file_name = name[-requests.FILE_NAME_LENGTH :].encode(errors="replace").decode()  # a path need not be UTF-8
         request = pb.ClassifyRequest(job=check_name(job) if job else "", file_name=file_name, content=content)
-        with status.translating(self._no_answer):
+        with translating(self._no_answer):
             return Classification.decode(name, self._stub.Classify(request, timeout=self._timeout))
 
     def extract(self, texts: Iterable[str], job: str | None = None) -> list[Extraction]:
@@ -96,7 +200,7 @@ class SiteClient:
         checked, results = _checked(texts), []
         for batch in _batches(checked):
             request = pb.ExtractRequest(job=check_name(job) if job else "", texts=batch)
-            with status.translating(self._no_answer):
+            with translating(self._no_answer):
                 response = self._stub.Extract(request, timeout=self._timeout)
             results += Extraction.decode(batch, response)
             job = response.job
@@ -104,7 +208,7 @@ class SiteClient:
 
     def models(self) -> list[ModelInfo]:
         """What the edge serves, in order of job name."""
-        with status.translating(self._no_answer):
+        with translating(self._no_answer):
             response = self._stub.ListModels(pb.ListModelsRequest(), timeout=self._timeout)
         return [ModelInfo.decode(model) for model in response.models]
 
@@ -125,7 +229,7 @@ def _checked(texts: Iterable[str]) -> list[str]:
     for number, text in enumerate(listed, 1):
         if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
             raise BadInput(f"text {number} is not a string of valid Unicode: {text!r:.60}")
-    sizes.check_lengths(listed)
+    requests.check_lengths(listed)
     return listed
 
 
@@ -143,7 +247,7 @@ def _batches(texts: list[str]) -> Iterator[list[str]]:
 
 
 def _no_local_answer(state: Path, details: str) -> str:
-    if status.TOO_SLOW in details.lower():
+    if TOO_SLOW in details.lower():
         return f"the edge in {state} did not answer in time: see its log"
     if "permission denied" in details.lower():
         return f"only the user who runs the edge in {state} may use its socket: be that user, or use its site.profile"

@@ -4,11 +4,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from edge_service.inbox.membership import FORMAT, Membership
-from edge_service.serving.records import served_models, shelf_folder
 from edge_service.serving.review import ReviewFolder
-from shared import disk
-from shared.errors import BadInput, NotFound, suggestion
+from edge_service.serving.status import served_folder, served_models
+from edge_service.tasks.membership import FORMAT, Membership
+from protofed import storage
+from protofed.errors import BadInput, NotFound, suggestion
 
 _ERASING = "erasing"
 # An edge whose state is simply missing sits the job out. These empty files say that it is gone on purpose.
@@ -20,7 +20,7 @@ def erase_learnt(state: Path, job_id: str) -> None:
     if (folder := state / "jobs" / job_id).exists():
         allow_fresh_start(state, job_id)
         finish_erasing(state)
-        disk.publish(folder, state / _ERASING)
+        storage.publish(folder, state / _ERASING)
         finish_erasing(state)
 
 
@@ -29,7 +29,7 @@ def finish_erasing(state: Path) -> None:
 
 
 def allow_fresh_start(state: Path, job_id: str = _EVERY_JOB) -> None:
-    (disk.make_folder(state / _AFRESH) / job_id).touch()
+    (storage.make_folder(state / _AFRESH) / job_id).touch()
 
 
 def may_start_afresh(state: Path, job_id: str) -> bool:
@@ -49,7 +49,7 @@ def job_names(state: Path) -> dict[str, str]:
 
 
 def _pins(folder: Path) -> dict[str, str]:
-    return disk.read_document(folder / "job.json", FORMAT, "edge state")
+    return storage.read_document(folder / "job.json", FORMAT, "edge state")
 
 
 def find_job(state: Path, name: str) -> list[str]:
@@ -66,7 +66,7 @@ def forget_job(state: Path, name: str) -> None:
     ids, names = find_job(state, name), job_names(state)
     for job_id in ids:
         erase_learnt(state, job_id)
-        shutil.rmtree(shelf_folder(state) / job_id, ignore_errors=True)
+        shutil.rmtree(served_folder(state) / job_id, ignore_errors=True)
     review = ReviewFolder(state, names.get(name, name))
     review.trim(0)
     with suppress(OSError):  # what else it holds is the plant's own

@@ -14,8 +14,8 @@ from typing import IO
 import joblib
 import torch
 
-from shared import disk
-from shared.errors import BadInput, ProtofedError
+from protofed import storage
+from protofed.errors import BadInput, ProtofedError
 
 log = logging.getLogger(__name__)
 
@@ -162,9 +162,9 @@ def _in_turn(gpus: list[str], replica: int | None) -> list[str]:
 def _claim_turn() -> tuple[int, IO[bytes] | None]:
     """The lowest number from 1 that no other process of this user holds, and the lock, which the cache keeps open."""
     with suppress(OSError):
-        folder = disk.make_folder(_host_folder())
+        folder = storage.make_folder(_host_folder())
         for turn in itertools.count(1):
-            if lock := disk.try_lock(folder / f"{turn}.gpu-turn"):
+            if lock := storage.try_lock(folder / f"{turn}.gpu-turn"):
                 return turn, lock
     return 1, None
 
@@ -252,8 +252,8 @@ class Neighbours:
         # Locked before it gets its counted name, or a neighbour could take it for a dead edge's.
         draft, lock = self._folder / uuid.uuid4().hex, None
         try:
-            disk.make_folder(self._folder)
-            lock = disk.try_lock(draft)
+            storage.make_folder(self._folder)
+            lock = storage.try_lock(draft)
             draft.rename(draft.with_suffix(".edge"))
         except OSError:
             if lock:
@@ -267,7 +267,7 @@ class Neighbours:
     def _is_running(path: Path) -> bool:
         """Also clears away the file of an edge that has ended."""
         with suppress(OSError):
-            if disk.is_locked(path):
+            if storage.is_locked(path):
                 return True
             path.unlink()
         return False

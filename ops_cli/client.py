@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from shared import limits
-from shared.errors import BadInput, Unreachable
-from shared.names import check_name
-from shared.wire.channel import CALL_SECONDS, open_channel
-from shared.wire.credentials import Address, Profile
-from shared.wire.status import calling
-from shared.wire.transfer import read_chunks, receiving, send
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
+from protofed import limits
+from protofed.errors import BadInput, Unreachable
+from protofed.names import check_name
+from protofed.wire.channel import CALL_SECONDS, calling, open_channel
+from protofed.wire.credentials import Address, Profile
+from protofed.wire.transfer import read_chunks, receiving, send
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.ops_pb2_grpc import OpsServiceStub
 
 if TYPE_CHECKING:
-    from shared.model.exported import ExportedModel
+    from protofed.model.exported import ExportedModel
 
 ENDED = (pb.JOB_STATE_FINISHED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
 
@@ -90,9 +89,9 @@ class Client:
 
     def export(self, job: str, folder: Path, version: int | None = None) -> int:
         """Write a sealed version to `folder`, and return its number. Of a standing job, by default the served one."""
-        from shared.job.spec import JobSpec
-        from shared.model.exported import ExportedModel
-        from shared.wire.messages import decode_version
+        from protofed.job.spec import JobSpec
+        from protofed.model.exported import ExportedModel
+        from protofed.wire.codec import decode_version
 
         request = pb.ExportVersionRequest(job=job, version=version)
         with receiving(self.rpc.ExportVersion, request, limits.UPDATE_BYTES) as parts:
@@ -103,7 +102,7 @@ class Client:
 
     def import_(self, exported: "ExportedModel", name: str) -> pb.Job:
         """Hand the cloud a model, as a finished job of this name."""
-        from shared.wire.messages import encode_version
+        from protofed.wire.codec import encode_version
 
         job_json = exported.job.model_copy(update={"name": check_name(name)}).json_for_peers()
         start = pb.ExportVersionResponse.Start(job_json=job_json, version=encode_version(exported.version))

@@ -16,29 +16,11 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.commands import (
-    audit,
-    cloud,
-    compare,
-    dashboard,
-    data,
-    doctor,
-    edge,
-    encoder,
-    example,
-    invite,
-    job,
-    model,
-    operator,
-    predict,
-    report,
-    round_,
-    run,
-)
-from ops_cli.display.terminal import say
-from ops_cli.options import ProfileFile, ProxyUrl
-from shared.errors import BadInput, ProtofedError
-from shared.wire.proxy import choose_proxy
+from ops_cli.commands import access, checks, cloud, edge, job, model, predict, run
+from ops_cli.commands.common import ProfileFile, ProxyUrl
+from ops_cli.output import say
+from protofed.errors import BadInput, ProtofedError
+from protofed.wire.proxy import choose_proxy
 
 gc.freeze()
 gc.enable()
@@ -47,11 +29,14 @@ _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer",
 _EDGE_PACKAGES |= {"huggingface_hub"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_LOCAL = (run.run, compare.compare, report.report, predict.predict)
-for command in (*_LOCAL, dashboard.dashboard, invite.invite, audit.audit, doctor.doctor):
+_LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict)
+_CLOUD_COMMANDS = (cloud.dashboard, access.invite, access.audit, checks.doctor)
+_JOB_GROUPS = (job.app, job.round_app, model.app, checks.data_app)
+_SETUP_GROUPS = (cloud.app, edge.app, model.encoder_app, access.operator_app, run.example_app)
+for command in (*_LOCAL_COMMANDS, *_CLOUD_COMMANDS):
     app.command()(command)
-for noun in (job, round_, model, data, cloud, edge, encoder, operator, example):
-    app.add_typer(noun.app, no_args_is_help=True)
+for group in (*_JOB_GROUPS, *_SETUP_GROUPS):
+    app.add_typer(group, no_args_is_help=True)
 
 
 def _show_version(wanted: bool) -> None:

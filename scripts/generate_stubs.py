@@ -1,4 +1,4 @@
-"""Regenerate the gRPC stubs in shared/wire/v1 or, with --check, fail if they differ from the protos."""
+"""Regenerate the gRPC stubs in shared/protofed/wire/v1 or, with --check, fail if they differ from the protos."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from grpc_tools import protoc
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
-STUBS = ROOT / "shared" / "wire" / "v1"
+STUBS = ROOT / "shared" / "protofed" / "wire" / "v1"
 
 
 def generate() -> dict[str, str]:
@@ -24,7 +24,7 @@ def generate() -> dict[str, str]:
             sys.exit(1)
         # protoc derives imports from the proto package, which is not where the stubs live.
         return {
-            path.name: path.read_text("utf-8").replace("from protofed.v1 import", "from shared.wire.v1 import")
+            path.name: path.read_text("utf-8").replace("from protofed.v1 import", "from protofed.wire.v1 import")
             for path in Path(scratch).rglob("*_pb2*")
             if not path.name.startswith("model_pb2_grpc")  # model.proto has no service
         }

@@ -21,12 +21,12 @@ from PIL import Image
 
 from edge_service.client import SiteClient
 from edge_service.hardware import Host, choose_device, gpu_trouble
-from edge_service.prediction import predict
+from edge_service.serving.predictor import predict
 from ops_cli.client import ENDED, connect
-from ops_cli.local.stopping import interrupt_on_signals
-from shared.errors import ProtofedError, cause_of
-from shared.model.exported import ExportedModel
-from shared.wire.proxy import DIRECT, choose_proxy
+from ops_cli.commands.common import interrupt_on_signals
+from protofed.errors import ProtofedError, cause_of
+from protofed.model.exported import ExportedModel
+from protofed.wire.proxy import DIRECT, choose_proxy
 from tests.harness import pictures, recordings, texts
 from tests.harness.command import protofed, protofed_json, start
 from tests.harness.plants import INBOX, TINY_MODEL, write_vision_model

@@ -9,15 +9,14 @@ from pathlib import Path
 from benchmarks.speed.flower_app.weights import initial
 from benchmarks.speed.measuring import Cost, System
 from benchmarks.speed.ours import ROUND_ENDED, start_cloud, untrained_job
-from edge_service.agent.heartbeat import beating
-from edge_service.agent.link import Link
-from shared.model.scores import Tally
-from shared.model.tensor_file import write_tensors
-from shared.model.tensors import in_memory
-from shared.rounds import Assignment, Phase, UpdateHeader
-from shared.wire import messages
-from shared.wire.credentials import Profile, new_token
-from shared.wire.v1.federation_pb2 import Holdings
+from edge_service.agent.cloud_client import CloudClient, beating
+from protofed.model.scores import Tally
+from protofed.model.tensor_file import write_tensors
+from protofed.model.tensors import in_memory
+from protofed.rounds import Assignment, Phase, UpdateHeader
+from protofed.wire import codec
+from protofed.wire.credentials import Profile, new_token
+from protofed.wire.v1.federation_pb2 import JobMemberships
 
 _EDGES_IN_A_PROCESS = 50
 
@@ -32,25 +31,25 @@ def measure(work: Path, megabytes: float, edges: int, rounds: int) -> Cost:
 
 
 def _edge(path: Path, invite: Profile, megabytes: float) -> None:
-    link = Link(replace(invite, token=new_token()))
+    link = CloudClient(replace(invite, token=new_token()))
     link.enrol(invite.token, "")
     link.open_session("none")
-    holdings, known = Holdings(), None
+    memberships, known = JobMemberships(), None
     while True:
-        response = link.next_assignment([job.job_id for job in holdings.jobs], holdings.revision)
-        if response.HasField("holdings"):
-            holdings = response.holdings
-            for job in map(messages.decode_holding, holdings.jobs):
+        response = link.next_assignment([job.job_id for job in memberships.jobs], memberships.revision)
+        if response.HasField("memberships"):
+            memberships = response.memberships
+            for job in map(codec.decode_membership, memberships.jobs):
                 if job.promoted_version and not (known and job.promotes(known)):
                     link.describe(job.job_id, job.promoted_version)
         if response.HasField("assignment"):
-            assignment = messages.decode_assignment(response.assignment)
+            assignment = codec.decode_assignment(response.assignment)
             known = assignment.version
             with beating(link, assignment.step):
                 _perform(link, assignment, path, megabytes)
 
 
-def _perform(link: Link, assignment: Assignment, path: Path, megabytes: float) -> None:
+def _perform(link: CloudClient, assignment: Assignment, path: Path, megabytes: float) -> None:
     step, version = assignment.step, assignment.version
     if version is None:
         tensors = {f"layer{number}": tensor for number, tensor in enumerate(initial(megabytes))}

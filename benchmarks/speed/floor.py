@@ -11,8 +11,7 @@ from typing import Any
 import grpc
 
 from benchmarks.speed.measuring import Cost, System, free_address
-from shared.wire.tls.authority import Authority
-from shared.wire.tls.issued import IssuedCertificate
+from protofed.wire.tls import Authority, IssuedCertificate
 
 _CHUNK = os.urandom(1024**2)
 

@@ -10,9 +10,9 @@ import torch
 
 from benchmarks.speed.pictures import write_pictures
 from edge_service.hardware import Host
-from edge_service.inbox.inbox import Inbox
 from edge_service.learners.seam import build_learner
-from shared.job.spec import JobSpec
+from edge_service.tasks.inbox import Inbox
+from protofed.job.spec import JobSpec
 
 _JOB = {"name": "bench", "rounds": 1, "scenario": {"source": "inbox", "settle_seconds": 0}, "learner": "prototypes"}
 

@@ -11,19 +11,18 @@ import numpy as np
 
 from benchmarks.speed.measuring import System, free_address
 from benchmarks.speed.ours import PROTOFED
-from edge_service.agent.link import Link
+from edge_service.agent.cloud_client import CloudClient
 from ops_cli.client import connect
-from shared import limits
-from shared.job.spec import JobSpec
-from shared.model.prototypes import Prototype, Spread
-from shared.model.scatter import Scatter
-from shared.model.scores import Tally
-from shared.model.tensor_file import write_tensors
-from shared.model.tensors import in_memory
-from shared.rounds import Phase, UpdateHeader
-from shared.wire import messages
-from shared.wire.credentials import Profile, new_token
-from shared.wire.v1 import ops_pb2 as pb
+from protofed import limits
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import Prototype, Spread
+from protofed.model.scores import Tally
+from protofed.model.tensor_file import write_tensors
+from protofed.model.tensors import Scatter, in_memory
+from protofed.rounds import Phase, UpdateHeader
+from protofed.wire import codec
+from protofed.wire.credentials import Profile, new_token
+from protofed.wire.v1 import ops_pb2 as pb
 
 _WIDTH = limits.PROTOTYPE_VALUES // limits.CLASSES
 _NAMES = [f"{'裂' * 78}{number:03}" for number in range(limits.CLASSES)]
@@ -32,14 +31,14 @@ _AT_ONCE = 16
 
 def measure(work: Path, edges: int) -> dict[str, float]:
     logging.disable(logging.WARNING)
-    address, links, figures = free_address(), list[Link](), {}
+    address, links, figures = free_address(), list[CloudClient](), {}
     for turn in ("first", "resumed"):
         with System(work) as system:
             system.start(*PROTOFED, "cloud", "serve", "--state", work / "cloud", "--listen", address, heard=True)
             system.wait_for("listening on")
             with connect(work / "cloud/admin.profile") as client, ThreadPoolExecutor(_AT_ONCE) as pool:
                 links = links or _begin(work, edges)
-                started, (job,) = time.monotonic(), links[0].next_assignment([], "").holdings.jobs
+                started, (job,) = time.monotonic(), links[0].next_assignment([], "").memberships.jobs
                 links[0].announce(job.job_id, job.tasks_done)
                 for _ in (Phase.TRAINING, Phase.SEALING, Phase.SCORING):
                     list(pool.map(partial(_answer, work), range(edges), links))
@@ -51,14 +50,14 @@ def measure(work: Path, edges: int) -> dict[str, float]:
     return figures
 
 
-def _begin(work: Path, edges: int) -> list[Link]:
+def _begin(work: Path, edges: int) -> list[CloudClient]:
     """The edges, once the first has built version 0."""
     scenario = {"source": "inbox", "interval_seconds": 0}
     job = JobSpec.check({"name": "large", "rounds": 1, "scenario": scenario, "learner": "statistics", "quorum": edges})
     with connect(work / "cloud/admin.profile") as client:
         client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=job.model_dump_json()))
         invite = Profile.from_invite(client.rpc.CreateInvite(pb.CreateInviteRequest(name="site", reusable=True)).invite)
-    links = [Link(replace(invite, token=new_token())) for _ in range(edges)]
+    links = [CloudClient(replace(invite, token=new_token())) for _ in range(edges)]
     for link in links:
         link.enrol(invite.token, "")
         link.open_session("none")
@@ -67,10 +66,10 @@ def _begin(work: Path, edges: int) -> list[Link]:
     return links
 
 
-def _answer(work: Path, number: int, link: Link) -> None:
+def _answer(work: Path, number: int, link: CloudClient) -> None:
     while not (response := link.next_assignment([])).HasField("assignment"):
         pass
-    assignment = messages.decode_assignment(response.assignment)
+    assignment = codec.decode_assignment(response.assignment)
     step, path = assignment.step, work / f"edge-{number}.safetensors"
     vectors = np.random.default_rng(number).normal(size=(len(_NAMES), _WIDTH)).astype(np.float32)
     classes = {name: Prototype(row, 5, spread=Spread(5, 0, 1)) for name, row in zip(_NAMES, vectors, strict=True)}

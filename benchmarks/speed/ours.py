@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.speed.measuring import Cost, System, free_address
 from ops_cli.client import connect
-from shared import limits
-from shared.job.spec import JobSpec
-from shared.wire.v1 import ops_pb2 as pb
+from protofed import limits
+from protofed.job.spec import JobSpec
+from protofed.wire.v1 import ops_pb2 as pb
 
 PROTOFED = (sys.executable, "-m", "ops_cli")
 ROUND_ENDED = r": round \d+ of"

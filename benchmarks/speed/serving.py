@@ -13,8 +13,8 @@ from benchmarks.speed.measuring import System
 from benchmarks.speed.ours import start_cloud, start_edge
 from benchmarks.speed.pictures import write_pictures
 from edge_service.client import SiteClient
-from edge_service.serving.records import served_models
-from shared.job.file import read_job
+from edge_service.serving.status import served_models
+from protofed.job.spec import read_job
 
 _CALLS, _CALLERS, _TEXTS_IN_A_CALL = 200, 4, 32
 _TEXT = "巡检发现二号主轴电机温度过高，更换轴承后运行正常。"

@@ -9,7 +9,7 @@ from benchmarks.speed.measuring import Cost, System
 from benchmarks.speed.ours import ROUND_ENDED, start_cloud, start_edge
 from benchmarks.speed.pictures import write_pictures
 from edge_service.hardware import choose_device
-from shared.job.file import read_job
+from protofed.job.spec import read_job
 
 _THREADS = joblib.cpu_count()
 

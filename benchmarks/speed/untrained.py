@@ -6,10 +6,10 @@ from typing import Any
 from benchmarks.speed.flower_app.weights import initial, touched
 from edge_service.hardware import Host
 from edge_service.learners.seam import Model, Start, State, Trained, Turn
-from shared.job import settings
-from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
-from shared.model.tensors import Array
+from protofed.job import settings
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.scores import Tally
+from protofed.model.tensors import Array
 
 
 class Size(settings.Settings):

@@ -1,4 +1,4 @@
-"""The weighted mean of updates, which the built-in aggregators share."""
+"""The weighted mean of updates, and the two aggregators that need nothing more: `mean` and `samples`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
-from shared.job import settings
-from shared.model.tensors import Array, Computed, Slice, Tensors
+from protofed.job import settings
+from protofed.model.tensors import Array, Computed, Slice, Tensors
+
+# The weighted mean of updates, which the built-in aggregators share.
 
 
 def weighted_mean(parts: Sequence[Tensors], weights: Sequence[float]) -> Tensors:
@@ -44,3 +46,20 @@ class WeightedAggregator(ABC):
         weights = self.weigh(updates)
         version = weighted_mean([update.tensors for update in updates], [weight.value for weight in weights])
         return Aggregate(version, weights)
+
+
+# Every edge counts the same.
+
+
+class MeanAggregator(WeightedAggregator):
+    def weigh(self, updates: Sequence[Update]) -> list[Weight]:
+        return [Weight(1 / len(updates)) for _ in updates]
+
+
+# FedAvg: an edge counts in proportion to the samples that it trained on.
+
+
+class SampleCountAggregator(WeightedAggregator):
+    def weigh(self, updates: Sequence[Update]) -> list[Weight]:
+        total = sum(update.samples for update in updates)
+        return [Weight(update.samples / total if total else 1 / len(updates)) for update in updates]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cloud_service.aggregators.averaging import WeightedAggregator
 from cloud_service.aggregators.seam import Update, Weight
-from shared.model.prototypes import PrototypeSet
+from protofed.model.prototypes import PrototypeSet
 
 Points = Mapping[str, NDArray[np.float64]]
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
-from shared.job import settings
-from shared.model.tensors import SLICE_VALUES, Array, Computed, Slice, Tensors
+from protofed.job import settings
+from protofed.model.tensors import SLICE_VALUES, Array, Computed, Slice, Tensors
 
 _VALUES_AT_ONCE = 8 * SLICE_VALUES
 

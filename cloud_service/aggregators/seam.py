@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from shared.job import settings
-from shared.job.class_names import ClassNames
-from shared.job.spec import JobSpec
-from shared.model.prototypes import PrototypeSet
-from shared.model.tensors import Tensors
+from protofed.job import settings
+from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.tensors import Tensors
 
 
 class Check(Enum):

@@ -15,14 +15,13 @@ from functools import partial
 import numpy as np
 
 from cloud_service.aggregators.seam import Aggregate, Check, Update, Weight
-from shared.job import settings
-from shared.job.class_names import ClassNames
-from shared.job.learners import StatisticsSettings
-from shared.job.spec import JobSpec
-from shared.model.prototypes import Prototype, PrototypeSet, merge
-from shared.model.scatter import Scatter
-from shared.model.tensors import Array, Computed, Slice, Tensors, TensorSpec, in_memory, whole
-from shared.names import folded
+from protofed.job import settings
+from protofed.job.learners import StatisticsSettings
+from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import Prototype, PrototypeSet, merge
+from protofed.model.tensors import Array, Computed, Scatter, Slice, Tensors, TensorSpec, in_memory, whole
+from protofed.names import folded
 
 # A feature that never varies gets this standard deviation: above the rounding of a class mean, which is float32.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 1e-6, 1e-9

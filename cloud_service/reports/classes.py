@@ -5,16 +5,37 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from cloud_service.reports.plane import project
+import numpy as np
+from numpy.typing import NDArray
+
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import Store
-from shared import limits
-from shared.job.class_names import ClassNames
-from shared.model.prototypes import PrototypeSet, merge, width
-from shared.model.scores import Tally
-from shared.names import natural_order
-from shared.rounds import Phase, Step
-from shared.wire.v1.ops_pb2 import GetClassesResponse as Classes
+from protofed import limits
+from protofed.job.policies import ClassNames
+from protofed.model.prototypes import PrototypeSet, merge, width
+from protofed.model.scores import Tally
+from protofed.names import natural_order
+from protofed.rounds import Phase, Step
+from protofed.wire.v1.ops_pb2 import GetClassesResponse as Classes
+
+# Principal component analysis, down to the plane in which prototypes are drawn.
+
+
+def project(vectors: Sequence[NDArray[np.float32]]) -> tuple[NDArray[np.float64], list[float]]:
+    """Each vector's first two principal components, and the part of the variance that each of those explains."""
+    rows = np.array(vectors, np.float64)
+    rows -= rows.mean(axis=0)
+    _, lengths, directions = np.linalg.svd(rows, full_matrices=False)
+    points, explained = np.zeros((len(rows), 2)), [0.0, 0.0]
+    for axis, (length, direction) in enumerate(zip(lengths[:2], directions, strict=False)):
+        if length > 0:
+            # A direction's sign is arbitrary. Fixing it keeps the picture from flipping between rounds.
+            points[:, axis] = rows @ direction * np.sign(direction[np.abs(direction).argmax()])
+            explained[axis] = float(length**2 / (lengths**2).sum())
+    return points, explained
+
+
+# A job's classes as its edges last reported them: who holds what, what is confused, and where the prototypes lie.
 
 # More would not be readable, and the PCA holds all the values at once.
 _MOST_CELLS = 20_000

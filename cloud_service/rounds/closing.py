@@ -5,20 +5,19 @@ import logging
 import time
 from collections.abc import Callable, Collection
 
+from cloud_service import promotion, versions
 from cloud_service.aggregators.seam import Weight
-from cloud_service.defence.refusals import refuse
-from cloud_service.defence.screening import Screening
 from cloud_service.rounds import rules
 from cloud_service.store.answers import Answer
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
-from cloud_service.versions import aggregating, promotion, sealing, soundness
-from shared.errors import ProtofedError
-from shared.job.class_names import ClassNames
-from shared.model.scores import pool
-from shared.names import natural_order, some
-from shared.rounds import Phase, Step, UpdateHeader
+from cloud_service.validation import Screening, refuse
+from protofed.errors import ProtofedError
+from protofed.job.policies import ClassNames
+from protofed.model.scores import pool
+from protofed.names import natural_order, some
+from protofed.rounds import Phase, Step, UpdateHeader
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> N
     with store.transaction():
         record()
         if step.phase is Phase.SEALING:
-            sealing.seal(store, job)
+            versions.seal(store, job)
         _move_on(store, job)
     if step.phase is not Phase.IDLE:
         planned = "" if job.spec.standing else f" of {job.last_round}"
@@ -61,7 +60,7 @@ async def _close_training(store: Store, job: Job, record: Callable[[], None]) ->
         with store.transaction():
             record()
             _abandon(store, job)
-    elif await soundness.updates_hold(store, job, updates):
+    elif await versions.updates_hold(store, job, updates):
         # A withdrawal that is undone is an operator's change too. The other edges are asked again in the next round.
         withdrawn = store.standing.withdrawn_updates(job)
         joining = {share.number for share in store.jobs.shares(job) if not share.last_included_round}
@@ -70,15 +69,15 @@ async def _close_training(store: Store, job: Job, record: Callable[[], None]) ->
 
 
 async def _publish_version(
-    store: Store, job: Job, updates: aggregating.Updates, record: Callable[[], None], *, requested: bool
+    store: Store, job: Job, updates: versions.Updates, record: Callable[[], None], *, requested: bool
 ) -> None:
-    step, following = job.step, aggregating.successions(store, job, updates)
+    step, following = job.step, versions.successions(store, job, updates)
     if (base := store.history.version(job.id, step.version)) is None:
-        built = await asyncio.to_thread(aggregating.adopt, store.files, job, updates[0])
+        built = await asyncio.to_thread(versions.adopt, store.files, job, updates[0])
     else:
-        await soundness.require_base(store, job, base)
-        withdrawn = aggregating.leaving(store, job, updates)
-        built = await asyncio.to_thread(aggregating.aggregate, store.files, job, base, updates, withdrawn, following)
+        await versions.require_base(store, job, base)
+        withdrawn = versions.leaving(store, job, updates)
+        built = await asyncio.to_thread(versions.aggregate, store.files, job, base, updates, withdrawn, following)
     # Meanwhile an operator may have cancelled or changed the job or revoked an edge, or an absent edge has answered.
     now, included = store.jobs.get(job.id), {update.edge_id for update in updates}
     present = _answered(store, now)

@@ -1,31 +1,43 @@
-"""Hands out assignments."""
+"""Hands out assignments, and takes the edges' answers to them. Updates come in through `transfers`."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from cloud_service import promotion
 from cloud_service.alerts import Alerts
+from cloud_service.auth import Roster
 from cloud_service.rounds import rules
-from cloud_service.rounds.presence import Presence
-from cloud_service.rounds.signals import Signals
-from cloud_service.security.roster import Roster
+from cloud_service.rounds.control import JobControl
+from cloud_service.rounds.presence import DISK_TROUBLE, Clocks, Presence, Signals
+from cloud_service.store.answers import AbsenceKind
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
-from cloud_service.versions import promotion
-from shared.errors import WrongState
-from shared.model.version import Version
-from shared.rounds import Assignment, Holding, Phase, Step
-from shared.wire.channel import POLL_SECONDS
-from shared.wire.messages import encode_holdings
-from shared.wire.v1.federation_pb2 import Holdings
+from cloud_service.validation import check_width, refuse
+from protofed import limits, logs, storage
+from protofed.errors import BadInput, Busy, Refused, WrongState
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.scores import Scores
+from protofed.model.version import Version
+from protofed.names import printable
+from protofed.rounds import Assignment, JobMembership, Phase, Step
+from protofed.wire.channel import POLL_SECONDS
+from protofed.wire.codec import encode_memberships
+from protofed.wire.v1.federation_pb2 import JobMemberships
+
+log = logging.getLogger(__name__)
+
+# Hands out assignments.
 
 
 @dataclass(frozen=True)
 class News:
     assignment: Assignment | None
     ended: list[str]
-    holdings: Holdings | None
+    memberships: JobMemberships | None
     refusals: list[str]
 
 
@@ -41,28 +53,32 @@ class Dispatcher:
         self,
         edge: Member,
         stored_job_ids: Sequence[str],
-        known_holdings: str | None,
+        known_memberships: str | None,
         blocked_job_ids: Sequence[str] = (),
     ) -> News:
-        """Wait for the edge's next assignment, for a job that it stores to end, or for its holdings to change."""
+        """Wait for the edge's next assignment, for a job that it stores to end, or for its memberships to change."""
         deadline = time.monotonic() + POLL_SECONDS
         jobs = self._store.jobs
         stored_job_ids = sorted(jobs.ids().union(jobs.deleted_ids()).intersection(stored_job_ids))
         with self._presence.polling(edge.id, jobs.ids().intersection(blocked_job_ids)):
             while True:
                 self._roster.in_session(edge, edge.session)
-                holdings = None if known_holdings is None else encode_holdings(self._holdings(edge), jobs.deleted_ids())
-                holdings = holdings if holdings and holdings.revision != known_holdings else None
+                memberships = (
+                    None
+                    if known_memberships is None
+                    else encode_memberships(self._memberships(edge), jobs.deleted_ids())
+                )
+                memberships = memberships if memberships and memberships.revision != known_memberships else None
                 assignment = self._assignment(edge)
                 ended = [job_id for job_id in stored_job_ids if not (job := jobs.find(job_id)) or job.over]
                 remaining = deadline - time.monotonic()
-                if assignment or ended or holdings or remaining <= 0 or self._signals.stopping:
+                if assignment or ended or memberships or remaining <= 0 or self._signals.stopping:
                     recent = [*jobs.held_by(edge.id), *filter(None, map(jobs.find, ended))]
                     refusals = (self._store.attendance.recent_refusal(job, edge.id) for job in recent)
-                    return News(assignment, ended, holdings, list(filter(None, refusals)))
+                    return News(assignment, ended, memberships, list(filter(None, refusals)))
                 await self._signals.edges.wait(remaining, edge.id)
 
-    def _holdings(self, edge: Member) -> Iterator[Holding]:
+    def _memberships(self, edge: Member) -> Iterator[JobMembership]:
         """Every edge joins every standing job: one without data of its own still serves the model."""
         for job in self._store.jobs.open_to(edge.id):
             self._store.standing.join(job, edge)
@@ -70,7 +86,7 @@ class Dispatcher:
         for job in self._store.jobs.ever_held_by(edge.id):
             share = self._store.jobs.share_of(job, edge.id) if job.spec.standing else None
             frozen_sha256, encoder_commit = self._store.history.encoder(job.id)
-            yield Holding(
+            yield JobMembership(
                 job_id=job.id,
                 job=job.spec,
                 ended=job.ended,
@@ -158,3 +174,75 @@ class Dispatcher:
             self._signals.job_changed()
         else:
             self._signals.heard_from_edge()
+
+
+# Takes an edge's answers other than updates, and puts on record those of any kind that are refused.
+
+
+class AnswerReceiver:
+    def __init__(
+        self, store: Store, dispatcher: Dispatcher, clocks: Clocks, steering: JobControl, signals: Signals
+    ) -> None:
+        self._store = store
+        self._dispatcher = dispatcher
+        self._clocks = clocks
+        self._steering = steering
+        self._signals = signals
+
+    def is_news(self, edge: Member, step: Step, *phases: Phase) -> bool:
+        """False for a repeat of an answer that is recorded: the first one wins."""
+        if step.phase not in phases:
+            raise BadInput(f"this call answers a {phases[0]} step, not a {step.phase} step")
+        if self._store.answers.has(step, edge.id):
+            return False
+        self._dispatcher.awaiting(edge, step)
+        return True
+
+    @contextmanager
+    def judging(self, edge: Member, step: Step) -> Iterator[None]:
+        """Bad input within this is the edge's answer for the step. A fault of the disk stops the step's clock."""
+        try:
+            yield
+        except BadInput as error:
+            raise Refused(self.refuse(edge, step, str(error))) from None
+        except Exception as error:
+            if not storage.is_storage_fault(error):
+                raise
+            self._clocks.stop_for_disk(self._dispatcher.awaiting(edge, step), getattr(error, "strerror", error))
+            raise Busy(DISK_TROUBLE) from None
+
+    def refuse(self, edge: Member, step: Step, cause: str) -> str:
+        reason = refuse(self._store, self._dispatcher.awaiting(edge, step), edge.id, cause)
+        self._signals.edge_changed(edge.id)
+        return reason
+
+    def take_prototypes(self, edge: Member, step: Step, prototypes: PrototypeSet) -> None:
+        check_width([prototypes], self._store.history.version(step.job_id, step.round - 1))
+        self._store.answers.add_prototypes(step, edge.id, prototypes)
+        self._signals.heard_from_edge()
+
+    def take_scores(self, edge: Member, step: Step, scores: Scores) -> None:
+        self._store.answers.add_scores(step, edge.id, scores)
+        self._signals.heard_from_edge()
+
+    def take_failure(self, edge: Member, step: Step, reason: str) -> None:
+        job, reason = self._dispatcher.awaiting(edge, step), printable(reason[: limits.REASON_LENGTH]) or "no reason"
+        if job.spec.requires_every_edge:
+            self._steering.set_state(job, JobState.FAILED, f"{edge.name}: {reason}")
+            return
+        with self._store.transaction():
+            self._store.attendance.add_absence(job, edge.id, AbsenceKind.FAILED, reason)
+            self._store.attendance.sit_out(job, edge.id, reason)
+            self._store.standing.drop_news(job, edge.id)
+        with logs.about(job=job.name, round=step.round, phase=step.phase):
+            log.warning("%s: %s sits out round %d's %s: %s", job.name, edge.name, step.round, step.phase, reason)
+        self._signals.edge_changed(edge.id)
+
+    def sit_out(self, edge: Member, step: Step) -> None:
+        job = self._dispatcher.awaiting(edge, step)
+        if not job.spec.standing:
+            raise BadInput(f"only in a standing job can an edge have nothing to give, and {job.name!r} is none")
+        with self._store.transaction():
+            self._store.attendance.sit_out(job, edge.id, "")
+            self._store.standing.drop_news(job, edge.id)
+        self._signals.edge_changed(edge.id)

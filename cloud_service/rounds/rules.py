@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cloud_service.store.jobs import Job, Share
-from shared.job.scenarios import InboxScenario
-from shared.job.spec import JobSpec
-from shared.names import some
-from shared.rounds import Phase, Step
+from protofed.job.scenarios import InboxScenario
+from protofed.job.spec import JobSpec
+from protofed.names import some
+from protofed.rounds import Phase, Step
 
 Online = Callable[[int | None], bool]
 
@@ -18,7 +18,7 @@ _AWAITED = {Phase.TRAINING: "updates", Phase.SEALING: "reports on the new versio
 
 
 @dataclass(frozen=True)
-class Roll:
+class Participants:
     """All that the closing of a step depends on. Times count from the step's start."""
 
     job: JobSpec
@@ -47,7 +47,7 @@ def shortfall(job: JobSpec, shares: Sequence[Share]) -> int:
     return max(min(quorum_size(job), possible) - sum(share.answered for share in shares), 0)
 
 
-def closes_at(roll: Roll) -> float:
+def closes_at(roll: Participants) -> float:
     """When the step stops waiting for edges that are online: after the grace period, and by the deadline."""
     quorum = roll.job.quorum
     if roll.quorum_at is None or quorum.edges is None:
@@ -58,7 +58,7 @@ def closes_at(roll: Roll) -> float:
     return min(math.inf if patient else roll.quorum_at + quorum.grace_seconds, quorum.deadline_seconds)
 
 
-def waiting_for(roll: Roll) -> str | None:
+def waiting_for(roll: Participants) -> str | None:
     """Why the step cannot close yet, or None if it can."""
     if roll.phase is Phase.INITIALISING:
         return _builder_awaited(roll)
@@ -78,14 +78,14 @@ def waiting_for(roll: Roll) -> str | None:
     return f"{_AWAITED[roll.phase]} from {part}{some(names, _NAMES_SHOWN)}"
 
 
-def _all_present_heard(roll: Roll) -> bool:
+def _all_present_heard(roll: Participants) -> bool:
     """Enough edges were there, and some failed or were refused. They are asked again in the next step."""
     heard = [share for share in roll.shares if not share.awaited]
     enough = len(heard) >= quorum_size(roll.job) and any(share.answered for share in heard)
     return enough and not any(roll.online(share.edge_id) for share in roll.missing)
 
 
-def _builder_awaited(roll: Roll) -> str | None:
+def _builder_awaited(roll: Participants) -> str | None:
     bound = [share for share in roll.shares if share.edge_id is not None]
     if any(share.answered for share in bound):
         return None
@@ -102,7 +102,7 @@ def _builder_awaited(roll: Roll) -> str | None:
     return None if len(bound) == len(roll.shares) else "an edge that can build version 0"
 
 
-def _more_edges(roll: Roll, absent: int) -> str:
+def _more_edges(roll: Participants, absent: int) -> str:
     bound = sum(share.edge_id is not None for share in roll.shares)
     return f"edges to connect ({bound + min(roll.standby, absent)} of {bound + absent} are here)"
 

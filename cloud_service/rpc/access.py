@@ -1,28 +1,71 @@
-"""The gate that every call passes: who is calling, may they, and what becomes of an error."""
+"""What every call passes through: who is calling, whether they may, the audit log, and what becomes of an error."""
 
 import asyncio
+import json
 import logging
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from importlib.metadata import version
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
-from cloud_service.rounds.clocks import DISK_TROUBLE
-from cloud_service.rpc.auditing import audited
-from cloud_service.security.roster import Roster
-from cloud_service.store.members import Member, Role
-from shared import disk, logs
-from shared.errors import BadInput, Busy, Forbidden, ProtofedError, Unauthenticated
-from shared.wire import transfer
-from shared.wire.status import status_code, status_details
+from cloud_service.auth import Roster
+from cloud_service.rounds.presence import DISK_TROUBLE
+from cloud_service.store.members import BEGUN, DONE, Audit, Member, Role
+from protofed import limits, logs, storage
+from protofed.errors import BadInput, Busy, Forbidden, ProtofedError, Unauthenticated, cause_of
+from protofed.wire import transfer
+from protofed.wire.channel import status_code, status_details
+from protofed.wire.v1 import access_pb2 as pb
+from protofed.wire.v1.access_pb2_grpc import AccessServiceServicer
 
 log = logging.getLogger(__name__)
+
+# Puts an operator's call in the audit log before it acts, so that no crash can hide it.
+
+subject: ContextVar[str] = ContextVar("subject")
+"""A streaming call's handler sets this, as the gate does not see its messages."""
+
+_SHOWN = ("name", "job", "operator", "role", "version", "withdraw", "reusable", "valid_seconds", "replaces")
+
+
+@contextmanager
+def audited(audit: Audit, actor: str, address: str, action: str, request: Any) -> Iterator[None]:
+    subject.set(describe(request) if isinstance(request, Message) else "")
+    entry, outcome = audit.add(action, subject.get(), actor=actor, address=address, outcome=BEGUN), BEGUN
+    try:
+        yield
+        outcome = DONE
+    except Exception as error:
+        outcome = f"refused: {cause_of(error)}"
+        raise
+    finally:
+        with suppress(sqlite3.OperationalError):  # the caller must still learn how it went
+            audit.conclude(entry, subject.get(), outcome)
+
+
+def describe(request: Message) -> str:
+    """Only fields that are known to hold no secret, and too little of each for an invite pasted there to work."""
+    parts = []
+    for field, value in request.ListFields():
+        if field.name == "job_json":
+            with suppress(ValueError, TypeError, KeyError, RecursionError):
+                parts.append(f"job={json.loads(value[: limits.JOB_BYTES])['name']}")
+        elif field.name in _SHOWN and isinstance(value, Message):
+            parts.append(describe(value))
+        elif field.name in _SHOWN:
+            known = field.enum_type and field.enum_type.values_by_number.get(value)
+            parts.append(f"{field.name}={known.name.rpartition('_')[2].lower() if known else str(value)[:80]}")
+    return " ".join(parts)
+
+
+# The gate that every call passes: who is calling, may they, and what becomes of an error.
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -55,7 +98,7 @@ def peer_address(context: Context) -> str:
     return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
-class Gate(grpc.aio.ServerInterceptor):
+class AccessInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._last_fault = ""
@@ -110,7 +153,7 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def _explain(self, method: str, error: Exception) -> tuple[grpc.StatusCode, str]:
         news, self._last_fault = str(error) != self._last_fault, str(error)
-        if isinstance(error, OSError) or disk.is_storage_fault(error):
+        if isinstance(error, OSError) or storage.is_storage_fault(error):
             if news:
                 log.warning("cannot use the state folder: %s", error)
             return status_code(Busy()), DISK_TROUBLE
@@ -170,3 +213,17 @@ async def _write(context: Context, response: Any) -> None:
         raise Busy(f"nothing has been read for {transfer.STALL_SECONDS:.0f} s: resume the download") from None
     except grpc.aio.InternalError:  # the caller has gone, and the write has learnt it first
         raise asyncio.CancelledError from None
+
+
+# The handler for access.proto.
+
+
+class AccessHandlers(AccessServiceServicer):
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    async def CheckAccess(self, request: pb.CheckAccessRequest, context: Context) -> pb.CheckAccessResponse:
+        name, role = self._roster.identify(bearer_token(context))
+        response = pb.CheckAccessResponse(name=name, role=role, software_version=version("protofed"))
+        response.now.GetCurrentTime()
+        return response

@@ -1,18 +1,79 @@
-"""Handlers for federation.proto."""
+"""Handlers for federation.proto, which edges call."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
 
 from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
-from cloud_service.rpc.streaming import Upload
 from cloud_service.store.members import Member
-from shared.errors import Fenced
-from shared.rounds import Phase
-from shared.wire import messages
-from shared.wire.framing import Chunk
-from shared.wire.v1 import federation_pb2 as pb
-from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer
+from protofed.errors import BadInput, Busy, Fenced
+from protofed.rounds import Phase
+from protofed.wire import codec, transfer
+from protofed.wire.transfer import DOWNLOAD, UPLOAD, Chunk
+from protofed.wire.v1 import federation_pb2 as pb
+from protofed.wire.v1.federation_pb2_grpc import FederationServiceServicer
+
+# Frames an edge's transfers, and reads an upload for as long as it keeps coming and the caller may still send it.
+
+_RECHECK_SECONDS = 0.5
+_FRAMED: dict[str, dict[str, Any]] = {
+    DOWNLOAD.method: {"response_serializer": DOWNLOAD.encode},
+    UPLOAD.method: {"request_deserializer": UPLOAD.decode},
+}
+
+
+class Framer(grpc.aio.ServerInterceptor):
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        handler, framed = await continuation(handler_call_details), _FRAMED.get(handler_call_details.method)
+        return handler._replace(**framed) if framed else handler
+
+
+class Upload:
+    def __init__(self, requests: AsyncIterator[Any], check: Callable[[], object]) -> None:
+        """`check` is called often, and raises once the caller has been revoked or replaced."""
+        self._requests = aiter(requests)
+        self._check = check
+        self._moved_at = time.monotonic()
+
+    async def start(self) -> Any:
+        first = await self._next()
+        if first is None or isinstance(first, Chunk) or not first.HasField("start"):
+            raise BadInput("an upload begins with a start message")
+        return first.start
+
+    async def chunks(self) -> AsyncIterator[transfer.Bytes]:
+        while (part := await self._next()) is not None:
+            if not (isinstance(part, Chunk) or part.HasField("chunk")):
+                raise BadInput("after its start message, an upload holds only chunks")
+            if chunk := part.chunk:
+                yield chunk
+                self._moved_at = time.monotonic()
+
+    async def _next(self) -> Any:
+        pending = asyncio.ensure_future(anext(self._requests, None))
+        try:
+            while not pending.done():
+                await asyncio.wait([pending], timeout=_RECHECK_SECONDS)
+                self._check()
+                if time.monotonic() - self._moved_at > transfer.STALL_SECONDS:
+                    raise Busy(f"nothing has arrived for {transfer.STALL_SECONDS:.0f} s: resume the upload")
+            return pending.result()
+        except DecodeError:
+            raise BadInput("the upload holds a message that is not one of this call's") from None
+        finally:
+            pending.cancel()
+
+
+# Handlers for federation.proto.
 
 
 class FederationHandlers(FederationServiceServicer):
@@ -32,18 +93,18 @@ class FederationHandlers(FederationServiceServicer):
         return pb.OpenSessionResponse(session=edge.session, name=edge.name)
 
     async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
-        known = request.known_holdings if request.HasField("known_holdings") else None
+        known = request.known_memberships if request.HasField("known_memberships") else None
         edge = self._edge(request.session)
         news = await self._cloud.dispatcher.poll(edge, request.stored_job_ids, known, request.blocked_job_ids)
         return pb.NextAssignmentResponse(
-            assignment=messages.encode_assignment(news.assignment) if news.assignment else None,
+            assignment=codec.encode_assignment(news.assignment) if news.assignment else None,
             ended_job_ids=news.ended,
-            holdings=news.holdings,
+            memberships=news.memberships,
             refusals=news.refusals,
         )
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
-        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        edge, step = self._edge(request.session), codec.decode_step(request.step)
         wanted = self._cloud.dispatcher.heartbeat(edge, step, request.progress)
         return pb.HeartbeatResponse(cancel=not wanted, pause_seconds=self._cloud.presence.heartbeat_seconds)
 
@@ -54,7 +115,7 @@ class FederationHandlers(FederationServiceServicer):
             self._cloud.alerts.note_clone(caller.get())
             raise
         self._cloud.presence.saw(edge.id)
-        self._cloud.alerts.take_report(edge, messages.decode_alerts(request.alerts))
+        self._cloud.alerts.take_report(edge, codec.decode_alerts(request.alerts))
         return pb.ReportStatusResponse()
 
     async def FetchVersion(self, request: pb.FetchVersionRequest, context: Context) -> AsyncIterator[Any]:
@@ -70,8 +131,8 @@ class FederationHandlers(FederationServiceServicer):
                 yield Chunk(chunk)
 
     async def LocateUpload(self, request: pb.LocateUploadRequest, context: Context) -> pb.LocateUploadResponse:
-        edge, step = self._edge(request.session), messages.decode_step(request.step)
-        offset = await self._cloud.uploads.locate(edge, step, messages.decode_digest(request.tensors))
+        edge, step = self._edge(request.session), codec.decode_step(request.step)
+        offset = await self._cloud.uploads.locate(edge, step, codec.decode_digest(request.tensors))
         return pb.LocateUploadResponse(offset=offset or 0, recorded=offset is None)
 
     async def UploadUpdate(
@@ -81,32 +142,30 @@ class FederationHandlers(FederationServiceServicer):
         with uploads.slots.take(edge):
             upload = Upload(request_iterator, lambda: self._edge(edge.session))
             start = await upload.start()
-            edge, step = self._edge(start.session), messages.decode_step(start.step)
+            edge, step = self._edge(start.session), codec.decode_step(start.step)
             if reports.is_news(edge, step, Phase.TRAINING, Phase.INITIALISING):
                 with reports.judging(edge, step):
-                    await uploads.receive(
-                        edge, step, messages.decode_header(start.header), start.offset, upload.chunks()
-                    )
+                    await uploads.receive(edge, step, codec.decode_header(start.header), start.offset, upload.chunks())
         return pb.UploadUpdateResponse()
 
     async def ReportPrototypes(
         self, request: pb.ReportPrototypesRequest, context: Context
     ) -> pb.ReportPrototypesResponse:
-        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        edge, step = self._edge(request.session), codec.decode_step(request.step)
         if self._cloud.reports.is_news(edge, step, Phase.SEALING):
             with self._cloud.reports.judging(edge, step):
-                self._cloud.reports.take_prototypes(edge, step, messages.decode_prototypes(request.prototypes))
+                self._cloud.reports.take_prototypes(edge, step, codec.decode_prototypes(request.prototypes))
         return pb.ReportPrototypesResponse()
 
     async def ReportScores(self, request: pb.ReportScoresRequest, context: Context) -> pb.ReportScoresResponse:
-        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        edge, step = self._edge(request.session), codec.decode_step(request.step)
         if self._cloud.reports.is_news(edge, step, Phase.SCORING):
             with self._cloud.reports.judging(edge, step):
-                self._cloud.reports.take_scores(edge, step, messages.decode_scores(request))
+                self._cloud.reports.take_scores(edge, step, codec.decode_scores(request))
         return pb.ReportScoresResponse()
 
     async def ReportFailure(self, request: pb.ReportFailureRequest, context: Context) -> pb.ReportFailureResponse:
-        edge, step = self._edge(request.session), messages.decode_step(request.step)
+        edge, step = self._edge(request.session), codec.decode_step(request.step)
         if request.refused:
             self._cloud.reports.refuse(edge, step, request.reason)
         else:
@@ -118,14 +177,14 @@ class FederationHandlers(FederationServiceServicer):
         return pb.AnnounceTaskResponse()
 
     async def SitOut(self, request: pb.SitOutRequest, context: Context) -> pb.SitOutResponse:
-        self._cloud.reports.sit_out(self._edge(request.session), messages.decode_step(request.step))
+        self._cloud.reports.sit_out(self._edge(request.session), codec.decode_step(request.step))
         return pb.SitOutResponse()
 
     async def DescribeVersion(self, request: pb.DescribeVersionRequest, context: Context) -> pb.DescribeVersionResponse:
         edge, store, response = self._edge(request.session), self._cloud.store, pb.DescribeVersionResponse()
         if request.version or not request.served_sha256:
             _, version = self._cloud.dispatcher.version(edge, request.job_id, request.version)
-            response.version.CopyFrom(messages.encode_version(version))
+            response.version.CopyFrom(codec.encode_version(version))
         job = store.jobs.get(request.job_id)
         if store.jobs.share_of(job, edge.id) and request.served_sha256:
             response.served_unknown = not store.history.has_made(job.id, request.served_sha256)

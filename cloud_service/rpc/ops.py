@@ -4,24 +4,24 @@ import json
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from cloud_service.capacity import Slots
 from cloud_service.cloud import Cloud
-from cloud_service.dashboard.passes import TICKET_SECONDS, Passes
 from cloud_service.reports.classes import describe_classes
-from cloud_service.rpc import auditing, views
+from cloud_service.reports.dashboard_access import TICKET_SECONDS, BrowserSessions
+from cloud_service.rpc import access, views
 from cloud_service.rpc.access import Context, bearer_token, caller
-from cloud_service.rpc.streaming import Upload
+from cloud_service.rpc.federation import Upload
 from cloud_service.store.jobs import JobState
 from cloud_service.store.members import Role
-from cloud_service.transfers.admission import Slots
-from cloud_service.transfers.imports import import_version
-from shared import limits
-from shared.errors import BadInput, WrongState
-from shared.job.spec import JobSpec
-from shared.wire.channel import POLL_SECONDS
-from shared.wire.credentials import Profile
-from shared.wire.messages import check_hex, decode_version
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.ops_pb2_grpc import OpsServiceServicer
+from cloud_service.transfers import import_version
+from protofed import limits
+from protofed.errors import BadInput, WrongState
+from protofed.job.spec import JobSpec
+from protofed.wire.channel import POLL_SECONDS
+from protofed.wire.codec import check_hex, decode_version
+from protofed.wire.credentials import Profile
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.ops_pb2_grpc import OpsServiceServicer
 
 _ROUNDS_IN_A_PAGE = 25
 _ENTRIES_IN_A_PAGE = 500
@@ -29,7 +29,7 @@ _ROLES = {pb.OPERATOR_ROLE_VIEWER: Role.VIEWER, pb.OPERATOR_ROLE_ADMIN: Role.ADM
 
 
 class OpsHandlers(OpsServiceServicer):
-    def __init__(self, cloud: Cloud, public: Profile, passes: Passes | None) -> None:
+    def __init__(self, cloud: Cloud, public: Profile, passes: BrowserSessions | None) -> None:
         self._passes = passes
         self._public = public
         self._cloud = cloud
@@ -162,7 +162,7 @@ class OpsHandlers(OpsServiceServicer):
         with self._slots.take(caller.get()):
             upload = Upload(request_iterator, lambda: self._cloud.roster.authenticate(bearer_token(context)))
             start = await upload.start()
-            auditing.subject.set(auditing.describe(start))
+            access.subject.set(access.describe(start))
             spec, version = JobSpec.from_json(start.job_json), decode_version(start.version)
             job = await import_version(self._store, self._cloud.uploads.room, spec, version, upload.chunks())
         return pb.ImportVersionResponse(job=views.job_view(self._cloud, job))

@@ -3,18 +3,17 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from cloud_service import promotion
 from cloud_service.cloud import Cloud
-from cloud_service.store.audit import Entry
 from cloud_service.store.history import Round, SealedVersion
 from cloud_service.store.jobs import Job, JobState
-from cloud_service.store.members import Member, Role
-from cloud_service.versions import promotion
-from shared.errors import NotFound
-from shared.model.scores import pool, pool_by_label
-from shared.rounds import Phase, Step
-from shared.wire import messages
-from shared.wire.v1 import model_pb2
-from shared.wire.v1 import ops_pb2 as pb
+from cloud_service.store.members import AuditEntry, Member, Role
+from protofed.errors import NotFound
+from protofed.model.scores import pool, pool_by_label
+from protofed.rounds import Phase, Step
+from protofed.wire import codec
+from protofed.wire.v1 import model_pb2
+from protofed.wire.v1 import ops_pb2 as pb
 
 _PAGE_BYTES = 16 * 1024**2  # of prototypes, of which the cloud holds several copies while it sends them
 
@@ -46,8 +45,8 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         promoted_version=job.promoted,
         pinned=job.pinned,
         held_back=promotion.held_back(cloud.store, job)[1],
-        alerts=messages.encode_alerts(cloud.alerts.of(job)),
-        phase=model_pb2.PHASE_UNSPECIFIED if job.ended else messages.PHASE_CODES[job.step.phase],
+        alerts=codec.encode_alerts(cloud.alerts.of(job)),
+        phase=model_pb2.PHASE_UNSPECIFIED if job.ended else codec.PHASE_CODES[job.step.phase],
         waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
         error=job.error,
         model_sha256=latest.model_sha256 if latest else "",
@@ -92,7 +91,7 @@ def round_view(cloud: Cloud, job: Job, completed: Round) -> pb.Round:
             for part in completed.contributions
         ],
         absent=[
-            pb.Absence(name=a.edge, share=a.share, phase=messages.PHASE_CODES[a.phase], kind=a.kind, reason=a.reason)
+            pb.Absence(name=a.edge, share=a.share, phase=codec.PHASE_CODES[a.phase], kind=a.kind, reason=a.reason)
             for a in cloud.store.attendance.absences(job.id, completed.number)
         ],
         stale_classes=completed.stale,
@@ -113,7 +112,7 @@ def round_in_detail(cloud: Cloud, job: Job, number: int, after_share: int, *, ve
     for sent in cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING)):  # they expire with the version
         if sent.share <= after_share or (part := parts.get(sent.share)) is None:
             continue
-        header = messages.encode_header(sent.content)
+        header = codec.encode_header(sent.content)
         part.classes, part.bytes_sent = len(header.new_prototypes.prototypes), header.tensors.size + header.ByteSize()
         if vectors:
             part.old_prototypes.CopyFrom(header.old_prototypes)
@@ -151,9 +150,9 @@ def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionR
     version = cloud.store.history.version(job.id, sealed[-1].number)
     assert version is not None
     return pb.ExportVersionResponse.Start(
-        job_json=job.spec.json_for_peers(), version=messages.encode_version(version), metrics=sealed[-1].metrics
+        job_json=job.spec.json_for_peers(), version=codec.encode_version(version), metrics=sealed[-1].metrics
     )
 
 
-def audit_view(entry: Entry) -> pb.AuditEntry:
+def audit_view(entry: AuditEntry) -> pb.AuditEntry:
     return pb.AuditEntry(**{**asdict(entry), "time": datetime.fromtimestamp(entry.time, UTC)})

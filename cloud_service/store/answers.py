@@ -1,19 +1,23 @@
-"""What each edge answered in each step."""
+"""What each edge answered in each step, and which edges a step went without."""
 
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import lru_cache
 from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from shared.model.prototypes import Prototype, PrototypeSet
-from shared.model.scores import Scores, Tally
-from shared.rounds import Phase, Step, UpdateHeader
-from shared.wire import messages
-from shared.wire.v1 import federation_pb2, model_pb2
+from cloud_service.store.jobs import Job
+from protofed.model.prototypes import Prototype, PrototypeSet
+from protofed.model.scores import Scores, Tally
+from protofed.rounds import Phase, Step, UpdateHeader
+from protofed.wire import codec
+from protofed.wire.v1 import federation_pb2, model_pb2
+
+# What each edge answered in each step.
 
 Content = TypeVar("Content")
 
@@ -30,7 +34,7 @@ class Answer(Generic[Content]):
 
 @lru_cache(maxsize=2)
 def _prototypes(body: bytes) -> PrototypeSet:
-    return messages.decode_prototypes(model_pb2.PrototypeSet.FromString(body))
+    return codec.decode_prototypes(model_pb2.PrototypeSet.FromString(body))
 
 
 class _Packed(Mapping[str, Prototype]):
@@ -54,11 +58,11 @@ def _header(body: bytes) -> UpdateHeader:
     old, new = (_Packed(sent.SerializeToString()) for sent in (message.old_prototypes, message.new_prototypes))
     message.ClearField("old_prototypes")
     message.ClearField("new_prototypes")
-    return replace(messages.decode_header(message), old_prototypes=old, new_prototypes=new)
+    return replace(codec.decode_header(message), old_prototypes=old, new_prototypes=new)
 
 
 def _scores(body: bytes) -> Scores:
-    return messages.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
+    return codec.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
 
 
 class Answers:
@@ -67,13 +71,13 @@ class Answers:
         self._closed: dict[str, tuple[Step, list[Tally]]] = {}
 
     def add_update(self, step: Step, edge_id: int, header: UpdateHeader, norms: Mapping[str, float]) -> None:
-        self._add(step, edge_id, messages.encode_header(header), json.dumps(norms))
+        self._add(step, edge_id, codec.encode_header(header), json.dumps(norms))
 
     def add_prototypes(self, step: Step, edge_id: int, prototypes: PrototypeSet) -> None:
-        self._add(step, edge_id, messages.encode_prototypes(prototypes))
+        self._add(step, edge_id, codec.encode_prototypes(prototypes))
 
     def add_scores(self, step: Step, edge_id: int, scores: Scores) -> None:
-        self._add(step, edge_id, messages.encode_scores(scores))
+        self._add(step, edge_id, codec.encode_scores(scores))
 
     def updates(self, step: Step) -> Iterator[Answer[UpdateHeader]]:
         return self._select(step, _header)
@@ -112,7 +116,7 @@ class Answers:
         return _prototypes(row["body"]) if row else {}
 
     def keep_prototypes(self, job_id: str, edge_id: int, prototypes: PrototypeSet) -> None:
-        body = messages.encode_prototypes(prototypes).SerializeToString()
+        body = codec.encode_prototypes(prototypes).SerializeToString()
         self._sql("INSERT OR REPLACE INTO kept_prototypes VALUES (?, ?, ?)", (job_id, edge_id, body))
 
     def teachers(self, job_id: str, *, revoked_too: bool = False) -> list[int]:
@@ -181,3 +185,78 @@ class Answers:
         for rowid, share, edge_id, name in rows:
             body, norms = self._sql("SELECT body, norms FROM answers WHERE rowid = ?", (rowid,)).fetchone()
             yield Answer(share, edge_id, name, decode(body), json.loads(norms))
+
+
+# Which edges a step went without, and what follows for them.
+
+
+class AbsenceKind(StrEnum):
+    LATE = "late"
+    OFFLINE = "offline"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Absence:
+    edge: str
+    share: int
+    phase: Phase
+    kind: AbsenceKind
+    reason: str
+
+
+class Attendance:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def add_absence(self, job: Job, edge_id: int, kind: AbsenceKind, reason: str = "") -> None:
+        self._sql(
+            "INSERT OR REPLACE INTO absences"
+            " SELECT job_id, ?, ?, number, edge_id, ?, ? FROM shares WHERE job_id = ? AND edge_id = ?",
+            (job.step.round, job.step.phase, kind, reason, job.id, edge_id),
+        )
+
+    def absences(self, job_id: str, number: int) -> list[Absence]:
+        """A standing job uses a round's number again if nobody took part, so a later answer cancels an absence."""
+        rows = self._sql(
+            "SELECT name, share, phase, kind, reason FROM absences a JOIN members ON members.id = edge_id"
+            " WHERE job_id = ? AND round = ? AND NOT EXISTS (SELECT 1 FROM answers"
+            "  WHERE (job_id, round, phase, edge_id) = (a.job_id, a.round, a.phase, a.edge_id)) ORDER BY a.rowid",
+            (job_id, number),
+        )
+        return [
+            Absence(edge, share, Phase(phase), AbsenceKind(kind), reason) for edge, share, phase, kind, reason in rows
+        ]
+
+    def recent_refusal(self, job: Job, edge_id: int) -> str:
+        row = self._sql(
+            "SELECT reason FROM absences WHERE job_id = ? AND round >= ? AND edge_id = ? AND kind = ?"
+            " ORDER BY rowid DESC LIMIT 1",
+            (job.id, job.step.round - 1, edge_id, AbsenceKind.REFUSED),
+        ).fetchone()
+        return str(row["reason"]) if row else ""
+
+    def counts(self, job_id: str) -> list[tuple[str, str, int]]:
+        """How often each edge has been absent in each way."""
+        query = "SELECT name, kind, count(*) FROM absences JOIN members ON id = edge_id WHERE job_id = ? GROUP BY 1, 2"
+        return [(edge, kind, count) for edge, kind, count in self._sql(query, (job_id,))]
+
+    def sit_out(self, job: Job, edge_id: int, problem: str) -> None:
+        query = "UPDATE shares SET sits_out = 1, problem = ? WHERE job_id = ? AND edge_id = ?"
+        self._sql(query, (problem, job.id, edge_id))
+
+    def ask_again(self, edge_id: int) -> None:
+        """A restart may have mended what made the edge fail the steps that are still open. A refusal stands."""
+        self._sql(
+            "UPDATE shares SET sits_out = 0 WHERE edge_id = ?1 AND job_id IN (SELECT job_id FROM absences a"
+            " JOIN jobs j ON (j.id, j.round, j.phase) = (job_id, a.round, a.phase) WHERE edge_id = ?1 AND kind = ?2)",
+            (edge_id, AbsenceKind.FAILED),
+        )
+
+    def clear_problem(self, job: Job, edge_id: int) -> None:
+        self._sql("UPDATE shares SET problem = '' WHERE job_id = ? AND edge_id = ?", (job.id, edge_id))
+
+    def set_pace(self, job: Job, edge_id: int, effort: float, late_rounds: int) -> None:
+        query = "UPDATE shares SET effort = ?, late_rounds = ? WHERE job_id = ? AND edge_id = ?"
+        self._sql(query, (effort, late_rounds, job.id, edge_id))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from shared.errors import BadInput
+from protofed.errors import BadInput
 
 Found = TypeVar("Found")
 

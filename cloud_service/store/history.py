@@ -5,11 +5,11 @@ import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 
-from shared.model.prototypes import PrototypeSet
-from shared.model.tensor_file import FileDigest
-from shared.model.version import Version
-from shared.wire import messages
-from shared.wire.v1 import model_pb2
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.tensor_file import FileDigest
+from protofed.model.version import Version
+from protofed.wire import codec
+from protofed.wire.v1 import model_pb2
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class History:
     def add_version(
         self, job_id: str, version: Version, state: FileDigest | None = None, *, requested: bool = False
     ) -> None:
-        pooled = messages.encode_prototypes(version.pooled).SerializeToString()
+        pooled = codec.encode_prototypes(version.pooled).SerializeToString()
         files = (*astuple(version.tensors), *(astuple(state) if state else (None, None)))
         self._sql(
             "INSERT INTO versions (job_id, number, size, sha256, state_size, state_sha256, frozen_sha256,"
@@ -100,7 +100,7 @@ class History:
             (
                 replace(pending, classifier=classifier).model_sha256,
                 len(classifier),
-                messages.encode_prototypes(classifier).SerializeToString(),
+                codec.encode_prototypes(classifier).SerializeToString(),
                 json.dumps(sorted(stale)),
                 job_id,
                 number,
@@ -112,7 +112,7 @@ class History:
         row = self._sql(query, (job_id, number)).fetchone()
         if row is None:
             return None
-        prototypes = messages.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"] or b""))
+        prototypes = codec.decode_prototypes(model_pb2.PrototypeSet.FromString(row["classifier"] or b""))
         classifier, pooled = (prototypes, {}) if row["model_sha256"] else (None, prototypes)
         tensors = FileDigest(row["size"], row["sha256"])
         return Version(row["number"], tensors, classifier, row["frozen_sha256"], pooled, row["encoder_commit"])

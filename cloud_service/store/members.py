@@ -1,4 +1,4 @@
-"""Edges, operators and invites. Secrets are stored only as hashes."""
+"""Edges, operators and invites, and the audit log of what they did. Secrets are stored only as hashes."""
 
 import sqlite3
 import time
@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cloud_service.store.database import Remembered
-from shared.errors import AlreadyExists
-from shared.names import natural_order
+from protofed import limits
+from protofed.errors import AlreadyExists
+from protofed.names import natural_order, printable
+
+# Edges, operators and invites. Secrets are stored only as hashes.
 
 
 class Role(StrEnum):
@@ -118,3 +121,44 @@ class Members:
 
     def use_invite(self, invite: Invite) -> None:
         self._sql("UPDATE invites SET used = 1 WHERE secret_sha256 = ?", (invite.secret_sha256,))
+
+
+# The audit log. Retention never touches it.
+
+BEGUN, DONE = "begun", "done"
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    id: int
+    time: float
+    actor: str
+    address: str
+    action: str
+    subject: str
+    outcome: str
+
+
+class Audit:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+
+    def add(self, action: str, subject: str = "", *, actor: str = "", address: str = "", outcome: str = DONE) -> int:
+        """The entry's id."""
+        values = (time.time(), actor, address, action, _text(subject), _text(outcome))
+        return self._sql("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
+
+    def conclude(self, entry_id: int, subject: str, outcome: str) -> None:
+        self._sql("UPDATE audit SET subject = ?, outcome = ? WHERE id = ?", (_text(subject), _text(outcome), entry_id))
+
+    def page(self, before: int, most: int) -> list[AuditEntry]:
+        """Newest first. With `before` 0, from the newest of all."""
+        below = before if 0 < before < 2**63 else 2**63 - 1
+        return [
+            AuditEntry(**row)
+            for row in self._sql("SELECT * FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?", (below, most))
+        ]
+
+
+def _text(text: str) -> str:
+    return printable(text[: limits.REASON_LENGTH])

@@ -1,18 +1,99 @@
-"""The cloud's state folder, opened."""
+"""The cloud's state folder: where its files lie, how it is opened, and what a backup holds."""
 
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from cloud_service.store import database
-from cloud_service.store.answers import Answers
-from cloud_service.store.attendance import Attendance
-from cloud_service.store.audit import Audit
-from cloud_service.store.files import JobFiles
+from cloud_service.store.answers import Answers, Attendance
 from cloud_service.store.history import History
-from cloud_service.store.jobs import Jobs
-from cloud_service.store.members import Members
-from cloud_service.store.standing import Standing
-from shared.errors import BadInput
+from cloud_service.store.jobs import Job, Jobs, Standing
+from cloud_service.store.members import Audit, Members
+from protofed import storage
+from protofed.errors import BadInput
+from protofed.model.tensor_file import FileDigest, Integrity, write_tensors
+from protofed.model.tensors import Tensors
+from protofed.rounds import Step
+
+# Where a job's tensor files lie.
+
+_VERSION = "version-{}.safetensors"
+
+
+class JobFiles:
+    """A file is on disk before the record that names it, so a crash can leave spare files but no missing ones."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.integrity = Integrity()
+
+    def version(self, job_id: str, number: int) -> Path:
+        return self._root / job_id / _VERSION.format(number)
+
+    def aggregator_state(self, job_id: str, number: int) -> Path:
+        """The state that was committed with version `number`."""
+        return self._root / job_id / f"aggregator-{number}.safetensors"
+
+    def update(self, step: Step, edge_id: int, digest: FileDigest) -> Path:
+        """The upload's file, partial until an answer records it."""
+        return self._root / step.job_id / f"update-{step.round}-{edge_id}-{digest.sha256}"
+
+    def begin_update(self, step: Step, edge_id: int, digest: FileDigest) -> Path:
+        """As `update`, and deletes the edge's other attempts at this round."""
+        path = self.update(step, edge_id, digest)
+        for name in _names(storage.make_folder(path.parent), f"update-{step.round}-{edge_id}-"):
+            if name != path.name:
+                path.with_name(name).unlink()
+        return path
+
+    def arriving(self) -> Path:
+        """A new name for a file that belongs to no job yet."""
+        return storage.make_folder(self._root) / f"arriving-{uuid.uuid4().hex}"
+
+    def sweep_strays(self, job_ids: Collection[str]) -> None:
+        """Delete what imports that were cut short have left."""
+        for path in self._root.glob("arriving-*"):
+            path.unlink()
+        for folder in self._root.glob("[0-9a-f]" * 32):
+            if folder.name not in job_ids:
+                shutil.rmtree(folder)
+
+    def delete(self, job_id: str) -> None:
+        shutil.rmtree(self._root / job_id, ignore_errors=True)  # what is left is a stray at the next start
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._root.parent).free
+
+    def write(self, path: Path, tensors: Tensors) -> FileDigest:
+        draft = path.with_name(f"draft-{path.name}")
+        try:
+            digest = write_tensors(draft, tensors, to_sync=True)
+            storage.publish(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)  # on a full disk, it would keep the records from being written too
+        self.integrity.trust(path, digest)
+        return digest
+
+    def spare(self, job: Job, versions: Iterable[int], others: Iterable[Path]) -> list[Path]:
+        """The job's files but for those that are named here, and the uploads of the step that is open."""
+        folder = self._root / job.id
+        names = set(_names(folder, "draft-", "update-", "aggregator-", "version-"))
+        if job.step.takes_update and not job.ended:
+            names.difference_update(_names(folder, f"update-{job.step.round}-"))
+        names.difference_update(map(_VERSION.format, versions), (path.name for path in others))
+        return [folder / name for name in names]
+
+
+def _names(folder: Path, *prefixes: str) -> list[str]:
+    """Far quicker than a glob, in a folder with a file for each round and each edge."""
+    return [name for name in os.listdir(folder) if name.startswith(prefixes)] if folder.is_dir() else []  # noqa: PTH208
+
+
+# The cloud's state folder, opened.
 
 DATABASE = "cloud.db"
 HOLD = "backup.lock"
@@ -46,3 +127,27 @@ class Store:
 
     def close(self) -> None:
         self._connection.close()
+
+
+# What a backup of the cloud holds. It can be taken while the cloud runs.
+
+# Spooled updates are left out: a restored cloud asks the edges for them again.
+_KEPT = ("*.pem", "*.key", "*.profile", "jobs/*/version-*", "jobs/*/aggregator-*")
+
+
+def backup_files(state: Path) -> Iterator[storage.BackupFile]:
+    """The records first. A file is written before its record, and kept while one names it, so none is missing."""
+    if not (state / DATABASE).exists():
+        raise BadInput(f"{state} is not a cloud's state folder")
+    with storage.lock(state / HOLD, f"another backup of {state} is under way"):
+        with storage.database_snapshot(state / DATABASE) as records:
+            yield DATABASE, records
+        for path in sorted(path for pattern in _KEPT for path in state.glob(pattern)):
+            try:
+                file = path.open("rb")
+            except FileNotFoundError:
+                if path.is_symlink():
+                    raise
+                continue  # a spare file, deleted by a sweep that began before the lock was taken
+            with file:
+                yield str(path.relative_to(state)), file

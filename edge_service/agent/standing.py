@@ -12,22 +12,21 @@ from typing import Any
 
 import torch
 
-from edge_service.agent.link import Link
-from edge_service.agent.restored import Alignment, realign_standing
-from edge_service.agent.worker import Worker
-from edge_service.alerts import AlertList
+from edge_service.agent.cloud_client import CloudClient
+from edge_service.agent.job_runner import Alignment, Worker, realign_standing
 from edge_service.erasing import may_start_afresh
 from edge_service.hardware import Host
-from edge_service.inbox.inbox import Inbox, prepared_with
-from edge_service.inbox.ledger import delete_ledger
-from edge_service.inbox.membership import Membership
 from edge_service.learners.seam import build_learner
-from edge_service.store import EdgeStore, StateLost
-from shared.alerts import AlertKind
-from shared.errors import BadInput, ProtofedError, cause_of
-from shared.job.spec import JobSpec
-from shared.names import some
-from shared.rounds import Holding
+from edge_service.monitoring import AlertList
+from edge_service.state import EdgeStore, StateLost
+from edge_service.tasks.inbox import Inbox, prepared_with
+from edge_service.tasks.ledger import delete_ledger
+from edge_service.tasks.membership import Membership
+from protofed.alerts import AlertKind
+from protofed.errors import BadInput, ProtofedError, cause_of
+from protofed.job.spec import JobSpec
+from protofed.names import some
+from protofed.rounds import JobMembership
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class StandingJob:
         self,
         job_id: str,
         job: JobSpec,
-        link: Link,
+        link: CloudClient,
         store: EdgeStore,
         host: Host,
         data: Path,
@@ -73,28 +72,28 @@ class StandingJob:
         self._reopen_at = self._quiet_until = -math.inf
         self._remember()
 
-    def follow(self, holding: Holding) -> None:
+    def follow(self, membership: JobMembership) -> None:
         """Take on the job's settings and the cloud's count of this edge's tasks. Call it before every step."""
         self.listed = True
-        cancelled_at = (self.record.cancelled_at or time.time()) if holding.ended else None
-        self._remember(job=holding.job, cancelled_at=cancelled_at)
-        if holding.frozen_sha256:
-            self._remember(frozen_sha256=holding.frozen_sha256, encoder_commit=holding.encoder_commit)
-        if self._open and (holding.ended or holding.frozen_sha256 not in ("", *self._opened_on)):
+        cancelled_at = (self.record.cancelled_at or time.time()) if membership.ended else None
+        self._remember(job=membership.job, cancelled_at=cancelled_at)
+        if membership.frozen_sha256:
+            self._remember(frozen_sha256=membership.frozen_sha256, encoder_commit=membership.encoder_commit)
+        if self._open and (membership.ended or membership.frozen_sha256 not in ("", *self._opened_on)):
             self.close()
         self.try_to_open()
         if self._open:
-            self._open[0].tasks.job = holding.job
-            self._settle(self._open[0], holding)
+            self._open[0].tasks.job = membership.job
+            self._settle(self._open[0], membership)
 
-    def _settle(self, inbox: Inbox, holding: Holding) -> None:
-        counts = (holding.last_included_round, holding.tasks_done, holding.included_sha256)
+    def _settle(self, inbox: Inbox, membership: JobMembership) -> None:
+        counts = (membership.last_included_round, membership.tasks_done, membership.included_sha256)
         if counts != self._in_step_with:
             afresh = may_start_afresh(self._state, self._job_id)
-            alignment = realign_standing(self._store, inbox.tasks, holding, afresh=afresh)
+            alignment = realign_standing(self._store, inbox.tasks, membership, afresh=afresh)
             if alignment is Alignment.STATE_LOST:
                 try:
-                    self._store.state(holding.last_included_round)
+                    self._store.state(membership.last_included_round)
                 except StateLost as error:
                     self.failed(error)
                 return
@@ -105,7 +104,7 @@ class StandingJob:
                 self.try_to_open()
                 return
             self._in_step_with = counts
-        inbox.tasks.settle(holding.tasks_done, holding.tasks_spent)
+        inbox.tasks.settle(membership.tasks_done, membership.tasks_spent)
 
     def try_to_open(self) -> None:
         """What is missing, such as the encoder, may be put in place while the edge runs."""
@@ -158,14 +157,14 @@ class StandingJob:
         self._quiet_until = -math.inf
         self._remember(problem="")
 
-    def followed(self, holding: Holding, objections: Mapping[str, str]) -> None:
+    def followed(self, membership: JobMembership, objections: Mapping[str, str]) -> None:
         """The edge serves the promoted version or, for these reasons by class, keeps the one that it has."""
-        name, changed = holding.job.name, objections.keys() != set(self.record.objections)
-        self._remember(choices=holding.choices, objections=tuple(sorted(objections)))
+        name, changed = membership.job.name, objections.keys() != set(self.record.objections)
+        self._remember(choices=membership.choices, objections=tuple(sorted(objections)))
         message = ""
         if objections:
             message = f"keeps the version that it serves ({some(list(dict.fromkeys(objections.values())))})"
-            if number := holding.promoted_version:
+            if number := membership.promoted_version:
                 message += f"; to overrule it: `protofed model promote {name} {number}` and then `auto`"
             if changed:
                 log.warning("%s: this edge %s", name, message)

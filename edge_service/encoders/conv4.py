@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_service.data.images.pixels import load_pixels
-from edge_service.data.samples import Source
 from edge_service.encoders.pinning import alike_on_any_cpu
 from edge_service.hardware import Host
-from shared.job.encoders import Conv4Settings
-from shared.model.tensors import Array
+from edge_service.inputs.base import Source
+from edge_service.inputs.images import load_pixels
+from protofed.job.encoders import Conv4Settings
+from protofed.model.tensors import Array
 
 _SHIFT = 1 / 8
 _MOMENTUM = 0.1

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from shared.errors import BadInput
-from shared.job.encoders import PretrainedSettings
-from shared.job.spec import JobSpec
+from protofed.errors import BadInput
+from protofed.job.encoders import PretrainedSettings
+from protofed.job.spec import JobSpec
 
 Kind = Literal["image", "text"]
 

@@ -17,7 +17,7 @@ from huggingface_hub import constants
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
 from edge_service.encoders.pinning import ModelFiles
-from shared.errors import BadInput, NotFound
+from protofed.errors import BadInput, NotFound
 
 PATIENCE_SECONDS: float = constants.HF_HUB_DOWNLOAD_TIMEOUT if os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") else 30
 """How long a download may go without progress. One that is slow but moves may take as long as it needs."""

@@ -17,9 +17,9 @@ from torch import Tensor
 from edge_service.encoders import families, hub
 from edge_service.encoders.families import Kind
 from edge_service.encoders.pinning import ModelFiles, current_pin
-from shared import disk
-from shared.errors import BadInput, NotFound
-from shared.names import some
+from protofed import storage
+from protofed.errors import BadInput, NotFound
+from protofed.names import some
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +102,9 @@ def fetch(name: str, kind: Kind | None, models: Path, commit: str = "") -> tuple
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     for file in filter(Path.is_file, source.folder.iterdir()):
-        disk.sync(Path(shutil.copyfile(file, draft / file.name)))  # the hub's cache holds links
-    disk.write_bytes(draft / _COMMIT_FILE, f"{source.commit}\n".encode())
-    disk.publish(draft, folder)
+        storage.sync(Path(shutil.copyfile(file, draft / file.name)))  # the hub's cache holds links
+    storage.write_bytes(draft / _COMMIT_FILE, f"{source.commit}\n".encode())
+    storage.publish(draft, folder)
     return ModelFiles(name, folder, source.commit), True
 
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
-from edge_service.data.samples import Source
 from edge_service.hardware import Host
-from shared.job import settings
-from shared.model.tensors import Array
+from edge_service.inputs.base import Source
+from protofed.job import settings
+from protofed.model.tensors import Array
 
 
 class Encoder(Protocol):

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edge_service.data.images.pixels import load_pixels
-from edge_service.data.samples import Source
 from edge_service.encoders import pretrained
 from edge_service.encoders.pinning import current_pin
 from edge_service.hardware import Host
-from shared.errors import BadInput
-from shared.job.encoders import PretrainedSettings
-from shared.model.tensors import Array
+from edge_service.inputs.base import Source
+from edge_service.inputs.images import load_pixels
+from protofed.errors import BadInput
+from protofed.job.encoders import PretrainedSettings
+from protofed.model.tensors import Array
 
 # These insist on their own image size unless they are told otherwise.
 _INTERPOLATING = ("vit", "deit", "vit_msn", "clip_vision_model", "chinese_clip_vision_model", "siglip_vision_model")

@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 import torch
 
-from edge_service.data.samples import Source
 from edge_service.encoders.families import pretrained_model
 from edge_service.encoders.pinning import ModelFiles, Pin, pinned
 from edge_service.hardware import Host
-from shared.errors import BadInput
-from shared.job import plugins, settings
-from shared.job.class_names import ClassNames
-from shared.job.spec import JobSpec
-from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
-from shared.model.tensors import Array
+from edge_service.inputs.base import Source
+from protofed.errors import BadInput
+from protofed.job import settings
+from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.scores import Tally
+from protofed.model.tensors import Array
 
 SEEDED = threading.RLock()
 """torch has one random generator for all threads. Hold this from seeding it to the last draw."""
@@ -172,7 +172,7 @@ def _encoder_copies(job: JobSpec, host: Host, commit: str, *, stored: bool) -> I
 def _build(job: JobSpec, host: Host, pin: Pin) -> Learner:
     with SEEDED, pinned(pin):
         torch.manual_seed(0)  # whatever a learner makes at random and never sends must be alike everywhere
-        learner: Learner = plugins.build("learner", job.learner, host)
+        learner: Learner = settings.build_plugin("learner", job.learner, host)
     if pin.files:
         setattr(learner, _COMMIT_ATTRIBUTE, pin.files.commit)
     return learner

@@ -1,4 +1,4 @@
-"""Moves a network's and an optimiser's tensors between torch and plain arrays."""
+"""A network's weights: moving them between torch and plain arrays, and holding them near the received ones."""
 
 import hashlib
 import json
@@ -7,8 +7,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from shared.errors import BadInput
-from shared.model.tensors import Array
+from protofed.errors import BadInput
+from protofed.model.tensors import Array
+
+# Moves a network's and an optimiser's tensors between torch and plain arrays.
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -83,3 +85,20 @@ def load_moments(optimiser: torch.optim.Optimizer, arrays: Mapping[str, Array]) 
                 value = torch.empty_like(parameters[int(index)]).copy_(value)
             state.setdefault(int(index), {})[key] = value
     optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+
+
+# The proximal term λ‖θ - W‖², which holds the trained weights θ near the received ones, W. FedProx's μ is 2λ.
+
+
+class Proximal:
+    def __init__(self, network: nn.Module, strength: float) -> None:
+        """W is the network's weights as they are now."""
+        self._strength = strength
+        self._pairs = [(weight, weight.detach().clone()) for weight in trainable(network).values()] if strength else []
+
+    @torch.no_grad()
+    def add_gradient(self) -> None:
+        """Add 2λ(θ - W) after the backward pass. Through autograd it would cost two more copies of the model."""
+        for weight, received in self._pairs:
+            pull = (weight - received).mul_(2 * self._strength)
+            weight.grad = pull if weight.grad is None else weight.grad.add_(pull)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shared import disk
+from protofed import storage
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class ReviewFolder:
             if any(f"-{digest}" in name for name in self._files):
                 return
             self._shrink(size - 1, REVIEW_BYTES - len(content))
-            path = disk.make_folder(self.path) / f"{stem}-{digest}{suffix}"
+            path = storage.make_folder(self.path) / f"{stem}-{digest}{suffix}"
             try:
-                disk.write_bytes(path, content)
+                storage.write_bytes(path, content)
             except OSError:
                 self._sweep()
                 raise

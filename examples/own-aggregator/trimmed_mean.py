@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
-from shared.job import settings
-from shared.model.tensors import Array, Computed, Slice, Tensors
+from protofed.job import settings
+from protofed.model.tensors import Array, Computed, Slice, Tensors
 
 
 class TrimSettings(settings.Settings):

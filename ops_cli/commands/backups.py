@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ops_cli.display.terminal import say
-from ops_cli.options import setting
-from shared import disk
-from shared.errors import BadInput
+from ops_cli.commands.common import setting
+from ops_cli.output import say
+from protofed import storage
+from protofed.errors import BadInput
 
 if TYPE_CHECKING:
-    from shared.archive import Kind, Member
+    from protofed.storage import BackupFile, Service
 
 State = Annotated[Path, setting("state", "The state folder.", "DIR")]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="The backup to write. - is standard output.")]
@@ -24,16 +24,16 @@ Source = Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="A 
 
 def back_up_cloud(state: State, out: Out) -> None:
     """Write the cloud's state to one file. The cloud may be running."""
-    from cloud_service.backup import members
+    from cloud_service.store.store import backup_files
 
-    _back_up(out, "cloud", members(state))
+    _back_up(out, "cloud", backup_files(state))
 
 
 def back_up_edge(state: State, out: Out) -> None:
     """Write an edge's state to one file, without the plant's own folders. The edge may be running."""
-    from edge_service.backup import members
+    from edge_service.backup import backup_files
 
-    _back_up(out, "edge", members(state))
+    _back_up(out, "edge", backup_files(state))
 
 
 def restore_cloud(source: Source, state: State) -> None:
@@ -51,24 +51,21 @@ def restore_edge(source: Source, state: State) -> None:
     say(f"Restored the edge as of {made_at}.")
 
 
-def _back_up(out: Path, kind: "Kind", members: Iterable["Member"]) -> None:
-    from shared import archive
-
+def _back_up(out: Path, kind: "Service", members: Iterable["BackupFile"]) -> None:
     if str(out) == "-" and not sys.stdout.isatty():
-        archive.write(sys.stdout.buffer, kind, members)
+        storage.write_backup(sys.stdout.buffer, kind, members)
         return
     if str(out) == "-" or out.exists() or not out.parent.is_dir():
         raise BadInput(f"--out {out}: name a new file in a folder that exists, or redirect the output")
-    with disk.writing(out, secret=True) as file:
-        archive.write(file, kind, members)
+    with storage.writing(out, secret=True) as file:
+        storage.write_backup(file, kind, members)
     say(f"Wrote {out}. It holds the {kind}'s secrets: guard it as you do the state folder.")
 
 
-def _restore(source: typer.FileBinaryRead, kind: "Kind", state: Path) -> str:
-    from shared import archive
+def _restore(source: typer.FileBinaryRead, kind: "Service", state: Path) -> str:
 
     if source.seekable():
-        return archive.restore(source, kind, state)
-    with tempfile.TemporaryFile(dir=disk.make_folder(state)) as copy:  # a zip file is read from its end
+        return storage.restore_backup(source, kind, state)
+    with tempfile.TemporaryFile(dir=storage.make_folder(state)) as copy:  # a zip file is read from its end
         shutil.copyfileobj(source, copy)
-        return archive.restore(copy, kind, state)
+        return storage.restore_backup(copy, kind, state)

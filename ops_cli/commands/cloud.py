@@ -1,4 +1,4 @@
-"""`protofed cloud`."""
+"""`protofed cloud` and `protofed dashboard`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,14 +7,25 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.commands import backups
-from ops_cli.display.terminal import print_json
-from ops_cli.local.stopping import stop_when_stdin_closes
-from ops_cli.options import AsJson, CloudAddress, Logs, MetricsAddress, ProfileFile, Tethered, setting
-from shared.errors import BadInput, ProtofedError
-from shared.logs import LogFormat, start_logging
-from shared.wire.channel import OFFLINE_SECONDS
-from shared.wire.credentials import Address
-from shared.wire.tls.trust import SYSTEM_ROOTS
+from ops_cli.commands.common import (
+    AsJson,
+    CloudAddress,
+    Logs,
+    MetricsAddress,
+    ProfileFile,
+    Tethered,
+    setting,
+    stop_when_stdin_closes,
+)
+from ops_cli.output import print_json, print_lines, say
+from protofed.errors import BadInput, ProtofedError
+from protofed.logs import LogFormat, start_logging
+from protofed.names import printable
+from protofed.wire.channel import CALL_SECONDS, OFFLINE_SECONDS
+from protofed.wire.credentials import SYSTEM_ROOTS, Address
+from protofed.wire.v1 import ops_pb2 as pb
+
+# `protofed cloud`.
 
 app = typer.Typer(name="cloud", help="Run the cloud, check on it, or back it up.")
 
@@ -44,8 +55,8 @@ def serve(
 ) -> None:
     """Run the cloud. On first start it makes its CA and an admin profile."""
     from cloud_service import server
-    from cloud_service.dashboard.address import DashboardAddress
-    from shared.wire.tls.supplied import CertificateFiles, read_authorities
+    from cloud_service.reports.dashboard_access import DashboardAddress
+    from protofed.wire.tls import CertificateFiles, read_authorities
 
     if bool(tls_cert) != bool(tls_key):
         raise BadInput("--tls-cert and --tls-key belong together: give both, or neither")
@@ -86,3 +97,17 @@ def health(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJ
 
 app.command("backup")(backups.back_up_cloud)
 app.command("restore")(backups.restore_cloud)
+
+
+# `protofed dashboard`.
+
+
+def dashboard(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+    """Print a link that signs you in to the cloud's live dashboard."""
+    with connect(profile, cloud) as client:
+        link = client.rpc.CreateDashboardLink(pb.CreateDashboardLinkRequest(), timeout=CALL_SECONDS)
+    if as_json:
+        print_json({"url": link.url, "valid_seconds": link.valid_seconds})
+    else:
+        say(f"Open this within {link.valid_seconds // 60} minutes. It works once.")
+        print_lines([printable(link.url)])

@@ -10,10 +10,7 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.commands import backups
-from ops_cli.display.documents import edge_document
-from ops_cli.display.terminal import ask, print_json, print_table, say
-from ops_cli.local.stopping import interrupt_on_signals, stop_when_stdin_closes
-from ops_cli.options import (
+from ops_cli.commands.common import (
     AsJson,
     CloudAddress,
     Device,
@@ -26,15 +23,18 @@ from ops_cli.options import (
     ProxyUrl,
     Tethered,
     Yes,
+    interrupt_on_signals,
     read_invite,
     setting,
+    stop_when_stdin_closes,
 )
-from shared.errors import BadInput
-from shared.logs import LogFormat, start_logging
-from shared.wire.channel import CALL_SECONDS
-from shared.wire.credentials import Address
-from shared.wire.proxy import choose_proxy
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.output import ask, edge_document, print_json, print_table, say
+from protofed.errors import BadInput
+from protofed.logs import LogFormat, start_logging
+from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.credentials import Address
+from protofed.wire.proxy import choose_proxy
+from protofed.wire.v1 import ops_pb2 as pb
 
 app = typer.Typer(
     name="edge", help="Run an edge, look into it, back it up or erase a job there; list and revoke edges."
@@ -75,13 +75,13 @@ def serve(
     if data and not data.is_dir():
         raise BadInput(f"the data folder {data} does not exist")
 
-    from edge_service import service
+    from edge_service import server
 
     start_logging(log_format)
     interrupt_on_signals()
-    options = service.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
+    options = server.EdgeOptions(state, replica, data, invited, name, address, device, threads, health_file, models)
     with suppress(KeyboardInterrupt):  # all that matters is on disk at every moment
-        service.serve(replace(options, serves=not tethered, listen=port, advertise=public, metrics=scraped))
+        server.serve(replace(options, serves=not tethered, listen=port, advertise=public, metrics=scraped))
 
 
 @app.command()
@@ -89,7 +89,7 @@ def status(
     state: Annotated[Path, setting("state", "The edge's state folder.", "DIR")], as_json: AsJson = False
 ) -> None:
     """Show what this edge serves, and what its inboxes have accepted, skipped and held back."""
-    from ops_cli.display.site import print_site, site_document
+    from ops_cli.edge_status import print_site, site_document
 
     document = site_document(state)
     print_json(document) if as_json else print_site(document)
@@ -104,12 +104,12 @@ def forget(
 ) -> None:
     """Erase a job at this plant, without the cloud: its samples, totals and model. Stop the edge first."""
     from edge_service.erasing import find_job, forget_job
-    from ops_cli.display.site import require_edge_state
-    from shared import disk
+    from ops_cli.edge_status import require_edge_state
+    from protofed import storage
 
     require_edge_state(state)
     find_job(state, job)
-    with disk.lock(state / "lock", f"the edge in {state} is running: stop it, and start it again afterwards"):
+    with storage.lock(state / "lock", f"the edge in {state} is running: stop it, and start it again afterwards"):
         if sys.stdin.isatty() and not yes:
             ask(f"Erase all that this edge has learnt and kept in the job {job}, for good?")
         forget_job(state, job)

@@ -1,24 +1,38 @@
-"""`protofed job`."""
+"""`protofed job` and `protofed round`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ops_cli import output
 from ops_cli.client import Client, connect
-from ops_cli.display import figures
-from ops_cli.display.documents import job_document, state_name, summary_document
-from ops_cli.display.outcome import alerts, failure, print_job, raise_unless_finished
-from ops_cli.display.terminal import ask, print_fields, print_json, print_lines, print_table, say
-from ops_cli.examples import locate_job
-from ops_cli.options import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile, Yes
-from shared import limits
-from shared.errors import BadInput, WrongState
-from shared.wire.channel import CALL_SECONDS
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.commands.common import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile, Yes, locate_job
+from ops_cli.output import (
+    alerts,
+    ask,
+    failure,
+    job_document,
+    print_fields,
+    print_job,
+    print_json,
+    print_lines,
+    print_table,
+    raise_unless_finished,
+    round_document,
+    say,
+    state_name,
+    summary_document,
+)
+from protofed import limits
+from protofed.errors import BadInput, WrongState
+from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.v1 import ops_pb2 as pb
 
 if TYPE_CHECKING:
-    from shared.job.spec import JobSpec
+    from protofed.job.spec import JobSpec
+
+# `protofed job`.
 
 app = typer.Typer(name="job", help="Submit, follow and steer jobs.")
 
@@ -33,8 +47,8 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Start a job. Submitting the same one again changes nothing."""
-    from shared.job.file import read_job
-    from shared.job.plugins import refuse_misspelt
+    from protofed.job.settings import refuse_misspelt
+    from protofed.job.spec import read_job
 
     spec = read_job(locate_job(job_file), overrides or [])
     refuse_misspelt("learner", spec.learner)
@@ -66,7 +80,7 @@ def update(
     as_json: AsJson = False,
 ) -> None:
     """Give a standing job the file's class rules, promotion, false-alarm rate, pace, quorum, bounds and retention."""
-    from shared.job.file import read_job
+    from protofed.job.spec import read_job
 
     spec = read_job(locate_job(job_file), overrides or [])
     with connect(profile, cloud) as client:
@@ -98,7 +112,7 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
             "JOB": job.name,
             "STATE": state_name(job),
             "ROUND": job.round if job.standing else f"{job.round}/{job.rounds_planned}",
-            "SCORES": figures.scores(job.metrics),
+            "SCORES": output.scores_text(job.metrics),
             "NOTE": "; ".join(
                 filter(None, [f"waiting for {job.waiting_for}" * bool(job.waiting_for), *alerts(job), failure(job)])
             ),
@@ -117,13 +131,13 @@ def show(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None,
         print_json(summary_document(job, rounds))
     else:
         print_job(job, {"edges": ", ".join(share.edge for share in job.shares if share.edge)})
-        print_lines(["", *(figures.round_line(completed, job) for completed in rounds)])
+        print_lines(["", *(output.round_line(completed, job) for completed in rounds)])
 
 
 @app.command()
 def watch(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """Follow a job to its end, and exit as it did."""
-    from ops_cli.display.progress import show_progress
+    from ops_cli.progress import show_progress
 
     with connect(profile, cloud) as client:
         show_progress(client.follow(name, check=lambda: None))
@@ -196,7 +210,7 @@ def _find(client: Client, name: str) -> pb.Job | None:
 
 
 def _spec(job: pb.Job) -> "JobSpec":
-    from shared.job.spec import JobSpec
+    from protofed.job.spec import JobSpec
 
     return JobSpec.check(json.loads(job.job_json))
 
@@ -206,3 +220,56 @@ def _confirm(job: pb.Job, as_json: bool) -> None:
         print_json(job_document(job))
     else:
         say(f"{job.name} is {state_name(job)}")
+
+
+# `protofed round`.
+
+round_app = typer.Typer(name="round", help="Look into a round.")
+
+
+@round_app.command()
+def show_round(
+    job: JobName,
+    number: Annotated[int, typer.Argument(metavar="N", min=1, max=limits.ROUNDS, help="The round, from 1.")],
+    profile: ProfileFile = None,
+    cloud: CloudAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each edge's part in a round, and who was missing. --json adds the prototypes behind the weights."""
+    with connect(profile, cloud) as client:
+        completed = client.round(job, number)
+    document = round_document(completed)
+    if as_json:
+        print_json(document)
+        return
+    print_fields(
+        {
+            "round": number,
+            "scores": output.scores_text(completed.metrics),
+            "stale": ", ".join(completed.stale_classes),
+            "model_sha256": completed.model_sha256,
+        }
+    )
+    print()
+    print_table(
+        [
+            {
+                "EDGE": edge["name"],
+                "SAMPLES": edge["samples"],
+                "CLASSES": edge.get("classes", "-"),
+                "WEIGHT": _figure(edge["weight"]),
+                "LOCAL CREDIBILITY": _figure(edge["local_credibility"]),
+                "GLOBAL CREDIBILITY": _figure(edge["global_credibility"]),
+            }
+            for edge in document["edges"]
+        ]
+    )
+    if absent := document["absent"]:
+        print()
+        print_table(
+            [{"WITHOUT": a["name"], "WHEN": a["phase"], "WHY": a["kind"], "REASON": a["reason"] or ""} for a in absent]
+        )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"

@@ -1,21 +1,25 @@
-"""`protofed model`."""
+"""`protofed model` and `protofed encoder`."""
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ops_cli import output
 from ops_cli.client import ENDED, connect
-from ops_cli.display import figures
-from ops_cli.display.documents import job_document, version_document
-from ops_cli.display.outcome import serving
-from ops_cli.display.terminal import print_json, print_table, say
-from ops_cli.options import AsJson, CloudAddress, JobName, ProfileFile
-from shared import limits
-from shared.errors import BadInput
-from shared.wire.channel import CALL_SECONDS
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.commands.common import AsJson, CloudAddress, JobName, ProfileFile, examples, locate_job, setting
+from ops_cli.output import job_document, print_json, print_table, say, serving, version_document
+from protofed import limits
+from protofed.errors import BadInput
+from protofed.names import check_model_name
+from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.v1 import ops_pb2 as pb
+
+if TYPE_CHECKING:
+    from edge_service.encoders.families import Kind
+
+# `protofed model`.
 
 app = typer.Typer(name="model", help="List, promote, export and import versions.")
 
@@ -33,7 +37,7 @@ def list_(job: JobName, profile: ProfileFile = None, cloud: CloudAddress = None,
             "VERSION": v.number,
             "SHA-256": v.model_sha256[:12],
             "CLASSES": v.classes,
-            "SCORES": figures.scores(v.metrics),
+            "SCORES": output.scores_text(v.metrics),
             "NOTE": "served" if v.promoted else v.held_back and f"held back: {v.held_back}",
         }
         for v in versions
@@ -102,7 +106,7 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Hand the cloud a model, as a finished job that others can name in start_from."""
-    from shared.model.exported import ExportedModel
+    from protofed.model.exported import ExportedModel
 
     exported = ExportedModel.read(folder)
     with connect(profile, cloud) as client:
@@ -111,3 +115,53 @@ def import_(
         print_json(job_document(job))
     else:
         say(f"Imported. A job starts from it with: --set start_from={job.name}")
+
+
+# `protofed encoder`.
+
+encoder_app = typer.Typer(name="encoder", help="Get pretrained encoders for plants without internet.")
+
+
+@encoder_app.command()
+def fetch(
+    sources: Annotated[list[str], typer.Argument(metavar="JOB_OR_MODEL...", help="Job files, examples or hub names.")],
+    models: Annotated[Path, setting("models", "The folder to fill. Carry it to each edge's --models.", "DIR")],
+    commit: Annotated[
+        str, typer.Option(metavar="SHA", help="The hub commit that a running job or a stored model was built on.")
+    ] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Download the pretrained encoders that these jobs use, or these models, into a models folder."""
+    wanted = dict.fromkeys(map(_model, sources))
+    if commit and not re.fullmatch("[0-9a-f]{40}", commit):
+        raise BadInput(f"--commit {commit[:80]!r} is not a hub commit: give all of its 40 hexadecimal digits")
+    if commit and len({name for name, _ in wanted}) > 1:
+        raise BadInput("--commit names a commit of one model: fetch the others with a command of their own")
+
+    from edge_service.encoders import pretrained
+
+    fetched: dict[str, dict[str, object]] = {}
+    for name, kind in wanted:
+        files, new = pretrained.fetch(name, kind, models, commit)
+        if name not in fetched:
+            fetched[name] = {"name": name, "path": str(files.folder), "commit": files.commit or None, "downloaded": new}
+            at = f", at commit {files.commit}" if files.commit else ""
+            say(f"Wrote {name} to {files.folder}{at}" if new else f"{name} is in {files.folder} already{at}")
+    if as_json:
+        print_json(list(fetched.values()))
+
+
+def _model(source: str) -> "tuple[str, Kind | None]":
+    """The model's name and, if a job says so, what it must encode."""
+    from edge_service.encoders.families import pretrained_model
+    from protofed.job.spec import read_job
+
+    if not (source in examples() or source.lower().endswith((".yaml", ".yml")) or Path(source).is_file()):
+        return check_model_name(source), None
+    job = read_job(locate_job(Path(source)))
+    if model := pretrained_model(job):
+        return model
+    name = job.encoder.settings.get("model") if job.encoder else job.learner.settings.get("encoder")
+    if not isinstance(name, str):
+        raise BadInput(f"the job {job.name!r} uses no pretrained encoder, so there is nothing to fetch")
+    return check_model_name(name), None

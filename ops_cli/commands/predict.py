@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edge_service.serving.choosing import Kind, choose
-from ops_cli.display.terminal import print_json, print_table, say
-from ops_cli.options import AsJson, Device, ModelsFolder
-from ops_cli.texts.outputs import Format, check_destination, choose_format, write_results
-from shared.errors import BadInput
+from edge_service.serving.requests import Kind, choose
+from ops_cli.commands.common import AsJson, Device, ModelsFolder
+from ops_cli.output import Format, print_json, print_table, say
+from protofed.errors import BadInput
 
 if TYPE_CHECKING:
     from edge_service.client import SiteClient
@@ -70,7 +69,8 @@ def predict(
             _show_classes(predictor.results_for(files), as_json)
             return
 
-        from ops_cli.texts.inputs import files_among, read_inputs
+        from ops_cli.text_inputs import files_among, read_inputs
+        from ops_cli.text_outputs import check_destination, choose_format, write_results
 
         format_ = choose_format(format_, as_json, out)
         tables = read_inputs(inputs, column, sheet, literal)
@@ -81,17 +81,17 @@ def predict(
 
 @contextmanager
 def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[_Predictor]:
-    from edge_service.serving.records import kind_of
-    from shared.model.exported import ExportedModel
+    from edge_service.serving.status import kind_of
+    from protofed.model.exported import ExportedModel
 
     exported = ExportedModel.read(folder)
     if job and job != exported.job.name:
         raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
 
     def results_for(samples: list[str]) -> list[Result]:
-        from edge_service import prediction  # slow, so every mistake is reported before it
+        from edge_service.serving import predictor  # slow, so every mistake is reported before it
 
-        return prediction.predict(exported, samples, device, models)
+        return predictor.predict(exported, samples, device, models)
 
     yield _Predictor(f"the model in {folder}", kind_of(exported.job), list(folder.glob("model.*")), results_for)
 
@@ -150,19 +150,19 @@ def _is_folder(name: str) -> bool:
 
 
 def _suffixes(kind: Kind) -> Collection[str]:
-    from edge_service.data.folders import IMAGE_SUFFIXES
+    from edge_service.inputs.folders import IMAGE_SUFFIXES
 
     if kind is Kind.IMAGES:
         return IMAGE_SUFFIXES
 
-    from edge_service.data.recordings.reading import RECORDING_SUFFIXES  # slower, with its readers
+    from edge_service.inputs.recordings import RECORDING_SUFFIXES  # slower, with its readers
 
     return RECORDING_SUFFIXES
 
 
 def _files(name: str, kind: Kind) -> list[str]:
     """Those of this kind among what an argument names."""
-    from edge_service.data.folders import files_below
+    from edge_service.inputs.folders import files_below
 
     paths = files_below(Path(name)) if _is_folder(name) else [Path(name)]
     suffixes = _suffixes(kind)

@@ -4,8 +4,8 @@ import json
 from contextlib import ExitStack
 
 from ops_cli.client import connect
-from ops_cli.display.documents import round_document, version_document
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.output import round_document, version_document
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.chaos.services import Service, soon
 from tests.harness.cloud import closed_port
 

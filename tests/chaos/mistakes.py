@@ -17,10 +17,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from edge_service.client import SiteClient
-from edge_service.serving.records import served_models
-from ops_cli.display.site import site_document
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.model_pb2 import PHASE_IDLE
+from edge_service.serving.status import served_models
+from ops_cli.edge_status import site_document
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.model_pb2 import PHASE_IDLE
 from tests.harness import pumps
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for

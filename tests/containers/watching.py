@@ -5,8 +5,8 @@ The `ops` service takes seconds to start, which is several rounds.
 
 import json
 
-from shared import limits
-from shared.wire.v1 import ops_pb2 as pb
+from protofed import limits
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import wait_for
 
 PATIENTLY = {"wait_for_ready": True, "timeout": 120}

@@ -6,7 +6,7 @@ import sys
 import time
 import tracemalloc
 
-from shared.errors import ProtofedError
+from protofed.errors import ProtofedError
 from tests.harness.command import ROOT
 
 MIB = 1024**2
@@ -14,7 +14,7 @@ MIB = 1024**2
 _MEASURED = """
 import json, re, resource, sys
 from pathlib import Path
-from shared.errors import ProtofedError
+from protofed.errors import ProtofedError
 {imports}
 for path in map(Path, sys.argv[1:]):
     try:

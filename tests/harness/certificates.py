@@ -9,9 +9,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from shared.wire.credentials import Address
-from shared.wire.tls.authority import key_pem
-from shared.wire.tls.supplied import CertificateFiles
+from protofed.wire.credentials import Address
+from protofed.wire.tls import CertificateFiles, key_pem
 
 
 def _certify(name, extension, issuer=None, days=(-1, 90)):

@@ -4,10 +4,10 @@ import json
 import socket
 from contextlib import ExitStack, closing
 
-from edge_service.agent.link import Link
+from edge_service.agent.cloud_client import CloudClient
 from ops_cli.client import connect
-from shared.wire.credentials import Profile, new_token
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.credentials import Profile, new_token
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import protofed, protofed_json, start, wait_for
 
 
@@ -66,13 +66,13 @@ class LiveCloud:
         """A new edge's credential."""
         invite = Profile.from_invite(self.invite(name, **terms))
         credential = Profile(invite.address, invite.ca_certificate, new_token())
-        with closing(Link(credential)) as link:
+        with closing(CloudClient(credential)) as link:
             link.enrol(invite.token, "")
         return credential
 
     def link(self, credential):
         """A new session."""
-        link = self._stack.enter_context(closing(Link(credential)))
+        link = self._stack.enter_context(closing(CloudClient(credential)))
         link.open_session("cpu")
         return link
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from edge_service.hardware import Host
 from edge_service.learners import weights
 from edge_service.learners.seam import build_learner
-from shared.job.spec import JobSpec
+from protofed.job.spec import JobSpec
 from tests.harness.pictures import picture
 from tests.harness.plants import write_vision_model
 from tests.harness.texts import write_encoder

@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from shared.wire import messages
-from shared.wire.v1 import federation_pb2 as pb
+from protofed.wire import codec
+from protofed.wire.v1 import federation_pb2 as pb
 from tests.harness.proxy import own_settings
 
 
 def in_session(link):
-    """A poll that names no holdings is answered at once, unless the session has been fenced off."""
-    return link.next_assignment([], known_holdings="").HasField("holdings")
+    """A poll that names no memberships is answered at once, unless the session has been fenced off."""
+    return link.next_assignment([], known_memberships="").HasField("memberships")
 
 
 def hastened(options, factor, *words):
@@ -31,7 +31,7 @@ def megabytes(process, field="VmRSS"):
 def begin_upload(edge, header, chunks, release):
     """A call that sends these chunks, and stays open until the event is set."""
     start = pb.UploadUpdateRequest.Start(
-        session=edge.link._session, step=messages.encode_step(edge.step), header=messages.encode_header(header)
+        session=edge.link._session, step=codec.encode_step(edge.step), header=codec.encode_header(header)
     )
 
     def parts():

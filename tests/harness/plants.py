@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from edge_service.agent.link import Link
-from edge_service.agent.loop import Agent
+from edge_service.agent.agent import Agent
+from edge_service.agent.cloud_client import CloudClient
 from edge_service.client import SiteClient
 from edge_service.hardware import Host
-from edge_service.serving.records import served_models
-from edge_service.serving.server import serving
-from edge_service.serving.shelf import Shelf
-from edge_service.store import EdgeStore
-from ops_cli.display.site import site_document
-from shared import disk
-from shared.errors import Fenced, Unauthenticated
-from shared.wire.v1 import model_pb2
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.serving.grpc import serving
+from edge_service.serving.model_cache import ModelCache
+from edge_service.serving.status import served_models
+from edge_service.state import EdgeStore
+from ops_cli.edge_status import site_document
+from protofed import storage
+from protofed.errors import Fenced, Unauthenticated
+from protofed.wire.v1 import model_pb2
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import wait_for
 from tests.harness.pictures import picture
 
@@ -62,19 +62,19 @@ def drop(folder, kind, count):
 class Plant:
     def __init__(self, cloud, name, models=None, **terms):
         self.name = name
-        self.state = disk.make_folder(cloud.state.parent / name)
+        self.state = storage.make_folder(cloud.state.parent / name)
         self.inbox = self.state / "data/job"
         self._credential = cloud.enrol(name, **terms)
         self._host = Host(torch.device("cpu"), models)
         self._stack = ExitStack()
 
     def start(self):
-        link = Link(self._credential)
-        self._stack.enter_context(disk.own_folder(self.state))
-        shelf = Shelf(self.state, self._host)
-        agent = Agent(link, EdgeStore(self.state), self._host, self.state / "data", lambda: 1, shelf)
+        link = CloudClient(self._credential)
+        self._stack.enter_context(storage.own_folder(self.state))
+        model_cache = ModelCache(self.state, self._host)
+        agent = Agent(link, EdgeStore(self.state), self._host, self.state / "data", lambda: 1, model_cache)
         self._stack.enter_context(closing(agent))
-        self._stack.enter_context(serving(shelf, self.state, None, None))
+        self._stack.enter_context(serving(model_cache, self.state, None, None))
         self.client = self._stack.enter_context(SiteClient.local(self.state))
         agent.resume()
 

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import protofed
 from tests.harness.recordings import write_recording
 

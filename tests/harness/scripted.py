@@ -8,18 +8,17 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from shared.errors import Transient
-from shared.model.prototypes import Prototype
-from shared.model.scatter import Scatter
-from shared.model.scores import Tally
-from shared.model.tensor_file import FileDigest
-from shared.rounds import Phase, UpdateHeader
-from shared.wire import messages
-from shared.wire.channel import open_channel
-from shared.wire.status import calling
-from shared.wire.v1 import federation_pb2
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.federation_pb2_grpc import FederationServiceStub
+from protofed.errors import Transient
+from protofed.model.prototypes import Prototype
+from protofed.model.scores import Tally
+from protofed.model.tensor_file import FileDigest
+from protofed.model.tensors import Scatter
+from protofed.rounds import Phase, UpdateHeader
+from protofed.wire import codec
+from protofed.wire.channel import calling, open_channel
+from protofed.wire.v1 import federation_pb2
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.federation_pb2_grpc import FederationServiceStub
 from tests.harness.command import wait_for
 
 FIRST_SESSION = 1
@@ -53,7 +52,7 @@ class ScriptedEdge:
         return self.link._session
 
     def next(self, phase=None):
-        self.assignment = messages.decode_assignment(self.link.next_assignment([]).assignment)
+        self.assignment = codec.decode_assignment(self.link.next_assignment([]).assignment)
         self.step = self.assignment.step
         assert phase in (None, self.step.phase)
         return self
@@ -80,7 +79,7 @@ class ScriptedEdge:
 
     def upload_messages(self, header, content):
         start = federation_pb2.UploadUpdateRequest.Start(
-            session=FIRST_SESSION, step=messages.encode_step(self.step), header=messages.encode_header(header)
+            session=FIRST_SESSION, step=codec.encode_step(self.step), header=codec.encode_header(header)
         )
         return [federation_pb2.UploadUpdateRequest(start=start), federation_pb2.UploadUpdateRequest(chunk=content)]
 
@@ -143,7 +142,7 @@ def hang_up(cloud, edge):
 
 def roll(completed):
     """Who took part in a round, and how each of the others missed its training step."""
-    missed = {a.name: a.kind for a in completed.absent if a.phase == messages.PHASE_CODES[Phase.TRAINING]}
+    missed = {a.name: a.kind for a in completed.absent if a.phase == codec.PHASE_CODES[Phase.TRAINING]}
     return {edge.name for edge in completed.edges}, missed
 
 

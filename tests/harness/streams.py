@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import strategies as st
 
-from shared.wire.v1 import model_pb2
+from protofed.wire.v1 import model_pb2
 from tests.harness.mutations import WORDS, damaged
 
 Code = grpc.StatusCode

@@ -10,14 +10,14 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from shared import limits
-from shared.errors import Unauthenticated
-from shared.rounds import Phase
-from shared.wire import messages, v1
-from shared.wire.channel import POLL_SECONDS, open_channel
-from shared.wire.credentials import Profile, token_hash
-from shared.wire.v1 import federation_pb2, ops_pb2
-from shared.wire.v1.ops_pb2_grpc import OpsServiceStub
+from protofed import limits
+from protofed.errors import Unauthenticated
+from protofed.rounds import Phase
+from protofed.wire import codec, v1
+from protofed.wire.channel import POLL_SECONDS, open_channel
+from protofed.wire.credentials import Profile, token_hash
+from protofed.wire.v1 import federation_pb2, ops_pb2
+from protofed.wire.v1.ops_pb2_grpc import OpsServiceStub
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.scripted import ScriptedEdge, begin, filled, revoke
@@ -108,7 +108,7 @@ def test_another_cloud_is_not_trusted(cloud, tmp_path):
 
 def test_an_edge_without_a_share_gets_nothing_from_a_job_and_changes_nothing(cloud):
     (holder,) = begin(cloud, "a")
-    outsider, step = ScriptedEdge(cloud, "b"), messages.encode_step(holder.step)
+    outsider, step = ScriptedEdge(cloud, "b"), codec.encode_step(holder.step)
     fields = {"session": holder.session, "step": step, "job_id": step.job_id, "tensors": digest(b"")}
     assert outsider.session == holder.session
     with open_channel(outsider.credential) as channel:

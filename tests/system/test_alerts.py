@@ -12,16 +12,16 @@ import psutil
 import pytest
 import torch
 
-from edge_service.agent import loop, standing
+from edge_service.agent import agent as loop
+from edge_service.agent import standing
 from edge_service.client import SiteClient
 from edge_service.hardware import DeviceLost, Host
-from edge_service.serving.records import served_models
-from edge_service.serving.shelf import Shelf
-from edge_service.store import EdgeStore
-from shared.errors import NotFound
-from shared.wire.channel import OFFLINE_SECONDS
-from shared.wire.status import calling
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.serving.model_cache import ModelCache
+from edge_service.serving.status import served_models
+from edge_service.state import EdgeStore
+from protofed.errors import NotFound
+from protofed.wire.channel import OFFLINE_SECONDS, calling
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness import pumps
 from tests.harness.cloud import closed_port
 from tests.harness.command import PROTOFED, environment, protofed_json, wait_for
@@ -172,7 +172,7 @@ def test_an_edge_whose_gpu_has_died_ends(cloud, tmp_path, monkeypatch):
     cloud.submit(rounds=1, scenario=INBOX, learner=pumps.LEARNER)
     host, store = Host(torch.device("cpu")), EdgeStore(tmp_path)
     with closing(
-        loop.Agent(cloud.link(cloud.enrol("a")), store, host, tmp_path, lambda: 1, Shelf(tmp_path, host))
+        loop.Agent(cloud.link(cloud.enrol("a")), store, host, tmp_path, lambda: 1, ModelCache(tmp_path, host))
     ) as agent:
         monkeypatch.setattr(loop, "require_alive", dead)
         with pytest.raises(DeviceLost):

@@ -7,12 +7,12 @@ import zipfile
 import pytest
 import torch
 
-from edge_service.agent.loop import Agent, CannotCarryOn
+from edge_service.agent.agent import Agent, CannotCarryOn
 from edge_service.hardware import Host
-from edge_service.store import EdgeStore
-from shared import disk
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.state import EdgeStore
+from protofed import storage
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import PROTOFED, protofed, wait_for
 from tests.harness.plants import INBOX, STATISTICS, settled
 from tests.harness.pumps import back_up, restore_cloud, restore_edge
@@ -89,7 +89,7 @@ def test_an_edge_restored_from_an_older_backup_serves_at_once_and_counts_each_sa
 
 @pytest.mark.parametrize("loss", ["restored", "replaced", "emptied"])
 def test_a_scenario_of_totals_ends_the_same_after_its_edge_has_lost_its_state(cloud, tmp_path, vision_models, loss):
-    state = disk.make_folder(tmp_path / "edge")
+    state = storage.make_folder(tmp_path / "edge")
     credential = cloud.enrol("a")
 
     def agent(credential, state):
@@ -138,9 +138,9 @@ def test_a_restore_overwrites_nothing_and_no_cloud_starts_on_half_of_one(cloud, 
     protofed("cloud", "restore", backup, "--state", new)
     assert "move this one aside" in protofed("cloud", "restore", backup, "--state", new, status=2).stderr
 
-    (new / disk.UNFINISHED_RESTORE).touch()
+    (new / storage.UNFINISHED_RESTORE).touch()
     (new / "cloud.db").unlink()
     assert "did not finish" in protofed("cloud", "serve", "--state", new, "--listen=127.0.0.1:0", status=1).stderr
     protofed("cloud", "restore", backup, "--state", new)
     assert (new / "cloud.db").exists()
-    assert not (new / disk.UNFINISHED_RESTORE).exists()
+    assert not (new / storage.UNFINISHED_RESTORE).exists()

@@ -2,7 +2,7 @@
 
 from benchmarks.speed import fleet, ours
 from benchmarks.speed.headlines import headlines
-from shared import limits
+from protofed import limits
 
 
 def test_more_light_edges_than_there_are_slots_finish_their_rounds(tmp_path):

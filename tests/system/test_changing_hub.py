@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from edge_service.serving.records import served_models
+from edge_service.serving.status import served_models
 from tests.harness.command import protofed_json, start, wait_for
 from tests.harness.encoders import NAME
 from tests.harness.hub import MockHub

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from ops_cli.reporting.sources import gather
+from ops_cli.report import gather
 from tests.harness.command import protofed, protofed_json, start, wait_for
 
 EXPERIMENT = """

@@ -7,17 +7,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from edge_service.agent.loop import Agent, CannotCarryOn
-from edge_service.data.images.pixels import load_pixels
-from edge_service.data.samples import by_class
-from edge_service.data.streams import open_stream
+from edge_service.agent.agent import Agent, CannotCarryOn
 from edge_service.encoders.conv4 import Network
 from edge_service.hardware import Host
-from edge_service.store import EdgeStore
-from shared.job.learners import Conv4Settings
-from shared.job.spec import JobSpec
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.inputs.base import by_class
+from edge_service.inputs.images import load_pixels
+from edge_service.state import EdgeStore
+from edge_service.tasks.scenario import open_stream
+from protofed.job.learners import Conv4Settings
+from protofed.job.spec import JobSpec
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import wait_for
 from tests.harness.pictures import write_classes
 from tests.harness.scripted import ScriptedEdge

@@ -11,11 +11,11 @@ import torch
 import yaml
 from typer.testing import CliRunner
 
-from edge_service.agent.loop import Agent
+from edge_service.agent.agent import Agent
 from edge_service.hardware import Host
-from edge_service.store import EdgeStore
+from edge_service.state import EdgeStore
 from ops_cli.main import app
-from shared.errors import BadInput
+from protofed.errors import BadInput
 from tests.harness.command import protofed, protofed_json, sets
 from tests.harness.plants import Plant
 from tests.harness.texts import write_encoder, write_orders

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ops_cli.display.documents import summary_document
-from ops_cli.examples import locate_job
-from ops_cli.local.plan import plan_run
-from shared.wire.v1 import ops_pb2 as pb
+from ops_cli.commands.common import locate_job
+from ops_cli.output import summary_document
+from ops_cli.run_plan import plan_run
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed, protofed_json, start, wait_for
 

@@ -11,18 +11,18 @@ import grpc
 import pytest
 import torch
 
-from edge_service.agent.link import Link
-from edge_service.agent.loop import Agent
+from edge_service.agent.agent import Agent
+from edge_service.agent.cloud_client import CloudClient
 from edge_service.hardware import Host
-from edge_service.serving.shelf import Shelf
-from edge_service.store import EdgeStore
-from shared import disk, limits
-from shared.errors import BadInput
-from shared.wire.credentials import Address
-from shared.wire.listening import open_port
-from shared.wire.v1 import federation_pb2 as pb
-from shared.wire.v1 import model_pb2
-from shared.wire.v1.federation_pb2_grpc import FederationServiceServicer, add_FederationServiceServicer_to_server
+from edge_service.serving.model_cache import ModelCache
+from edge_service.state import EdgeStore
+from protofed import limits, storage
+from protofed.errors import BadInput
+from protofed.wire.credentials import Address
+from protofed.wire.listening import open_port
+from protofed.wire.v1 import federation_pb2 as pb
+from protofed.wire.v1 import model_pb2
+from protofed.wire.v1.federation_pb2_grpc import FederationServiceServicer, add_FederationServiceServicer_to_server
 from tests.harness.pictures import write_classes
 from tests.harness.plants import settled
 
@@ -87,10 +87,12 @@ def false_cloud(tmp_path_factory):
 
 
 def test_no_cloud_can_send_an_edge_out_of_its_folders(false_cloud, tmp_path, caplog):
-    outside, state = write_classes(tmp_path / "outside", count=1), disk.make_folder(tmp_path / "edge")
-    host = Host(torch.device("cpu"), disk.make_folder(state / "models"))
-    with closing(Link(false_cloud.credential)) as link:
-        agent = Agent(link, EdgeStore(state), host, disk.make_folder(state / "data"), lambda: 1, Shelf(state, host))
+    outside, state = write_classes(tmp_path / "outside", count=1), storage.make_folder(tmp_path / "edge")
+    host = Host(torch.device("cpu"), storage.make_folder(state / "models"))
+    with closing(CloudClient(false_cloud.credential)) as link:
+        agent = Agent(
+            link, EdgeStore(state), host, storage.make_folder(state / "data"), lambda: 1, ModelCache(state, host)
+        )
         EdgeStore(state).job(JOB_ID)
         before = set(tmp_path.rglob("*"))
 
@@ -99,7 +101,7 @@ def test_no_cloud_can_send_an_edge_out_of_its_folders(false_cloud, tmp_path, cap
             standing = job if job.get("learner") else job | {"scenario": {"source": "inbox"}}
             false_cloud.news = {
                 "assignment": {"step": step, "job_json": json.dumps(job), "share": 1, **assignment},
-                "holdings": {"jobs": [{"job_id": job_id, "job_json": json.dumps(standing)}] * (not assignment)},
+                "memberships": {"jobs": [{"job_id": job_id, "job_json": json.dumps(standing)}] * (not assignment)},
             }
             agent.poll()
 

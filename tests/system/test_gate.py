@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shared.model.exported import ExportedModel
+from protofed.model.exported import ExportedModel
 from tests.harness import pumps
 from tests.harness.command import sets, wait_for
 from tests.harness.plants import INBOX, promote, settled

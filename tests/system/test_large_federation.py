@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from shared.model.prototypes import Prototype, Spread
-from shared.model.scores import Tally
-from shared.rounds import Phase
+from protofed.model.prototypes import Prototype, Spread
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
 from tests.harness.command import wait_for
 from tests.harness.scripted import STATISTICS, begin, totals
 

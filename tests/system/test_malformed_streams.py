@@ -16,16 +16,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save
 
-from shared import limits
-from shared.job.spec import JobSpec
-from shared.model.exported import ExportedModel
-from shared.model.scatter import Scatter
-from shared.rounds import Phase
-from shared.wire import messages
-from shared.wire.channel import open_channel
-from shared.wire.credentials import Profile
-from shared.wire.transfer import CHUNK_BYTES
-from shared.wire.v1 import federation_pb2, model_pb2, ops_pb2
+from protofed import limits
+from protofed.job.spec import JobSpec
+from protofed.model.exported import ExportedModel
+from protofed.model.tensors import Scatter
+from protofed.rounds import Phase
+from protofed.wire import codec
+from protofed.wire.channel import open_channel
+from protofed.wire.credentials import Profile
+from protofed.wire.transfer import CHUNK_BYTES
+from protofed.wire.v1 import federation_pb2, model_pb2, ops_pb2
 from tests.harness.bounds import MIB
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
@@ -80,15 +80,13 @@ class Bench:
         self.assert_unharmed()
 
     def start(self, content, **fields):
-        classes = messages.encode_prototypes(CLASSES)
+        classes = codec.encode_prototypes(CLASSES)
         header = {"samples": 10, "old_prototypes": classes, "new_prototypes": classes, "metrics": {"loss": 1}}
         header |= {"tensors": digest(content), **fields}
-        return Part(
-            start={"session": self.edge.session, "step": messages.encode_step(self.edge.step), "header": header}
-        )
+        return Part(start={"session": self.edge.session, "step": codec.encode_step(self.edge.step), "header": header})
 
     def import_start(self, content, **fields):
-        version = {"number": 1, "classifier": messages.encode_prototypes(CLASSES), "model_sha256": "0" * 64}
+        version = {"number": 1, "classifier": codec.encode_prototypes(CLASSES), "model_sha256": "0" * 64}
         version |= {"tensors": digest(content), **fields}
         return ImportPart(start={"job_json": json.dumps(JOB | {"name": self.name()}), "version": version})
 
@@ -112,7 +110,7 @@ class Bench:
 
         def moved():
             job = self.cloud.job(self._job)
-            return (job.error or job.phase != messages.PHASE_CODES[self.edge.step.phase]) and job
+            return (job.error or job.phase != codec.PHASE_CODES[self.edge.step.phase]) and job
 
         return not wait_for(moved, 30).error
 

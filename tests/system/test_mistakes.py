@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from shared.wire.credentials import Profile
+from protofed.wire.credentials import Profile
 from tests.harness.cloud import closed_port
 from tests.harness.command import protofed
 from tests.harness.pictures import write_classes

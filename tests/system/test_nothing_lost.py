@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ops_cli.client import connect
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness import pumps
 from tests.harness.command import PROTOFED, wait_for
 from tests.harness.plants import CONV4, INBOX, Plant, settled

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from shutil import copy
 
-from edge_service.serving.records import served_models
+from edge_service.serving.status import served_models
 from tests.harness.cloud import closed_port
 from tests.harness.command import protofed_json, start, wait_for
 

@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from shared.wire.credentials import Profile
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.credentials import Profile
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import need_program, protofed, sets, start, wait_for
 from tests.harness.scripted import begin, filled, finish_round
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cloud_service.aggregators.seam import Update
-from shared.model.tensors import in_memory, whole
+from protofed.model.tensors import in_memory, whole
 from tests.harness.command import ROOT, protofed, protofed_json, sets
 
 PACKAGE = ROOT / "examples/own-aggregator"

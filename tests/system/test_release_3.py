@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from edge_service.client import SiteClient
-from ops_cli.display.site import site_document
+from ops_cli.edge_status import site_document
 from ops_cli.main import app
-from shared.model.exported import ExportedModel
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.model.exported import ExportedModel
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed, sets, start, wait_for
 from tests.harness.plants import drop

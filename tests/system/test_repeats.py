@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from edge_service.agent.link import Link
-from shared.errors import Damaged, Fenced
-from shared.model.scores import Tally
-from shared.rounds import Phase
-from shared.wire.credentials import Profile
+from edge_service.agent.cloud_client import CloudClient
+from protofed.errors import Damaged, Fenced
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
+from protofed.wire.credentials import Profile
 from tests.harness.command import wait_for
 from tests.harness.scripted import begin, filled, finish_round, prototypes
 
@@ -83,7 +83,7 @@ def test_a_restarted_edge_keeps_its_share_and_fences_off_its_old_session(cloud):
 
 def test_enrolling_twice_makes_one_edge(cloud):
     invite = Profile.from_invite(cloud.invite("plant"))
-    with closing(Link(Profile(invite.address, invite.ca_certificate, "t" * 40))) as link:
+    with closing(CloudClient(Profile(invite.address, invite.ca_certificate, "t" * 40))) as link:
         link.enrol(invite.token, "")
         link.enrol(invite.token, "")
     assert [edge["name"] for edge in cloud.json("edge", "list")] == ["plant"]

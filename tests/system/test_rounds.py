@@ -5,9 +5,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from cloud_service.aggregators.margin import margin_weights
-from shared.model.scores import Tally
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.plugins import install_plugins
@@ -89,8 +89,8 @@ def test_a_revoked_edges_share_passes_to_a_standby_with_its_task_cursor(cloud):
 
 PLUGIN = """
 from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Weight
-from shared.job.settings import Settings
-from shared.model.tensors import Computed
+from protofed.job.settings import Settings
+from protofed.model.tensors import Computed
 
 class RunningTotal:
     checks = ALL_CHECKS
@@ -123,7 +123,9 @@ def test_a_users_aggregator_plugs_in_and_its_state_outlives_the_cloud(tmp_path):
     ("body", "cause"), [("open('trust.csv')", "FileNotFoundError"), ("[Weight(float('nan'))]", "1 finite weights")]
 )
 def test_a_faulty_aggregator_fails_its_job_with_the_cause(tmp_path, body, cause):
-    source = f"from cloud_service.aggregators.mean import *\nclass Faulty(MeanAggregator):\n  weigh = lambda *_: {body}"
+    source = (
+        f"from cloud_service.aggregators.averaging import *\nclass Faulty(MeanAggregator):\n  weigh = lambda *_: {body}"
+    )
     packages = install_plugins(tmp_path / "packages", source, aggregator="faulty = Faulty")
     with LiveCloud(tmp_path / "cloud", PYTHONPATH=packages) as cloud:
         begin(cloud, "a", aggregator="faulty")[0].upload(filled(1))

@@ -6,17 +6,17 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from edge_service.agent.link import Link
-from shared.errors import AlreadyExists, Forbidden
-from shared.wire.credentials import Profile, new_token
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.agent.cloud_client import CloudClient
+from protofed.errors import AlreadyExists, Forbidden
+from protofed.wire.credentials import Profile, new_token
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import closed_port
 from tests.harness.command import protofed, start, wait_for
 
 
 def enrol(invite, name=""):
     invite = Profile.from_invite(invite)
-    with closing(Link(replace(invite, token=new_token()))) as link:
+    with closing(CloudClient(replace(invite, token=new_token()))) as link:
         link.enrol(invite.token, name)
         return link.open_session("cpu")
 

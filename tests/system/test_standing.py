@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from shared.errors import WrongState
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.errors import WrongState
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import sets, wait_for
 from tests.harness.plants import CONV4, INBOX, STATISTICS, drop, promote, settled
 from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings

@@ -3,9 +3,9 @@
 import json
 import shutil
 
-from edge_service.agent.link import Link
-from shared.errors import Fenced
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.agent.cloud_client import CloudClient
+from protofed.errors import Fenced
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.plants import CONV4, INBOX, STATISTICS, Plant, settled
@@ -76,7 +76,7 @@ def test_an_edge_that_died_before_the_sealing_gets_its_class_served_when_it_is_b
 
     (berlin,) = plants("berlin", learner=CONV4, promotion="gated")
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "report_prototypes", die)
+        patch.setattr(CloudClient, "report_prototypes", die)
         berlin.drop("rows", 6)
         assert wait_for(lambda: cloud.job().held_back) == "no edge has scored it"
     berlin.stop()

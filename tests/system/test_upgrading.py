@@ -7,10 +7,10 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from edge_service.serving.records import served_models
-from shared.job.spec import JobSpec
-from shared.model.exported import ExportedModel
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.serving.status import served_models
+from protofed.job.spec import JobSpec
+from protofed.model.exported import ExportedModel
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed_json, start, wait_for
 from tests.harness.pictures import write_classes

@@ -9,12 +9,11 @@ import pytest
 import typer.main
 
 from ops_cli.main import app
-from shared import limits
-from shared.job.learners import EncoderChoice, LearnerChoice
-from shared.job.operation import ClassRules, Promotion, Unknown
-from shared.job.resilience import Bounds, Quorum, Retention
-from shared.job.scenarios import ImageScenario, InboxScenario, TextScenario
-from shared.job.spec import JobSpec, Scoring, Uploads
+from protofed import limits
+from protofed.job.learners import EncoderChoice, LearnerChoice
+from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
+from protofed.job.scenarios import ImageScenario, InboxScenario, TextScenario
+from protofed.job.spec import JobSpec, Scoring, Uploads
 from tests.harness.command import ROOT
 
 DECLARED = dict(
@@ -32,13 +31,13 @@ def test_the_locks_cover_the_declared_dependencies_and_the_clouds_has_no_torch()
 
 
 def test_the_lowest_declared_versions_are_those_that_the_stubs_demand():
-    stubs = ROOT / "shared/wire/v1"
+    stubs = ROOT / "shared/protofed/wire/v1"
     assert f"GRPC_GENERATED_VERSION = '{DECLARED['grpcio']}'" in (stubs / "ops_pb2_grpc.py").read_text()
     assert f"Protobuf Python Version: {DECLARED['protobuf']}\n" in (stubs / "ops_pb2.py").read_text()
 
 
 def test_the_cloud_and_the_cli_import_no_torch():
-    script = "import sys, cloud_service.server, ops_cli.main, ops_cli.local.plan; print('torch' in sys.modules)"
+    script = "import sys, cloud_service.server, ops_cli.main, ops_cli.run_plan; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 

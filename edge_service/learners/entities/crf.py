@@ -1,18 +1,111 @@
-"""The CRF over BIO tags, and the partial-label loss."""
+"""BIO tags, the CRF over them, and the partial-label loss."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
-from edge_service.learners.entities.posterior import Posterior
-from edge_service.learners.entities.tags import Allowed, Path, Tags
+from edge_service.inputs.base import Entity
 from edge_service.learners.weights import to_array
+from protofed.model.tensors import Array
+from protofed.names import folded
+
+# BIO tags: from entities to one tag for each position, and back.
+
+TagPath = NDArray[np.int64]
+"""One tag for each position."""
+Allowed = NDArray[np.bool_]
+"""For each position and tag, whether the labels leave it open."""
+
+OUTSIDE = 0
+
+
+class Tags:
+    """Tag 0 is O. Type N begins with tag 2N + 1 and goes on with tag 2N + 2."""
+
+    def __init__(self, types: Sequence[str]) -> None:
+        self.types = types
+        self.count = 1 + 2 * len(types)
+        self._begins = {folded(name): 1 + 2 * number for number, name in enumerate(types)}
+        tags = np.arange(self.count)
+        self.inside = (tags > 0) & (tags % 2 == 0)
+        # [from, to]: I-X may follow only B-X and I-X.
+        self.illegal = self.inside & ((tags[:, None] + 1) // 2 != (tags + 1) // 2)
+
+    def begin(self, type_name: str) -> int | None:
+        """None for a type that the job does not list."""
+        return self._begins.get(folded(type_name))
+
+    def type_of(self, tag: int) -> str:
+        return self.types[(tag - 1) // 2]
+
+    def of_types(self, names: Collection[str]) -> NDArray[np.bool_]:
+        """Marks O, and both tags of each of these types."""
+        marked: NDArray[np.bool_] = np.arange(self.count) == OUTSIDE
+        for begin in filter(None, map(self.begin, names)):
+            marked[begin : begin + 2] = True
+        return marked
+
+    def path(self, entities: Iterable[Entity], spans: Sequence[tuple[int, int]]) -> TagPath:
+        """An entity takes every position that it touches, unless an earlier one has it."""
+        path = np.full(len(spans), OUTSIDE)
+        starts, ends = [start for start, _ in spans], [end for _, end in spans]
+        free = 0
+        for entity in entities:
+            first, stop = max(bisect_right(ends, entity.start), free), bisect_left(starts, entity.end)
+            if (begin := self.begin(entity.type)) and first < stop:
+                path[first], path[first + 1 : stop], free = begin, begin + 1, stop
+        return path
+
+    def allowed(self, path: TagPath, annotated: Collection[str]) -> Allowed:
+        """A site's O stands for O or for any type that it does not annotate."""
+        allowed: Allowed = path[:, None] == np.arange(self.count)
+        allowed[path == OUTSIDE] |= ~self.of_types(annotated)
+        return allowed
+
+    def runs(self, path: TagPath) -> list[tuple[int, int]]:
+        """For each entity of a legal path, its first position and the one after its last."""
+        edges = [*np.flatnonzero(~self.inside[path]).tolist(), len(path)]
+        return [(first, stop) for first, stop in pairwise(edges) if path[first] != OUTSIDE]
+
+
+# The probabilities that a CRF gives to whole entities, by the forward-backward algorithm.
+
+_log_sum = np.logaddexp.reduce
+
+
+class Posterior:
+    def __init__(self, emissions: Array, start: Array, transitions: Array, end: Array) -> None:
+        self._emissions, self._transitions = emissions, transitions
+        # All paths up to a tag, with its emission, and all paths on from it.
+        self._up_to, self._on_from = np.empty_like(emissions), np.empty_like(emissions)
+        self._up_to[0], self._on_from[-1] = start + emissions[0], end
+        for i in range(1, len(emissions)):
+            self._up_to[i] = _log_sum(self._up_to[i - 1, :, None] + transitions, axis=0) + emissions[i]
+            self._on_from[-i - 1] = _log_sum(transitions + emissions[-i] + self._on_from[-i], axis=1)
+        self._total = _log_sum(self._up_to[-1] + end)
+
+    def of_entity(self, first: int, stop: int, begin: int) -> float:
+        """That an entity begins at `first` with the tag `begin`, and ends just before `stop`."""
+        score, last, inside = self._up_to[first, begin], begin, begin + 1
+        for position in range(first + 1, stop):
+            score, last = score + self._transitions[last, inside] + self._emissions[position, inside], inside
+        if stop == len(self._emissions):
+            score += self._on_from[-1, last]
+        else:
+            score += _log_sum(np.delete(self._transitions[last] + self._emissions[stop] + self._on_from[stop], inside))
+        return min(float(np.exp(score - self._total)), 1.0)
+
+
+# The CRF over BIO tags, and the partial-label loss.
 
 _FAR_DOWN = -1e4
 
@@ -41,7 +134,7 @@ class Chain(nn.Module):
         parametrize.register_parametrization(self.crf, "start_transitions", _Forbid(tags.inside))
 
     @parametrize.cached()
-    def loss(self, emissions: Sequence[Tensor], paths: Sequence[Path], allowed: Sequence[Allowed]) -> Tensor:
+    def loss(self, emissions: Sequence[Tensor], paths: Sequence[TagPath], allowed: Sequence[Allowed]) -> Tensor:
         """-log P(the path is among the allowed ones), averaged over the batch. `paths` holds one allowed path each.
 
         Its score cancels out, and leaves the two normalisers. If it is the only one, this is the usual loss.
@@ -57,7 +150,7 @@ class Chain(nn.Module):
         return loss
 
     @parametrize.cached()
-    def decode(self, emissions: Sequence[Tensor]) -> list[Path]:
+    def decode(self, emissions: Sequence[Tensor]) -> list[TagPath]:
         return [np.array(path) for path in self.crf.decode(*_padded(emissions))]
 
     def posterior(self, emissions: Tensor) -> Posterior:

@@ -1,32 +1,61 @@
 """The `entities` learner. docs/methods.md gives its three methods."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from edge_service.data.samples import TextSample
 from edge_service.encoders.pinning import current_pin
 from edge_service.hardware import Host
+from edge_service.inputs.base import TextSample
 from edge_service.learners import weights
-from edge_service.learners.entities import corpus
-from edge_service.learners.entities.extraction import extract
-from edge_service.learners.entities.guesses import guess, with_guesses
-from edge_service.learners.entities.lessons import Lesson, batches, lessons_of
-from edge_service.learners.entities.network import Head, Network, carry_over
-from edge_service.learners.entities.scoring import entity_tallies
-from edge_service.learners.entities.tags import Tags
-from edge_service.learners.proximal import Proximal
+from edge_service.learners.entities import training
+from edge_service.learners.entities.crf import OUTSIDE, Tags
+from edge_service.learners.entities.network import Extraction, Head, Network, carry_over, extract
+from edge_service.learners.entities.training import TrainingExample, batches, guess, training_examples, with_guesses
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
-from shared.errors import BadInput, suggestion
-from shared.job.learners import EntitySettings
-from shared.model.prototypes import PrototypeSet
-from shared.model.scores import Tally
-from shared.model.tensors import Array
+from edge_service.learners.weights import Proximal
+from protofed.errors import BadInput, suggestion
+from protofed.job.learners import EntitySettings
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.scores import Tally
+from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
+
+# Counts exact matches of entities, by type, and correct tags.
+
+
+def entity_tallies(samples: Sequence[TextSample], extractions: Sequence[Extraction], tags: Tags) -> list[Tally]:
+    """A text is scored only on the types that it was annotated for: its labels say nothing of the others."""
+    labelled, found, right = Counter[str](), Counter[str](), Counter[str]()
+    right_tags = positions = 0
+    for sample, extraction in zip(samples, extractions, strict=True):
+        scored = tags.of_types(sample.annotated)
+        truth, answers = (
+            {replace(e, type=tags.type_of(begin)) for e in entities if (begin := tags.begin(e.type)) and scored[begin]}
+            for entities in (sample.entities, extraction.entities)
+        )
+        for counter, entities in ((labelled, truth), (found, answers), (right, truth & answers)):
+            counter.update(entity.type for entity in entities)
+        answer_path = np.where(scored[extraction.path], extraction.path, OUTSIDE)
+        right_tags += int((tags.path(sorted(truth), extraction.spans) == answer_path).sum())
+        positions += len(extraction.spans)
+    tallies = [Tally("token_accuracy", right_tags, positions)] if positions else []
+    for name in sorted(labelled + found):
+        tallies += [
+            Tally("precision", right[name], found[name], name),
+            Tally("recall", right[name], labelled[name], name),
+            Tally("f1", 2 * right[name], found[name] + labelled[name], name),
+        ]
+    return tallies
+
+
+# The `entities` learner. docs/methods.md gives its three methods.
 
 _LONGEST_GRADIENT = 5.0
 _TEXTS_AT_ONCE = 256
@@ -60,19 +89,19 @@ class EntityLearner:
     def train(self, base: Model, state: State, task: Sequence[TextSample], turn: Turn) -> Trained:
         settings, network = self._settings, self._network
         self._weights.load_for_training(base.tensors)
-        texts = corpus.with_task(state, task, settings.corpus_size)
+        texts = training.with_task(state, task, settings.corpus_size)
         annotated = sorted({name for text in texts for name in text.annotated})
         if texts:
             self._check_types(annotated, first_round=not state.notes)
         partial = settings.method == "partial-labels"
         guesses = guess(texts if partial else [], state.notes.get("guesses", {}), network, lambda _: turn.report(0.0))
         labelled = (with_guesses(text, guesses, self._tags) for text in texts)
-        lessons = [lesson for text in labelled for lesson in lessons_of(text, network, partial=partial)]
+        lessons = [lesson for text in labelled for lesson in training_examples(text, network, partial=partial)]
         unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
         losses = self._fit(lessons, torch.from_numpy(unannotated), turn)
         return Trained(
             tensors=weights.export_weights(network),
-            state=State(notes={**corpus.as_state(texts).notes, "guesses": guesses}),
+            state=State(notes={**training.as_state(texts).notes, "guesses": guesses}),
             samples=len(texts),
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
             parameters=list(weights.trainable(network)),
@@ -108,7 +137,7 @@ class EntityLearner:
             hint = suggestion(name, self._tags.types)
             log.warning("learner.types leaves out %r, so those labels are not used; %s", name, hint)
 
-    def _fit(self, lessons: Sequence[Lesson], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
+    def _fit(self, lessons: Sequence[TrainingExample], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
         """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""
         settings, network, losses = self._settings, self._network, []
         slowing = 2 ** sum(turn.round > after for after in settings.halve_rate_after)

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from edge_service.data.samples import Sample, Source
 from edge_service.hardware import Host
-from edge_service.learners import weights
-from edge_service.learners.classes import predicting, scoring
-from edge_service.learners.classes.embedder import Embedder
-from edge_service.learners.classes.examples import (
+from edge_service.inputs.base import Sample, Source
+from edge_service.learners import classes, weights
+from edge_service.learners.classes import (
+    Embedder,
     Example,
+    Nearest,
     as_state,
     by_label,
     from_state,
@@ -21,16 +21,13 @@ from edge_service.learners.classes.examples import (
     rows_by_class,
     union,
 )
-from edge_service.learners.classes.nearest import Nearest
-from edge_service.learners.prototypes.anchored import Anchored
-from edge_service.learners.prototypes.geometry import class_means, select_memory, with_spreads
-from edge_service.learners.prototypes.paper import Paper
-from edge_service.learners.proximal import Proximal
+from edge_service.learners.prototypes.recipes import Anchored, Paper, class_means, select_memory, with_spreads
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
-from shared.job.learners import PrototypeSettings
-from shared.model.prototypes import PrototypeSet, merge
-from shared.model.scores import Tally
-from shared.model.tensors import Array
+from edge_service.learners.weights import Proximal
+from protofed.job.learners import PrototypeSettings
+from protofed.model.prototypes import PrototypeSet, merge
+from protofed.model.scores import Tally
+from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +108,7 @@ class PrototypeLearner:
         memory = renamed(from_state(state), turn.names)
         sets = {"": sealed.classifier, "local_": class_means(memory, self._embed(memory), min_samples=1)}
         classifiers = {prefix: Nearest(prototypes, self._settings.scale) for prefix, prototypes in sets.items()}
-        return scoring.score(classifiers, self._embedder, state, held_out, turn)
+        return classes.score(classifiers, self._embedder, state, held_out, turn)
 
     def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
         self._weights.load(sealed.tensors)
@@ -119,12 +116,12 @@ class PrototypeLearner:
             [replace(example, input=row) for example, row in zip(group, self._embed(group), strict=True)]
             for group in (self._embedder.examples(held_out, lambda: turn.report(0.0)), from_state(state))
         )
-        return scoring.recalls(Nearest(sealed.classifier, self._settings.scale), unseen, memory, turn.names)
+        return classes.recalls(Nearest(sealed.classifier, self._settings.scale), unseen, memory, turn.names)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        predicting.require_ready(sealed)
+        classes.require_ready(sealed)
         self._weights.load(sealed.tensors)
-        return predicting.classify(inputs, self._embedder, Nearest(sealed.classifier, self._settings.scale))
+        return classes.classify(inputs, self._embedder, Nearest(sealed.classifier, self._settings.scale))
 
     def _optimiser(self, state: State, turn: Turn) -> torch.optim.Optimizer:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.scripted import revoke
 

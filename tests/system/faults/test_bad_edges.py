@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from shared.errors import BadInput, WrongState
-from shared.model.scores import Tally
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.errors import BadInput, WrongState
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import wait_for
 from tests.harness.scripted import (
     NO_TOTALS,

@@ -8,9 +8,9 @@ import grpc
 import numpy as np
 import pytest
 
-from shared.errors import Fenced, Unauthenticated
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.errors import Fenced, Unauthenticated
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.plugins import install_plugins
@@ -105,9 +105,9 @@ def test_a_revocation_and_a_promotion_outlive_the_cloud(cloud):
 
 DYING = """
 import os, pathlib, signal
-from cloud_service.aggregators.mean import MeanAggregator
+from cloud_service.aggregators.averaging import MeanAggregator
 from cloud_service.aggregators.seam import Aggregate
-from shared.model.tensors import Computed
+from protofed.model.tensors import Computed
 
 class Dying(MeanAggregator):
     def aggregate(self, state, base, updates):
@@ -168,8 +168,8 @@ def test_the_totals_of_an_edge_that_is_replaced_in_a_scenario_are_not_counted_tw
 @pytest.mark.parametrize("name", ["old", "new"])
 def test_the_totals_of_a_plant_whose_edge_is_replaced_are_not_counted_twice(cloud, name):
     def join(edge):
-        (holding,) = edge.link.next_assignment([], known_holdings="").holdings.jobs
-        edge.link.announce(holding.job_id, holding.tasks_done)
+        (membership,) = edge.link.next_assignment([], known_memberships="").memberships.jobs
+        edge.link.announce(membership.job_id, membership.tasks_done)
         return edge
 
     cloud.submit(rounds=1, scenario={"source": "inbox", "interval_seconds": 0}, learner=STATISTICS)

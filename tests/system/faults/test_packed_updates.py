@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shared.errors import BadInput
+from protofed.errors import BadInput
 from tests.harness.scripted import begin, filled, finish_round
 
 SIZE = 300

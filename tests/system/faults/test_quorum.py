@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shared.errors import WrongState
-from shared.model.scores import Tally
-from shared.rounds import Phase
-from shared.wire.channel import POLL_SECONDS
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.model_pb2 import PHASE_SEALING
+from protofed.errors import WrongState
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
+from protofed.wire.channel import POLL_SECONDS
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.model_pb2 import PHASE_SEALING
 from tests.harness.command import wait_for
 from tests.harness.scripted import ScriptedEdge, begin, filled, finish_round, hang_up, prototypes, revoke, roll
 

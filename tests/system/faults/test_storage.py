@@ -7,10 +7,10 @@ import numpy as np
 import psutil
 import pytest
 
-from shared.errors import Busy, WrongState
-from shared.rounds import Phase
-from shared.wire.v1 import ops_pb2 as pb
-from shared.wire.v1.model_pb2 import PHASE_TRAINING
+from protofed.errors import Busy, WrongState
+from protofed.rounds import Phase
+from protofed.wire.v1 import ops_pb2 as pb
+from protofed.wire.v1.model_pb2 import PHASE_TRAINING
 from tests.harness.command import wait_for
 from tests.harness.scripted import NO_TOTALS, STATISTICS, begin, filled, finish_round, prototypes, roll, totals
 

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ops_cli.client import connect
-from shared.errors import Unreachable, WrongState
-from shared.model.exported import ExportedModel
-from shared.rounds import Phase
-from shared.wire import channel, transfer
+from protofed.errors import Unreachable, WrongState
+from protofed.model.exported import ExportedModel
+from protofed.rounds import Phase
+from protofed.wire import channel, transfer
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.links import hastened, link_through
@@ -89,7 +89,7 @@ def test_a_connection_whose_packets_are_dropped_for_good_is_replaced(tmp_path, p
         for options in (channel.SERVER_OPTIONS, channel._CLIENT_OPTIONS)
     )
     monkeypatch.setattr(channel, "_CLIENT_OPTIONS", client)
-    faster = at_startup(tmp_path, f"from shared.wire import channel\nchannel.SERVER_OPTIONS[:] = {server}")
+    faster = at_startup(tmp_path, f"from protofed.wire import channel\nchannel.SERVER_OPTIONS[:] = {server}")
     with LiveCloud(tmp_path / "cloud", **faster) as cloud:
         edge = edge_behind(proxy, cloud)
         proxy.falls_silent_at = 0.6 * SIZE

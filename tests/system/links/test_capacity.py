@@ -7,13 +7,13 @@ import grpc
 import numpy as np
 import pytest
 
-from shared import limits
-from shared.model.scores import Tally
-from shared.model.tensor_file import FileDigest, write_tensors
-from shared.model.tensors import Computed, TensorSpec
-from shared.rounds import Phase, UpdateHeader
-from shared.wire.channel import CALL_SECONDS, POLL_SECONDS
-from shared.wire.v1 import federation_pb2 as pb
+from protofed import limits
+from protofed.model.scores import Tally
+from protofed.model.tensor_file import FileDigest, write_tensors
+from protofed.model.tensors import Computed, TensorSpec
+from protofed.rounds import Phase, UpdateHeader
+from protofed.wire.channel import CALL_SECONDS, POLL_SECONDS
+from protofed.wire.v1 import federation_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.links import begin_fetch, begin_upload, megabytes
@@ -66,7 +66,7 @@ def test_the_cloud_keeps_grpcs_limit_of_4_mib_a_message(cloud, release):
 
 def test_a_poll_without_work_ends_with_a_reply(tmp_path):
     assert CALL_SECONDS >= 2 * POLL_SECONDS
-    brief = at_startup(tmp_path, "from shared.wire import channel\nchannel.POLL_SECONDS = 0.2")
+    brief = at_startup(tmp_path, "from protofed.wire import channel\nchannel.POLL_SECONDS = 0.2")
     with LiveCloud(tmp_path / "cloud", **brief) as cloud:
         link = cloud.link(cloud.enrol("idle"))
         request = pb.NextAssignmentRequest(session=link._session)
@@ -161,7 +161,7 @@ def test_a_transfer_takes_a_slot_or_is_told_to_come_back(cloud, release):
 
 
 def test_a_transfer_that_stands_still_loses_its_slot(tmp_path, release):
-    impatient = at_startup(tmp_path, "from shared.wire import transfer\ntransfer.STALL_SECONDS = 2")
+    impatient = at_startup(tmp_path, "from protofed.wire import transfer\ntransfer.STALL_SECONDS = 2")
     with LiveCloud(tmp_path / "cloud", **impatient) as cloud:
         (edge,) = begin(cloud, "a", filled(0, 16_000_000))
         unread = [begin_fetch(edge), begin_fetch(edge)]

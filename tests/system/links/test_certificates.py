@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from ops_cli.client import connect
-from shared.errors import BadInput, Unreachable
-from shared.wire.credentials import Profile
-from shared.wire.tls.supplied import SuppliedCertificate
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.errors import BadInput, Unreachable
+from protofed.wire.credentials import Profile
+from protofed.wire.tls import SuppliedCertificate
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.certificates import shown_at
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import protofed, start, wait_for
@@ -20,8 +20,8 @@ from tests.harness.startup import at_startup
 # A certificate starts a day before it is issued, so two thirds of this life are over a second later.
 SHORT_LIFE = """
 from datetime import timedelta
-from shared.wire.tls import authority
-authority._SERVER_LIFE = timedelta(days=1, seconds=1) * 1.5
+from protofed.wire import tls
+tls._SERVER_LIFE = timedelta(days=1, seconds=1) * 1.5
 """
 
 

@@ -10,11 +10,11 @@ import grpc
 import pytest
 from typer.testing import CliRunner
 
-from edge_service.agent.link import Link
+from edge_service.agent.cloud_client import CloudClient
 from ops_cli.main import app
-from shared.wire.credentials import Profile, new_token
-from shared.wire.tls.authority import Authority
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.credentials import Profile, new_token
+from protofed.wire.tls import Authority
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import closed_port
 from tests.harness.command import protofed
 from tests.harness.links import in_session
@@ -59,7 +59,7 @@ def test_a_clear_way_passes_every_check_and_leaves_the_invite_unused(far_cloud, 
     checks = ("dns", "proxy", "port", "certificate", "clock", "credential")
     assert [line.split()[:2] for line in lines] == [["ok", check] for check in checks]
     invite = Profile.from_invite(text)
-    with closing(Link(replace(invite, token=new_token()))) as link:
+    with closing(CloudClient(replace(invite, token=new_token()))) as link:
         link.enrol(invite.token, "")
         assert link.open_session("cpu") == "unused"
     assert "credential failed: the invite has been used" in obstacle("--invite", text)
@@ -140,7 +140,7 @@ def test_a_certificate_outside_its_dates_points_to_the_clock(company, days, side
 
 
 def test_a_clock_that_is_an_hour_off_is_a_warning(admin):
-    with mock.patch("ops_cli.doctor.access.datetime") as clock:
+    with mock.patch("ops_cli.doctor.datetime") as clock:
         clock.now = lambda zone: datetime.now(zone) - timedelta(hours=1)
         assert doctor(*admin)["clock"].startswith("warning: 60 minutes behind the cloud")
 

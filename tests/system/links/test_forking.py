@@ -27,6 +27,6 @@ def test_a_whole_run_forks_nowhere_and_keeps_clear_of_the_proxy(tmp_path):
 
 def test_no_module_uses_what_forks():
     forking = re.compile(r"\b(os\.fork|multiprocessing|ProcessPoolExecutor|num_workers|preexec_fn|n_jobs)\b")
-    packages = ("shared", "cloud_service", "edge_service", "ops_cli")
+    packages = ("shared/protofed", "cloud_service", "edge_service", "ops_cli")
     modules = [path for package in packages for path in (ROOT / package).rglob("*.py")]
     assert [path for path in modules if forking.search(path.read_text())] == []

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from shared.wire.proxy import cloud_route, usual_route
+from protofed.wire.proxy import cloud_route, usual_route
 from tests.harness.chart import container_of, rendered, variables_of
 from tests.harness.command import ROOT, need_program, protofed, unavailable
 from tests.harness.proxy import FAR_HOST, LoopbackProxy, own_settings

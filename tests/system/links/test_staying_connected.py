@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from shared.wire import channel
+from protofed.wire import channel
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.links import hastened, in_session
@@ -19,7 +19,7 @@ def test_an_idle_link_a_waiting_poll_and_a_silent_step_outlive_five_pings(tmp_pa
         for options in (channel.SERVER_OPTIONS, channel._CLIENT_OPTIONS)
     )
     monkeypatch.setattr(channel, "_CLIENT_OPTIONS", client)
-    faster = at_startup(tmp_path, f"from shared.wire import channel\nchannel.SERVER_OPTIONS[:] = {server}")
+    faster = at_startup(tmp_path, f"from protofed.wire import channel\nchannel.SERVER_OPTIONS[:] = {server}")
     with ThreadPoolExecutor() as pool, LiveCloud(tmp_path / "cloud", **faster) as cloud, ExitStack() as stack:
         (training,) = begin(cloud, "a")
         credentials, links = [training.credential, cloud.enrol("idle"), cloud.enrol("polling")], []

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from shared.wire.channel import WINDOW_BYTES
-from shared.wire.transfer import CHUNK_BYTES, read_chunks
+from protofed.wire.channel import WINDOW_BYTES
+from protofed.wire.transfer import CHUNK_BYTES, read_chunks
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import wait_for
 from tests.harness.links import begin_fetch, begin_upload, link_through

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from shared.wire.credentials import new_token, token_hash
-from shared.wire.v1 import ops_pb2 as pb
+from protofed.wire.credentials import new_token, token_hash
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud, closed_port
 
 _NUMBERS = itertools.count(1)

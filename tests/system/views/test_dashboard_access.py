@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from cloud_service.dashboard.address import DashboardAddress
-from cloud_service.dashboard.server import tls_context
-from shared import limits
-from shared.errors import BadInput
-from shared.wire.credentials import Address, Profile
-from shared.wire.tls.authority import Authority
-from shared.wire.v1 import ops_pb2 as pb
+from cloud_service.reports.dashboard import tls_context
+from cloud_service.reports.dashboard_access import DashboardAddress
+from protofed import limits
+from protofed.errors import BadInput
+from protofed.wire.credentials import Address, Profile
+from protofed.wire.tls import Authority
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import protofed
 from tests.harness.dashboard import ask, fetch, refusal, sign_in
 

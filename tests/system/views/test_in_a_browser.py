@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from edge_service.learners.classes.scoring import accuracy_tallies
-from ops_cli.commands.report import report
-from shared.model.scores import Tally
-from shared.rounds import Phase
-from shared.wire.credentials import Profile
-from shared.wire.v1 import ops_pb2 as pb
+from edge_service.learners.classes import accuracy_tallies
+from ops_cli.commands.run import report
+from protofed.model.scores import Tally
+from protofed.rounds import Phase
+from protofed.wire.credentials import Profile
+from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import need_program, protofed, wait_for
 from tests.harness.scripted import begin, filled, prototypes, revoke
 

@@ -1,1 +1,0 @@
-"""What keeps a faulty edge from spoiling the model."""

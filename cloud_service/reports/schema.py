@@ -1,0 +1,154 @@
+"""The parts of the stored documents that the views read. Checking them here keeps a damaged file from a blank page."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from protofed import limits
+
+Metrics = dict[str, float]
+
+
+class Part(BaseModel):
+    """Other keys are left out. Those with a default are absent from an earlier release's files."""
+
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+
+
+class Contribution(Part):
+    name: str
+    samples: int
+    weight: float
+    local_credibility: float | None = None
+    global_credibility: float | None = None
+
+
+class Absence(Part):
+    name: str
+    phase: str | None
+
+
+class Round(Part):
+    round: int
+    metrics: Metrics
+    edges: list[Contribution]
+    absent: list[Absence] = []
+
+
+class Summary(Part):
+    name: str
+    state: str
+    round: int
+    rounds_planned: int
+    phase: str | None = None
+    waiting_for: str | None = None
+    error: str | None = None
+    model_sha256: str | None
+    metrics: Metrics
+    metrics_by_label: dict[str, Metrics] = {}
+    standing: bool = False
+    promoted_version: int | None = None
+    held_back: str | None = None
+    problems: dict[str, str] = {}
+    late: list[str] = []
+    classes: list[str] = []
+    job: dict[str, Any] = {}
+    rounds: list[Round]
+
+
+class ClassEntry(Part):
+    index: NonNegativeInt
+    samples: int
+    hits: int
+    total: int
+    new: bool
+    position: tuple[()] | tuple[float, float]
+
+
+class AtEdge(Part):
+    name: str
+    classes: list[ClassEntry]
+
+
+class Confusion(Part):
+    label: NonNegativeInt
+    answer: NonNegativeInt | None
+    count: int
+
+
+class Classes(Part):
+    version: int
+    scored_round: int
+    classes: Annotated[list[str], Field(max_length=limits.CLASSES)]
+    metric: str
+    edges: list[AtEdge]
+    edges_left_out: int
+    confusion: list[Confusion]
+    merged: list[ClassEntry]
+    explained: list[float]
+
+    @model_validator(mode="after")
+    def _indexes_name_classes(self) -> Self:
+        entries = [*self.merged, *(entry for edge in self.edges for entry in edge.classes)]
+        indexes = [entry.index for entry in entries] + [max(c.label, c.answer or 0) for c in self.confusion]
+        if max(indexes, default=-1) >= len(self.classes):
+            raise ValueError("an index is past the list of classes")
+        return self
+
+
+class Estimate(Part):
+    mean: float
+    std: float | None
+
+
+class Point(Part):
+    round: int
+    metrics: Metrics
+
+
+class Code(Part):
+    version: str
+    commit: str | None
+
+
+class Run(Part):
+    seed: int
+    folder: str = Field(exclude=True)
+    model_sha256: str
+    seconds: float | None
+    code: Code
+    hardware: str
+
+
+class Arm(Part):
+    name: str
+    kind: Literal["federated", "alone", "pooled"]
+    is_base: bool = False
+    settings: dict[str, Any]
+    metrics: dict[str, Estimate]
+    metrics_by_label: dict[str, dict[str, Estimate]]
+    curve: list[Point]
+    runs: list[Run]
+
+
+class Comparison(Part):
+    name: str
+    seeds: list[int]
+    last_rounds: int
+    headline: str
+    columns: list[str]
+    complete: bool = True
+    arms: list[Arm]
+
+
+class Report(Part):
+    name: str
+    origin: str
+    """What it is a report of, for its top line."""
+    caption: str = ""
+    """Which of a comparison's runs `job` is."""
+    lacking: str = ""
+    """Which of the job's views are missing, and why."""
+    comparison: Comparison | None = None
+    job: Summary | None = None
+    classes: Classes | None = None

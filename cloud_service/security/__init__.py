@@ -1,1 +1,0 @@
-"""Who the cloud is, and who may call it."""

@@ -1,1 +1,0 @@
-"""Tensor files on their way in and out."""

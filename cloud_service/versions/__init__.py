@@ -1,1 +1,0 @@
-"""A version from its making to its expiry."""

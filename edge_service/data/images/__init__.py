@@ -1,1 +1,0 @@
-"""Images in class folders, dealt out as tasks."""

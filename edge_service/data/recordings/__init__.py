@@ -1,1 +1,0 @@
-"""Sensor recordings: tables of numbers over time, cut into windows."""

@@ -1,1 +1,0 @@
-"""CSV files and workbooks as rows of cells, whatever the cells mean."""

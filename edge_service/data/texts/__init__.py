@@ -1,1 +1,0 @@
-"""Annotated texts, dealt out to sites that label different types."""

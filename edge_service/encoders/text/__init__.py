@@ -1,1 +1,0 @@
-"""A pretrained transformer as an encoder of texts."""

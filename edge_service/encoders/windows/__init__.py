@@ -1,1 +1,0 @@
-"""Encoders of one window of a recording."""

@@ -1,0 +1,174 @@
+"""The rules that make an annotated text of a record, in every format."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, product
+from pathlib import Path
+
+from edge_service.inputs.base import AnnotatedText, Entity, read_text
+from protofed import limits
+from protofed.errors import BadInput
+from protofed.names import check_class_name, folded
+
+# What a reader finds in a file, and the rules that make an annotated text of it in every format.
+
+
+@dataclass(frozen=True)
+class Record:
+    """A text with its spans as they were marked: unchecked, in any order and perhaps overlapping."""
+
+    line: int | None
+    text: str
+    spans: Sequence[Entity]
+    prefix: str = ""  # for messages, where the line does not tell records apart
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Stands for a whole text: without its faulty span, the text would teach that an entity is none."""
+
+    line: int | None
+    reason: str
+
+
+def with_plain_ends(content: str) -> str:
+    """A line end converted twice is still one."""
+    return content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines(content: str) -> Iterator[str]:
+    """Unlike `splitlines`, leaves U+2028 and its kin in the text, and holds one line at a time."""
+    return (match[0] for match in re.finditer("^.*", with_plain_ends(content), re.MULTILINE))
+
+
+def check_length(length: int) -> None:
+    if length > limits.TEXT_LENGTH:
+        raise BadInput(f"the text is past the limit of {limits.TEXT_LENGTH:,} characters: split it")
+
+
+def check_marked(text: str, stretches: Iterable[tuple[int, int]]) -> None:
+    """Checking a span takes time and memory for each of its characters."""
+    if sum(min(abs(end - start), len(text)) for start, end in stretches) > limits.MARKED_CHARACTERS:
+        raise BadInput(
+            f"its spans overlap so much that they are past the limit of {limits.MARKED_CHARACTERS:,} characters "
+            "together: remove the repeats"
+        )
+
+
+def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
+    """Of overlapping spans the longest wins, then the earliest. `spellings` gains the types that are new."""
+    text = record.text
+    check_length(len(text))
+    if not text.strip():
+        raise BadInput("the text is empty")
+    if re.search("[\ud800-\udfff]", text):
+        raise BadInput("the text holds half of a character (a lone surrogate): remove it")
+    check_marked(text, ((span.start, span.end) for span in record.spans))
+    spans = [_checked(text, span) for span in record.spans]
+    taken = bytearray(len(text))
+    entities = []
+    for span in sorted(spans, key=lambda span: (span.start - span.end, span.start)):
+        if taken.find(1, span.start, span.end) < 0:
+            taken[span.start : span.end] = b"\1" * (span.end - span.start)
+            entities.append(span)
+    return AnnotatedText(
+        text, tuple(Entity(e.start, e.end, spellings.setdefault(folded(e.type), e.type)) for e in sorted(entities))
+    )
+
+
+def _checked(text: str, span: Entity) -> Entity:
+    if not 0 <= span.start < span.end <= len(text):
+        raise BadInput(f"the span {span.start} to {span.end} is no part of a text of {len(text)} characters: redo it")
+    covered = text[span.start : span.end]
+    if not covered.strip():
+        raise BadInput(f"the span {span.start} to {span.end} covers only whitespace: remove it")
+    name = check_class_name(unicodedata.normalize("NFC", span.type).strip())
+    return Entity(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()), name)
+
+
+# Finds how a tool counted characters, from the text that it quotes for each span.
+
+Stretch = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """A span in the tool's own offsets. It has several stretches if it is discontinuous."""
+
+    stretches: Sequence[Stretch]
+    quote: str
+    line: int | None = None
+
+
+class Misquoted(BadInput):
+    def __init__(self, span: Quoted) -> None:
+        super().__init__(
+            f"the text from {span.stretches[0][0]} to {span.stretches[-1][1]} is not the quoted {span.quote[:40]!r}: "
+            "if the text was edited after it was annotated, restore it"
+        )
+        self.line = span.line
+
+
+def locate(text: str, spans: Sequence[Quoted]) -> list[list[Stretch]]:
+    """Each span's stretches as indices of `text`, by the first way of counting that fits every quote."""
+    check_length(len(text))
+    check_marked(text, (stretch for span in spans for stretch in span.stretches))
+    furthest = 0
+    for indices in _countings(text):
+        found = []
+        for span in spans:
+            stretches = [(indices.get(start, -1), indices.get(end, -1)) for start, end in span.stretches]
+            if not _fits(text, stretches, span.quote):
+                break
+            found.append(stretches)
+        else:
+            return found
+        furthest = max(furthest, len(found))
+        if not any(span.quote for span in spans):  # nothing could confirm another way of counting
+            break
+    raise Misquoted(spans[furthest])
+
+
+def _countings(text: str) -> Iterator[Mapping[int, int]]:
+    """Maps from offset to index, the plain one first.
+
+    A tool may have counted a byte-order mark, a line end as one or as two, and an emoji as two UTF-16 units.
+    """
+    yield {index: index for index in range(len(text) + 1)}
+    units = re.findall("\r\n|.", text, re.DOTALL)
+    for mark, line_end, astral in product((0, 1), (1, 2), (1, 2)):
+        widths = (line_end if unit[-1] == "\n" else astral if unit > "\uffff" else 1 for unit in units)
+        yield dict(zip(accumulate(widths, initial=mark), accumulate(map(len, units), initial=0), strict=True))
+
+
+def _fits(text: str, stretches: Sequence[Stretch], quote: str) -> bool:
+    if not all(0 <= start < end for start, end in stretches):
+        return False
+    return not quote or bare("".join(text[start:end] for start, end in stretches)) == bare(quote)
+
+
+def bare(text: str) -> str:
+    """Without whitespace, which tools do not quote faithfully. Label Studio spells a line end out."""
+    return re.sub(r"\s|\\n", "", text)
+
+
+# A site declares the types that it annotates in a file named types.txt.
+
+DECLARATION = "types.txt"
+
+
+def declared_types(folder: Path) -> list[str] | None:
+    """One to a line, or with commas, semicolons or tabs between them. None if the folder declares nothing."""
+    path = next((path for path in folder.glob("*") if path.name.lower() == DECLARATION), None)
+    if path is None:
+        return None
+    lines = [re.sub(r"(^|\s)#.*|^\s*[-*] ", "", line) for line in read_text(path).splitlines()]
+    names = [name for line in lines for part in re.split("[,;\t，；、]", line) if (name := part.strip().strip('"'))]
+    if not names:
+        raise BadInput(f"{path} names no type: list the types that this site annotates, one to a line")
+    try:
+        return [check_class_name(name) for name in names]
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None

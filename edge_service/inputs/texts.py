@@ -1,0 +1,157 @@
+"""Annotated texts: makes one corpus of a folder's annotation files."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from edge_service.inputs import folders
+from edge_service.inputs.annotations.base import DECLARATION, declared_types
+from edge_service.inputs.annotations.reading import annotation_files, read_annotations
+from edge_service.inputs.base import AnnotatedText, DataSet, Entity, TextSample
+from protofed import limits
+from protofed.errors import BadInput, suggestion
+from protofed.job.scenarios import TextScenario
+from protofed.names import folded, some
+
+log = logging.getLogger(__name__)
+
+# Makes one corpus of a folder's annotation files: each file's part, its types, and the texts that recur.
+
+# A file is suspect if it has none of a type of which, going by the other files, it should have this many.
+_MISSED_ENTITIES = 15
+
+Files = Mapping[Path, Sequence[AnnotatedText]]
+Warn = Callable[[str], None]
+
+
+def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
+    """The files are those of `root`, a file or a folder."""
+    types = _annotated_types(root, files, warn)
+    parts = {file: part_of(file, root) for file in files}
+    samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}
+    for part, held_out in samples.items():
+        if len(held_out) > len(samples["train"]) > 0:
+            names = some([str(file) for file in files if parts[file] == part])
+            warn(f"more texts are held out than trained on: going by their names, these are {part} data: {names}")
+    return DataSet(**samples)
+
+
+def part_of(file: Path, root: Path) -> str:
+    """By the last word of its path that names one, as in test.conll, dev/1.ann or orders_train.jsonl."""
+    words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
+    return next(filter(None, map(folders.split_named, reversed(words))), "train")
+
+
+def _annotated_types(root: Path, files: Files, warn: Warn) -> dict[Path, frozenset[str]]:
+    """The nearest declaration above a file holds for it. The other files annotate the types that occur in them."""
+    declared = cache(declared_types)
+    scopes: dict[Path | None, dict[Path, Sequence[AnnotatedText]]] = {}
+    for file, texts in files.items():
+        above = (folder for folder in file.parents if folder.is_relative_to(root) and declared(folder))
+        scopes.setdefault(next(above, None), {})[file] = texts
+    types: dict[Path, frozenset[str]] = {}
+    for folder, members in scopes.items():
+        found = _counts(text for texts in members.values() for text in texts)
+        annotated = frozenset((folder and declared(folder)) or found)
+        for name in sorted(found):
+            if folder and folded(name) not in map(folded, annotated):
+                hint = suggestion(name, annotated)
+                warn(f"{folder / DECLARATION} leaves out {name!r}, so those labels are not used; {hint}")
+        _warn_of_gaps(members, found, warn)
+        types |= dict.fromkeys(members, annotated)
+    return types
+
+
+def _counts(texts: Iterable[AnnotatedText]) -> Counter[str]:
+    return Counter(entity.type for text in texts for entity in text.entities)
+
+
+def _warn_of_gaps(files: Files, found: Counter[str], warn: Warn) -> None:
+    total = sum(map(len, files.values()))
+    for file, texts in files.items():
+        own, others = _counts(texts), total - len(texts)
+        if gaps := [n for n in sorted(found) if not own[n] and found[n] * len(texts) >= _MISSED_ENTITIES * others]:
+            warn(
+                f"{file} has no {some(gaps)} in {len(texts)} texts, and will teach that they hold none: "
+                f"if nobody looked for that, give it a folder with its own {DECLARATION}"
+            )
+
+
+def _merged(order: Sequence[Path], files: Files, types: Mapping[Path, frozenset[str]], warn: Warn) -> list[TextSample]:
+    """Each text once. Its last copy holds for the types that it annotates, and earlier ones fill in the others."""
+    samples: dict[str, tuple[TextSample, Path]] = {}
+    disputes = Counter[tuple[Path, Path]]()
+    for file in order:
+        for text in files[file]:
+            sample = TextSample(text.text, text.entities, types[file])
+            if text.key in samples:
+                earlier, earlier_file = samples[text.key]
+                common = set(map(folded, earlier.annotated)) & set(map(folded, sample.annotated))
+                if _of_types(earlier, common) != _of_types(sample, common):
+                    disputes[earlier_file, file] += 1
+                sample = _filled_in(sample, earlier)
+            samples[text.key] = sample, file
+    for (first, second), count in disputes.items():
+        where = f"twice in {first}" if first == second else f"in {first} and in {second}"
+        warn(f"texts that are labelled differently {where}: {count}; the later labels are used")
+    return [sample for sample, _ in samples.values()]
+
+
+def _of_types(sample: TextSample, names: Iterable[str]) -> list[Entity]:
+    wanted = set(map(folded, names))
+    return [entity for entity in sample.entities if folded(entity.type) in wanted]
+
+
+def _filled_in(later: TextSample, earlier: TextSample) -> TextSample:
+    others = {name for name in earlier.annotated if folded(name) not in map(folded, later.annotated)}
+    kept = _of_types(later, later.annotated)
+    added = [e for e in _of_types(earlier, others) if not any(map(e.overlaps, kept))]
+    return TextSample(later.text, tuple(sorted([*kept, *added])), later.annotated | others)
+
+
+# Loads the annotated texts that a scenario names.
+
+WORK_ORDERS = Path(__file__).with_name("work_orders.jsonl")
+_SKIPS_SHOWN = 5
+
+
+def load_texts(scenario: TextScenario, path: Path) -> list[DataSet[TextSample]]:
+    """One data set or, for real sites, one for each share."""
+    roots = [WORK_ORDERS] if scenario.bundled else scan_texts(path, sites=scenario.has_sites)
+    if scenario.has_sites and len(roots) != scenario.shares:
+        raise BadInput(f"{path} holds {len(roots)} sites, but scenario.shares is {scenario.shares}")
+    return [_corpus(root, scenario.max_length) for root in roots]
+
+
+def scan_texts(path: Path, *, sites: bool) -> list[Path]:
+    """The file or folder or, with `sites`, each folder in it. Each holds annotations, going by names alone."""
+    if not path.exists():
+        raise BadInput(f"the data folder {path} does not exist")
+    if sites and (path.is_file() or folders.has_splits(path) or not folders.subfolders(path)):
+        raise BadInput(f"{path} does not hold a folder for each site: try --set scenario.source=texts")
+    roots = folders.subfolders(path) if sites else [path]
+    for root in roots:
+        if root.is_dir() and not annotation_files(root):
+            raise BadInput(f"{root} holds no annotation files, such as .conll, .jsonl, .json or .ann")
+    return roots
+
+
+def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
+    reading = read_annotations(annotation_files(root) if root.is_dir() else [root])
+    for skip in reading.skipped[:_SKIPS_SHOWN]:
+        log.warning("skipped %s", skip)
+    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
+        log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
+    if reading.overlaps:
+        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
+    whole = assemble(root, reading.by_file(), log.warning)
+    longest = max_length or limits.TEXT_LENGTH
+    parts = (whole.train, whole.validation, whole.test)
+    data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
+    if not data.train:
+        cause = "none is within scenario.max_length" if whole.train else "`protofed data check` says why"
+        raise BadInput(f"{root} gives no texts to train on: {cause}")
+    return data

@@ -1,0 +1,278 @@
+"""What the learners of classes share: embedding samples, naming the nearest class, and counting hits."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from edge_service.encoders.seam import Encoder
+from edge_service.hardware import Host
+from edge_service.inputs.base import Sample, Source
+from edge_service.inputs.recordings import read_windows
+from edge_service.learners import weights
+from edge_service.learners.seam import Model, State, Turn
+from protofed import limits
+from protofed.errors import BadInput, WrongState
+from protofed.job import settings
+from protofed.job.encoders import EncoderChoice
+from protofed.job.policies import ClassNames
+from protofed.model.prototypes import PrototypeSet
+from protofed.model.scores import WITH_MEMORY, Tally
+from protofed.model.tensors import Array
+
+log = logging.getLogger(__name__)
+
+# Prepared samples: a task, the memory, or both.
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    key: str
+    label: str
+    input: Array
+
+
+def union(*groups: Iterable[Example]) -> list[Example]:
+    """A set union: a remembered sample that a task brings again counts once."""
+    return list({example.key: example for group in groups for example in group}.values())
+
+
+def renamed(examples: Iterable[Example], names: ClassNames) -> list[Example]:
+    """Under the federation's class names, and without the retired classes."""
+    return [replace(example, label=label) for example in examples if (label := names(example.label))]
+
+
+def rows_by_class(examples: Sequence[Example]) -> dict[str, NDArray[np.intp]]:
+    rows: dict[str, list[int]] = {}
+    for row, example in enumerate(examples):
+        rows.setdefault(example.label, []).append(row)
+    return {label: np.array(rows[label]) for label in sorted(rows)}
+
+
+def by_label(examples: Sequence[Example], embeddings: Array) -> dict[str, Array]:
+    return {label: embeddings[rows] for label, rows in rows_by_class(examples).items()}
+
+
+def as_state(examples: Sequence[Example], name: str = "memory") -> State:
+    tensors = {name: np.stack([example.input for example in examples])} if examples else {}
+    return State(tensors, {name: [[example.key, example.label] for example in examples]})
+
+
+def from_state(state: State, name: str = "memory") -> list[Example]:
+    pairs = zip(state.notes.get(name, []), state.tensors.get(name, []), strict=True)
+    return [Example(key, label, prepared) for (key, label), prepared in pairs]
+
+
+# From samples to embeddings, through the job's encoder.
+
+_BATCH = 64
+_GPU_BATCH = 512
+_BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
+_CACHED_SAMPLES = 8192
+
+
+def batch_size(shape: Sequence[int], device: torch.device) -> int:
+    """How many inputs of this shape to embed at once. Memory grows with their last two axes: an image's pixels."""
+    most = _GPU_BATCH if device.type == "cuda" else _BATCH
+    return max(min(most, _BATCH_PIXELS // max(math.prod(shape[-2:]), 1)), 1)
+
+
+class Embedder:
+    def __init__(self, choice: EncoderChoice, host: Host, *, frozen: bool = False) -> None:
+        self.encoder: Encoder = settings.build_plugin("encoder", choice, host)
+        self.network = self.encoder.build().to(host.device)
+        self.windows = choice.windows
+        if frozen:
+            self.network.requires_grad_(False)
+        own = getattr(self.encoder, "frozen_sha256", "")
+        self.frozen_sha256 = weights.fingerprint(self.network, *filter(None, [own]))
+        self._device = host.device
+        self._prepare_once = lru_cache(_CACHED_SAMPLES)(self._prepare)
+
+    def examples(self, samples: Sequence[Sample], tick: Callable[[], None]) -> list[Example]:
+        """One that cannot be read is skipped, with a warning."""
+        examples = []
+        for sample in samples:
+            tick()
+            if sample.prepared and not isinstance(sample.source, Path):
+                examples.append(Example(sample.key, sample.label, sample.source))
+            elif example := self._prepare_once(sample):
+                examples.append(example)
+        return examples
+
+    def batches(self, samples: Sequence[Sample], report: Callable[[float], None]) -> Iterator[list[Example]]:
+        """As `examples`, a few at a time, and reporting the progress."""
+        for start in range(0, len(samples), _BATCH):
+            report(start / len(samples))
+            if batch := self.examples(samples[start : start + _BATCH], lambda: None):
+                yield batch
+
+    @torch.no_grad()
+    def embed(self, examples: Sequence[Example]) -> Array:
+        self.network.eval()
+        size = batch_size(examples[0].input.shape, self._device) if examples else 1
+        batches = [examples[start : start + size] for start in range(0, len(examples), size)]
+        embeddings = [weights.to_array(self.network(self.stack(batch))) for batch in batches]
+        return np.concatenate(embeddings) if embeddings else np.empty((0, 0), np.float32)
+
+    def stack(self, examples: Sequence[Example]) -> torch.Tensor:
+        return torch.from_numpy(np.stack([example.input for example in examples])).to(self._device)
+
+    def _prepare(self, sample: Sample) -> Example | None:
+        try:
+            return Example(sample.key, sample.label, self.encoder.prepare(sample.source))
+        except BadInput as error:
+            log.warning("%s; skipped", error)
+            return None
+
+
+# Names the nearest class, and says whether even that one is too far away.
+
+_RUNNERS_UP = 3
+
+
+class Nearest:
+    def __init__(self, classes: PrototypeSet, scale: float, whitening: Array | None = None) -> None:
+        """Probabilities are softmax(-scale * squared distance). With `whitening`, distances are Mahalanobis's."""
+        self.labels = sorted(classes)
+        self._scale = scale
+        self._whitening = whitening
+        self._radii = np.array([classes[label].radius for label in self.labels])
+        centres = np.array([classes[label].vector for label in self.labels], np.float64)
+        # Sensors' readings lie far from zero, and their squares would drown the differences.
+        self._origin = centres.mean(axis=0) if self.labels else 0.0
+        self._centres = self._place(centres) if self.labels else centres
+
+    def distances(self, embeddings: Array) -> Array:
+        """float[embedding, class]."""
+        points = self._place(embeddings)
+        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self._centres.T + (self._centres**2).sum(axis=1)
+        distances: Array = np.sqrt(np.maximum(squares, 0))
+        return distances
+
+    def names(self, embeddings: Array) -> list[str | None]:
+        if not self.labels:
+            return [None] * len(embeddings)
+        return [self.labels[best] for best in self.distances(embeddings).argmin(axis=1)]
+
+    def verdict(self, distances: Array) -> dict[str, Any]:
+        """On one input: a row for an image, or one for each window of a recording, most of which decide."""
+        logits = -self._scale * distances**2
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
+        best, *others = np.lexsort((distances.mean(axis=0), -probabilities))[: 1 + _RUNNERS_UP]
+        radii = self._radii[distances.argmin(axis=1)]
+        novelty = float(np.median(distances.min(axis=1) / radii)) if radii.all() else None
+        return {
+            "label": self.labels[best],
+            "confidence": float(probabilities[best]),
+            "unknown": novelty is not None and novelty > 1,
+            "novelty": novelty,
+            "runners_up": [{"label": self.labels[i], "confidence": float(probabilities[i])} for i in others],
+        }
+
+    def _place(self, embeddings: Array) -> Array:
+        points: Array = embeddings.astype(np.float64) - self._origin
+        return points if self._whitening is None else points @ self._whitening.T
+
+
+# Classifies files, for `predict` and for an edge's own applications.
+
+
+def require_ready(model: Model) -> None:
+    if not model.classifier:
+        raise WrongState("the model is not ready: no class has had enough samples for a prototype")
+
+
+def classify(inputs: Sequence[str], embedder: Embedder, nearest: Nearest) -> list[dict[str, Any]]:
+    """One file at a time, so that no answer depends on what else was asked."""
+    results = []
+    for name in inputs:
+        try:
+            results.append({"input": name, **_verdict(Path(name), embedder, nearest)})
+        except BadInput as error:
+            results.append({"input": name, "label": None, "confidence": 0.0, "unknown": True, "error": str(error)})
+    return results
+
+
+def _verdict(path: Path, embedder: Embedder, nearest: Nearest) -> dict[str, Any]:
+    windows = read_windows(path, embedder.windows) if embedder.windows else []
+    sources: Sequence[Source] = [window.values for window in windows] if windows else [path]
+    distances = nearest.distances(embedder.embed([Example("", "", embedder.encoder.prepare(s)) for s in sources]))
+    verdict = nearest.verdict(distances)
+    for window, row in zip(windows, distances, strict=False):
+        own = nearest.verdict(row[None])
+        place = {"first_row": window.first_row, "last_row": window.last_row}
+        verdict.setdefault("windows", []).append(place | {key: own[key] for key in ("label", "confidence", "unknown")})
+    return verdict
+
+
+# Counts correct answers over all, old and new classes, and what the wrong ones were.
+
+_MISTAKE_BYTES = 128 * 1024  # of names, as the report must fit in one message
+
+
+def score(
+    classifiers: Mapping[str, Nearest], embedder: Embedder, state: State, held_out: Sequence[Sample], turn: Turn
+) -> list[Tally]:
+    """Each classifier's metrics begin with its key. Answers are renamed too, since a version may predate a mapping."""
+    labels: list[str] = []
+    answers: dict[str, list[str | None]] = {prefix: [] for prefix in classifiers}
+    for batch in embedder.batches(held_out, turn.report):
+        if examples := renamed(batch, turn.names):
+            labels += [example.label for example in examples]
+            embeddings = embedder.embed(examples)
+            for prefix, classifier in classifiers.items():
+                answers[prefix] += [name and turn.names(name) for name in classifier.names(embeddings)]
+    new_classes = list(filter(None, map(turn.names, state.notes.get("task_classes", []))))
+    return [tally for prefix in answers for tally in accuracy_tallies(labels, answers[prefix], new_classes, prefix)]
+
+
+def recalls(nearest: Nearest, unseen: Sequence[Example], memory: Sequence[Example], names: ClassNames) -> list[Tally]:
+    """The gate's counts, of examples whose inputs are embeddings. A class too small to hold any out has its memory.
+
+    They go by this site's own class names, which stay the same when the job's rules change.
+    """
+    tallies = []
+    for metric, examples in (("accuracy", unseen), (WITH_MEMORY, union(unseen, memory))):
+        if counted := [example for example in examples if names(example.label)]:
+            answers = zip(counted, nearest.names(np.stack([example.input for example in counted])), strict=True)
+            hits = Counter(e.label for e, answer in answers if answer and names(answer) == names(e.label))
+            totals = Counter(example.label for example in counted)
+            tallies += [Tally(metric, hits[label], total, label) for label, total in sorted(totals.items())]
+    return tallies
+
+
+def accuracy_tallies(
+    labels: Sequence[str], answers: Sequence[str | None], new_classes: Collection[str], prefix: str = ""
+) -> list[Tally]:
+    hits = Counter(label for label, answer in zip(labels, answers, strict=True) if label == answer)
+    mistakes = {} if prefix else _commonest_mistakes(labels, answers)  # only the served classifier's
+    tallies = []
+    for label, total in sorted(Counter(labels).items()):
+        tallies += [
+            Tally(f"{prefix}accuracy", hits[label], total, label, mistakes.get(label, {})),
+            Tally(f"{prefix}{'new' if label in new_classes else 'old'}_accuracy", hits[label], total, label),
+        ]
+    return tallies
+
+
+def _commonest_mistakes(labels: Sequence[str], answers: Sequence[str | None]) -> dict[str, dict[str, int]]:
+    """For each true class, how often it was taken for each other one."""
+    pairs = Counter(
+        (label, answer) for label, answer in zip(labels, answers, strict=True) if answer and answer != label
+    )
+    mistakes: dict[str, dict[str, int]] = {}
+    room = _MISTAKE_BYTES
+    for (label, answer), count in pairs.most_common(limits.MISTAKES):
+        if (room := room - len(answer.encode())) >= 0:
+            mistakes.setdefault(label, {})[answer] = count
+    return mistakes

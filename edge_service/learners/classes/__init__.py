@@ -1,1 +1,0 @@
-"""What the learners of classes share: embedding samples, naming the nearest class, and counting hits."""

@@ -1,0 +1,108 @@
+"""What the `entities` learner trains on: a site's corpus, and guesses at the types that it does not annotate."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+
+from edge_service.encoders.text import Window
+from edge_service.inputs.base import Entity, TextSample
+from edge_service.learners.entities.crf import Allowed, TagPath, Tags
+from edge_service.learners.entities.network import Network, Report, extract
+from edge_service.learners.seam import State
+
+log = logging.getLogger(__name__)
+
+# The bounded corpus that a site keeps from round to round.
+
+
+def with_task(state: State, task: Sequence[TextSample], size: int) -> list[TextSample]:
+    """The task, then what is remembered, up to `size` texts. A text that comes again brings its corrections."""
+    if len(task) > size:
+        log.warning("training on %d of this site's %d texts: raise learner.corpus_size for more", size, len(task))
+    corpus: dict[str, TextSample] = {}
+    for sample in (*task, *_from_state(state)):
+        corpus.setdefault(sample.key, sample)
+    return list(corpus.values())[:size]
+
+
+def as_state(corpus: Sequence[TextSample]) -> State:
+    return State(notes={"corpus": [[s.text, list(map(astuple, s.entities)), sorted(s.annotated)] for s in corpus]})
+
+
+def _from_state(state: State) -> list[TextSample]:
+    return [
+        TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))
+        for text, entities, annotated in state.notes.get("corpus", [])
+    ]
+
+
+# Keeps alive the types that the received model knows and that a site does not annotate.
+#
+# A text is guessed at once, when it first comes. Guessing again in every round feeds the model its own mistakes.
+
+_CONFIDENT = 0.9
+
+Guesses = dict[str, list[tuple[int, int, str]]]
+"""For each text's key, the entities of which the model was sure."""
+
+
+def guess(texts: Sequence[TextSample], earlier: Guesses, network: Network, report: Report) -> Guesses:
+    """An untrained model is sure of nothing, so a job that starts from no model makes no guesses."""
+    partial = [text for text in texts if not network.tags.of_types(text.annotated).all()]
+    new = [text for text in partial if text.key not in earlier]
+    extractions = extract([text.text for text in new], network, report, remember=True)
+    known = earlier | {
+        text.key: [astuple(entity) for entity, confidence in found.entities.items() if confidence >= _CONFIDENT]
+        for text, found in zip(new, extractions, strict=True)
+    }
+    return {text.key: known[text.key] for text in partial}
+
+
+def with_guesses(text: TextSample, guesses: Guesses, tags: Tags) -> TextSample:
+    """The site's own labels, and the guesses of other types that do not touch them."""
+    own = [entity for entity in text.entities if _among(entity, text.annotated, tags)]
+    guessed = (Entity(*entity) for entity in guesses.get(text.key, []))
+    added = [e for e in guessed if not _among(e, text.annotated, tags) and not any(map(e.overlaps, own))]
+    return replace(text, entities=tuple(sorted([*own, *added])))
+
+
+def _among(entity: Entity, types: Collection[str], tags: Tags) -> bool:
+    begin = tags.begin(entity.type)
+    return begin is not None and begin in map(tags.begin, types)
+
+
+# What a window of a labelled text teaches.
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingExample:
+    window: Window
+    path: TagPath
+    """One of the paths that `allowed` leaves open."""
+    allowed: Allowed
+
+
+def training_examples(sample: TextSample, network: Network, *, partial: bool) -> list[TrainingExample]:
+    """Without `partial`, every O is taken at its word, as FedAvg and FedAmend take it."""
+    tags, tokenised = network.tags, network.encoder.tokenise(sample.text)
+    path = tags.path(sample.entities, tokenised.spans)
+    allowed = tags.allowed(path, sample.annotated if partial else tags.types)
+    lessons = []
+    for window in tokenised.windows:
+        # No legal path begins inside an entity, so the rest of one that the window cuts is left out.
+        beginnings = np.flatnonzero(~tags.inside[path[window.start : window.stop]])
+        if len(beginnings):
+            window = replace(window, firsts=window.firsts[beginnings[0] :], start=window.start + int(beginnings[0]))
+            lessons.append(
+                TrainingExample(window, path[window.start : window.stop], allowed[window.start : window.stop])
+            )
+    return lessons
+
+
+def batches(lessons: Sequence[TrainingExample], size: int, random: np.random.Generator) -> list[list[TrainingExample]]:
+    """One epoch, in random order. A batch's windows are of about one length, so that little of it is padding."""
+    lengths = np.array([len(lesson.window.tokens) for lesson in lessons]) * random.uniform(0.8, 1.25, len(lessons))
+    ordered = [lessons[index] for index in np.argsort(lengths)]
+    return [ordered[start : start + size] for start in random.permutation(range(0, len(ordered), size))]

@@ -1,0 +1,104 @@
+"""Starts an edge: its state folder, its credential, its session."""
+
+import gc
+import logging
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from edge_service import monitoring
+from edge_service.agent.agent import Agent
+from edge_service.agent.cloud_client import CloudClient
+from edge_service.hardware import Host, Neighbours, choose_device, gpu_trouble
+from edge_service.serving.grpc import serving
+from edge_service.serving.model_cache import ModelCache
+from edge_service.state import EdgeStore, first_free_site
+from protofed import allocator, storage
+from protofed.alerts import AlertKind
+from protofed.errors import Unauthenticated
+from protofed.wire import credentials
+from protofed.wire.credentials import Address, Profile
+from protofed.wire.listening import exposing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EdgeOptions:
+    state: Path
+    replica: bool = False
+    data: Path | None = None
+    invite: Profile | None = None
+    name: str = ""
+    cloud: Address | None = None
+    device: str = "auto"
+    threads: int | None = None
+    health_file: Path | None = None
+    models: Path | None = None
+    serves: bool = True
+    listen: Address | None = None
+    advertise: Address | None = None
+    metrics: Address | None = None
+
+
+def serve(options: EdgeOptions) -> NoReturn:
+    """Run until interrupted, or until the cloud turns the edge away."""
+    allocator.keep_freed_blocks(megabytes=512)
+    gc.freeze()  # or each full collection would walk all that torch has made
+    with ExitStack() as stack:
+        folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
+        device = choose_device(options.device, int(folder.name.removeprefix("site-")) if options.replica else None)
+        stack.enter_context(storage.own_folder(folder))
+        neighbours = Neighbours(options.state / "running" if options.replica else None)
+        store = EdgeStore(folder)
+        if options.invite:
+            _update_trust(store.profile_path, options.invite)
+        profile = store.credential(options.invite)
+        if options.cloud:
+            profile = replace(profile, address=str(options.cloud))
+        stack.enter_context(exposing(options.metrics, monitoring.EdgeMetrics(folder)))
+        link = stack.enter_context(closing(CloudClient(profile, partial(_note_contact, options.health_file))))
+        data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
+        if options.replica and (data / folder.name).is_dir():  # replicas share one mount, and plants share no inbox
+            data /= folder.name
+        model_cache = ModelCache(folder, host, store.integrity) if options.serves else None
+        agent = Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads(), model_cache)
+        stack.enter_context(closing(agent))
+        trouble = gpu_trouble(options.device)
+        agent.alerts.set("", "device", AlertKind.GPU_UNUSED, trouble and f"is {trouble}")
+        if model_cache:  # before any call to the cloud, which may be down
+            torch.set_num_threads(options.threads or neighbours.fair_threads())
+            stack.enter_context(serving(model_cache, folder, options.listen, options.advertise))
+            model_cache.warm()
+            agent.resume()
+        try:
+            if options.invite:
+                link.enrol(options.invite.token, folder.name if options.replica else options.name)
+            name = link.open_session(host.description)
+            log.info("connected to %s as %s, on %s", profile.address, name, host.description)
+            agent.run()
+        except Unauthenticated as error:
+            raise Unauthenticated(
+                f"{error}: to join again, delete {store.profile_path} and pass a new invite"
+            ) from None
+
+
+def _note_contact(health_file: Path | None) -> None:
+    monitoring.last_contact.set_to_current_time()
+    if health_file:
+        with suppress(OSError):  # on a full disk the edge is unhealthy, and goes on
+            health_file.touch()
+
+
+def _update_trust(profile_path: Path, invite: Profile) -> None:
+    """An invite from the edge's own cloud says which CAs to trust from now on."""
+    stored = Profile.read(profile_path) if profile_path.exists() else invite
+    if stored.ca_certificate != invite.ca_certificate and credentials.same_service(
+        stored.ca_certificate, invite.ca_certificate
+    ):
+        replace(stored, ca_certificate=invite.ca_certificate).write(profile_path)
+        log.info("now trusting the CAs in the invite")

@@ -1,0 +1,85 @@
+"""What an edge serves, as its state folder says. It can be read without torch, and while the edge runs."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_service.serving.requests import Kind
+from edge_service.serving.review import ReviewFolder
+from protofed import storage
+from protofed.errors import BadInput
+from protofed.job.settings import Name, Settings
+from protofed.job.spec import JobSpec
+
+FORMAT = 1
+RECORD = "served.json"
+
+
+class Record(Settings):
+    """Names the folder of a job's served version. Replacing this one file is the swap."""
+
+    folder: Name
+    version: int
+    model_sha256: str
+    classes: tuple[str, ...]
+    ended: bool
+    spec: JobSpec
+    """As it is now. The model's folder has it as it was."""
+
+    @property
+    def job(self) -> str:
+        return self.spec.name
+
+    @property
+    def standing(self) -> bool:
+        return self.spec.standing
+
+    @property
+    def reads(self) -> Kind:
+        return kind_of(self.spec)
+
+    def write(self, job_folder: Path) -> None:
+        storage.write_document(job_folder / RECORD, FORMAT, self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, job_folder: Path) -> "Record":
+        fields = storage.read_document(job_folder / RECORD, FORMAT, "record of a served model")
+        try:
+            return cls.check(fields)
+        except BadInput as error:
+            raise BadInput(f"{job_folder / RECORD} is damaged: {error}") from None
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    job_id: str
+    job: str
+    version: int
+    model_sha256: str
+    classes: tuple[str, ...]
+    """Or entity types."""
+    ended: bool
+    review_folder: Path
+    review_files: int
+
+
+def kind_of(job: JobSpec) -> Kind:
+    if job.reads_texts:
+        return Kind.TEXTS
+    return Kind.RECORDINGS if job.windows else Kind.IMAGES
+
+
+def served_folder(state: Path) -> Path:
+    return state / "served"
+
+
+def served_models(state: Path) -> list[ServedModel]:
+    """In order of their jobs' names."""
+    models = []
+    for folder in served_folder(state).glob("*/"):
+        with suppress(BadInput):  # its first version is still on its way, or it is being dropped
+            record = Record.read(folder)
+            review = ReviewFolder(state, record.job)
+            described = (record.job, record.version, record.model_sha256, record.classes, record.ended)
+            models.append(ServedModel(folder.name, *described, review.path, len(review.names())))
+    return sorted(models, key=lambda model: (model.job, model.job_id))

@@ -1,0 +1,204 @@
+"""The samples that the inbox keeps, each for a reason: it waits for a task, or it is held out."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from enum import StrEnum
+
+from safetensors.numpy import load, save
+
+from edge_service.inputs.base import Entity, Sample, TextSample
+from edge_service.tasks.ledger import Ledger
+from protofed.job.policies import ClassNames
+from protofed.job.scenarios import InboxScenario
+from protofed.model.tensors import Array
+
+# Which waiting samples may be taught. Two uploads that differ by one sample would reveal it.
+
+Change = tuple[str | None, str]
+"""The class that samples leave, if they are corrections, and the class that they join."""
+
+
+def releasable(waiting: Mapping[Change, int], minimum: int, names: ClassNames) -> set[Change]:
+    """The most changes that alter every class which they touch by `minimum` samples or more."""
+    changes = {(was, label) for was, label in waiting if was or not label or names(label)}
+    while True:
+        touched = touches({change: waiting[change] for change in changes})
+        kept = {change for change in changes if all(touched[name] >= minimum for name in change if name is not None)}
+        if kept == changes:
+            return kept
+        changes = kept
+
+
+def touches(waiting: Mapping[Change, int]) -> Counter[str]:
+    touched = Counter[str]()
+    for change, count in waiting.items():
+        touched.update({name: count for name in change if name is not None})
+    return touched
+
+
+# A sample as the ledger stores it.
+
+
+def input_payload(prepared: Array) -> bytes:
+    return save({"input": prepared.copy(order="C")})
+
+
+def text_payload(sample: TextSample) -> bytes:
+    return json.dumps(
+        [
+            sample.text,
+            list(map(astuple, sample.entities)),
+            sorted(sample.annotated),
+        ]
+    ).encode()
+
+
+def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
+    if label:
+        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
+    text, entities, annotated = json.loads(payload)
+    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))
+
+
+# The samples that the inbox keeps, each for a reason: it waits for a task, or it is held out.
+
+
+class Role(StrEnum):
+    WAITING = "waiting"
+    TAUGHT = "taught"
+    HELD_OUT = "held out"
+    SPARE = "spare"
+    """A window that shares rows with a held-out one, or that was held out and has been replaced."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One sample of a file: the image, a window of the recording, or a text."""
+
+    key: str
+    payload: Callable[[], bytes]
+    revision: str = ""
+    """Of a text's annotations. A text that comes again with another is taught again."""
+
+
+@dataclass(frozen=True)
+class _Known:
+    label: str
+    revision: str
+    role: str
+
+
+def waiting_changes(ledger: Ledger) -> dict[Change, int]:
+    query = "SELECT taught_as, class, count(*) FROM samples WHERE role = ? GROUP BY class, taught_as"
+    return {(was or None, label): count for was, label, count in ledger.rows(query, Role.WAITING)}
+
+
+class Pool:
+    def __init__(self, ledger: Ledger, scenario: InboxScenario) -> None:
+        self._ledger = ledger
+        self._scenario = scenario
+        # A lower bound by class, which holds for one look. Counting afresh for each file would take ever longer.
+        self._least_room: Counter[str] = Counter()
+
+    def room(self, label: str, wanted: int = 1) -> int:
+        """For how many of the `wanted` samples."""
+        if self._least_room[label] < wanted:
+            self._least_room[label] = max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
+        return min(self._least_room[label], wanted)
+
+    def offer(self, label: str, pieces: Sequence[Piece], overlap: int | None = None) -> bool:
+        """Take in what is new or corrected, and say whether there was room for all of it.
+
+        `overlap` is for windows in time order: with how many on either side each shares rows.
+        """
+        known = [self._known(piece.key) for piece in pieces]
+        places = {
+            piece.key: place
+            for place, (piece, old) in enumerate(zip(pieces, known, strict=True))
+            if old is None or (old.label, old.revision) != (label, piece.revision)
+        }
+        taken = sorted(places.values())[: self.room(label, len(places))]
+        self._least_room[label] -= len(taken)
+        payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
+        with self._ledger.transaction(synced=False):  # accepting the file syncs this too
+            arrived = sum(known[place] is None for place in taken)  # a moved sample has had its turn to be held out
+            self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
+            for place in taken:
+                self._put(label, pieces[place], payloads[place])
+            if overlap is None:
+                self._hold_out_any(label)
+            else:
+                self._hold_out_latest(label, pieces, [place for place in taken if known[place] is None], overlap)
+            self._retire_oldest(label, Role.WAITING if overlap is None else Role.SPARE)
+        return len(taken) == len(places)
+
+    def _known(self, key: str) -> _Known | None:
+        rows = self._ledger.rows("SELECT class, revision, role FROM samples WHERE key = ?", key)
+        return _Known(*rows[0]) if rows else None
+
+    def _put(self, label: str, piece: Piece, payload: bytes) -> None:
+        """A correction keeps a sample held out if it was. One that is taken back before it is taught is none."""
+        rows = self._ledger.rows("SELECT role, taught_as, place FROM samples WHERE key = ?", piece.key)
+        role, taught_as, place = rows[0] if rows else (Role.WAITING, None, None)
+        if role in (Role.WAITING, Role.TAUGHT):
+            role = Role.TAUGHT if label and taught_as == label else Role.WAITING
+        kept = payload if role in (Role.WAITING, Role.HELD_OUT) else None
+        values = (piece.key, label, piece.revision, role, taught_as, place, kept)
+        self._ledger.sql("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+
+    def _wanted(self, label: str) -> int:
+        """How many more samples of the class should be held out."""
+        scenario = self._scenario
+        ((arrived, paid),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
+        due = int(arrived * scenario.held_out_fraction + 1e-9) if arrived >= scenario.held_out_from else 0
+        if due - paid > scenario.held_out_per_class:  # or one long recording would keep the next few from being taught
+            paid = due - scenario.held_out_per_class
+            self._ledger.sql("UPDATE classes SET ever_held_out = ? WHERE name = ?", (paid, label))
+        return max(due - int(paid), 0)
+
+    def _hold_out_any(self, label: str) -> None:
+        query = "SELECT key FROM samples WHERE (role, class) = (?, ?) AND taught_as IS NULL AND place IS NULL"
+        if wanted := self._wanted(label):
+            rows = self._ledger.rows(f"{query} ORDER BY key LIMIT ?", Role.WAITING, label, wanted)
+            self._hold_out(label, [key for (key,) in rows])
+
+    def _hold_out_latest(self, label: str, pieces: Sequence[Piece], new: list[int], overlap: int) -> None:
+        """The end of a recording, or all of it. A new window that shares rows with the other side is not used."""
+        wanted = self._wanted(label)
+        last = new if len(new) <= wanted + overlap else new[len(new) - wanted :]
+        held = set(last) if 2 * wanted >= len(last) else set()  # a short recording is not cut, and waits for its turn
+        fresh = set(new)
+        old = {place: self._known(piece.key) for place, piece in enumerate(pieces) if place not in fresh}
+        old_held = {place for place, known in old.items() if known and known.role == Role.HELD_OUT}
+        old_learnt = {place for place, known in old.items() if known and known.role in (Role.WAITING, Role.TAUGHT)}
+
+        def beside(place: int, others: set[int]) -> bool:
+            return not others.isdisjoint(range(place - overlap, place + overlap + 1))
+
+        spare = {place for place in held if beside(place, old_learnt)}
+        spare |= {place for place in fresh - held if beside(place, held) or beside(place, old_held)}
+        self._hold_out(label, [pieces[place].key for place in sorted(held - spare)])
+        for place in spare:
+            self._ledger.sql(
+                "UPDATE samples SET role = ?, payload = NULL WHERE key = ?", (Role.SPARE, pieces[place].key)
+            )
+
+    def _hold_out(self, label: str, keys: Sequence[str]) -> None:
+        self._ledger.sql("UPDATE classes SET ever_held_out = ever_held_out + ? WHERE name = ?", (len(keys), label))
+        ((last,),) = self._ledger.rows("SELECT max(place) FROM samples WHERE role = ?", Role.HELD_OUT)
+        for place, key in enumerate(keys, (last or 0) + 1):
+            self._ledger.sql("UPDATE samples SET role = ?, place = ? WHERE key = ?", (Role.HELD_OUT, place, key))
+
+    def _retire_oldest(self, label: str, role: Role) -> None:
+        """So the held-out samples are bounded, and follow the plant as it changes."""
+        retired = self._ledger.sql(
+            "UPDATE samples SET role = ?1, payload = CASE ?1 WHEN ?2 THEN payload END WHERE key IN ("
+            " SELECT key FROM samples WHERE (role, class) = (?3, ?4) ORDER BY place DESC LIMIT -1 OFFSET ?5)",
+            (role, Role.WAITING, Role.HELD_OUT, label, self._scenario.held_out_per_class),
+        )
+        self._least_room[label] -= retired.rowcount
+
+    def _count(self, role: Role, label: str) -> int:
+        return int(self._ledger.rows("SELECT count(*) FROM samples WHERE (role, class) = (?, ?)", role, label)[0][0])

@@ -1,0 +1,94 @@
+"""What an inbox has accepted, skipped and held back, and why. It needs no torch, and works while the edge runs."""
+
+import json
+import os
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edge_service.tasks.ledger import FILE_NAME, Ledger, Verdict
+from edge_service.tasks.pool import Change, Role, releasable, touches, waiting_changes
+from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.names import natural_order
+
+
+@dataclass(frozen=True)
+class ClassStatus:
+    name: str
+    """Empty for texts."""
+    taught: int
+    held_out: int
+    waiting: int
+    """For a round."""
+    held_back: int
+    unused: int
+    """Windows that share rows with held-out ones, or that were held out and have been replaced."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class FileNote:
+    file: str
+    verdict: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class InboxStatus:
+    classes: list[ClassStatus] = field(default_factory=list)
+    files: dict[str, int] = field(default_factory=dict)
+    """How many of those now in the folder have each verdict."""
+    notes: list[FileNote] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_status(state: Path, job: JobSpec) -> InboxStatus:
+    """`state` is the job's folder."""
+    if not (state / FILE_NAME).exists():
+        return InboxStatus()
+    with closing(Ledger(state / FILE_NAME, read_only=True)) as ledger, ledger.transaction():
+        if not ledger.rows("SELECT 1 FROM sqlite_master"):  # the edge is creating it
+            return InboxStatus()
+        verdicts = Counter(dict(ledger.rows("SELECT verdict, count(*) FROM files GROUP BY verdict")))
+        rows = ledger.rows("SELECT path, verdict, reason FROM files WHERE reason != ''")
+        notes = [FileNote(os.fsdecode(path), verdict, reason) for path, verdict, reason in rows]
+        return InboxStatus(
+            classes=_classes(ledger, job),
+            files={"settling": ledger.fact("settling", 0)} | {str(verdict): verdicts[verdict] for verdict in Verdict},
+            notes=sorted(notes, key=lambda note: (note.verdict != Verdict.SKIPPED, natural_order(note.file))),
+            warnings=[line for kind in ("problems", "warnings") for line in json.loads(ledger.fact(kind, "[]"))],
+        )
+
+
+def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
+    spellings, names = dict(ledger.rows("SELECT name, spelling FROM classes")), ClassNames(job.classes)
+    roles = Counter({row[:2]: row[2] for row in ledger.rows("SELECT class, role, count(*) FROM samples GROUP BY 1, 2")})
+    query = "SELECT class, count(*) FROM tasks WHERE task >= ? GROUP BY class"
+    under_way = Counter(dict(ledger.rows(query, ledger.tasks_done)))
+    waiting = waiting_changes(ledger)
+    ready = releasable(waiting, job.min_samples, names)
+    classes = []
+    for label in sorted({label for label, _ in roles}, key=natural_order):
+        stuck = [change for change in waiting if change[1] == label and change not in ready]
+        held_back = sum(waiting[change] for change in stuck)
+        renamed = label and names(spellings[label])
+        if renamed is None:
+            reason = "the job has retired it"
+        elif stuck:
+            reason = _why_held_back(stuck, waiting, spellings, job.min_samples)
+        else:
+            reason = f"the job maps it to {renamed!r}" if renamed != spellings[label] else ""
+        taught = max(roles[label, Role.TAUGHT] - under_way[label], 0)
+        next_round = roles[label, Role.WAITING] - held_back + under_way[label]
+        held_out, unused = roles[label, Role.HELD_OUT], roles[label, Role.SPARE]
+        classes.append(ClassStatus(spellings[label], taught, held_out, next_round, held_back, unused, reason))
+    return classes
+
+
+def _why_held_back(stuck: list[Change], waiting: dict[Change, int], spellings: dict[str, str], minimum: int) -> str:
+    touched = touches(waiting)
+    fewest = min((name for change in stuck for name in change if name is not None), key=lambda name: touched[name])
+    missing = max(minimum - touched[fewest], 1)
+    return f"needs {missing} more new or moved in {spellings[fewest]!r}, so that no upload gives one sample away"

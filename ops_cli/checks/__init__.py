@@ -1,1 +1,0 @@
-"""What `protofed data check` finds in each kind of data."""

@@ -1,0 +1,201 @@
+"""Reads an experiment file, works out each arm's job, and identifies the code and data behind a run."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+import cloud_service
+import edge_service
+import ops_cli
+import protofed
+from edge_service.inputs import folders
+from ops_cli.commands.common import locate_job
+from ops_cli.run_plan import Plan, plan_run
+from protofed.errors import BadInput
+from protofed.job.settings import AnyCase, Name, Settings
+from protofed.job.spec import JobSpec, read_yaml
+from protofed.names import folded
+
+# Reads an experiment file, and works out each arm's job. docs/comparing.md explains the keys.
+
+Changes = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
+Listed = BeforeValidator(lambda given: [] if given is None else [given] if isinstance(given, int | str) else given)
+Kind = Literal["federated", "alone", "pooled"]
+
+# What decides which samples an edge is dealt, and which it is scored on.
+_STREAM = ("scenario", "data_set", "seed", "rounds", "classes", "scoring")
+# The pooled edge stands for all edges, so it gets what they have together.
+_BUDGETS = {"prototypes": ("episodes", "memory_per_class"), "entities": ("corpus_size",)}
+_BUDGETS |= {"statistics": ("memory_per_class",)}
+
+
+class Experiment(Settings):
+    name: Name
+    job: str = Field(pattern=r"^[^\x00]+$", max_length=4096)
+    set: Changes = Field(default_factory=dict)
+    seeds: Annotated[tuple[NonNegativeInt, ...], Listed, Field(min_length=1, max_length=100)] = (0, 1, 2)
+    arms: Annotated[dict[Name, Changes], Field(min_length=1, max_length=100)]
+    baselines: Annotated[tuple[Annotated[Literal["alone", "pooled"], AnyCase], ...], Listed] = ("alone", "pooled")
+    last_rounds: PositiveInt = 1
+    headline: Annotated[Literal["accuracy", "local_accuracy"], AnyCase] = "accuracy"
+
+    @model_validator(mode="after")
+    def _each_run_is_its_own(self) -> Self:
+        for noun, values in (("seed", self.seeds), ("arm", map(folded, self.arms))):
+            if repeated := [value for value, count in Counter(values).items() if count > 1]:
+                raise ValueError(f"the {noun} {repeated[0]} is listed twice")
+        if taken := [
+            name for name in self.arms if folded(name).partition("-")[0] == "alone" or folded(name) == "pooled"
+        ]:
+            raise ValueError(f"{taken[0]} is a baseline's name: give the arm another")
+        return self
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    kind: Kind
+    settings: Mapping[str, Any]
+    """Where it departs from the base job, by dotted keys."""
+    plan: Plan
+    site: str | None = None
+    """Of a site that is alone: its folder, or else its edge."""
+    is_base: bool = False
+    """It is the base job, unchanged. So it differs from the baselines in nothing but being federated."""
+
+
+def read_experiment(path: Path, seeds: Sequence[int] = ()) -> Experiment:
+    """Its `job` comes back as a path that can be opened."""
+    given = read_yaml(path, "experiment file")
+    if not isinstance(given, dict) or "arms" not in given:
+        raise BadInput(f"{path} is not an experiment: it should hold the keys job and arms")
+    try:
+        experiment = Experiment.check({"name": path.stem, **given, **({"seeds": seeds} if seeds else {})})
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    beside = path.parent / experiment.job
+    installed = locate_job(Path(experiment.job))
+    job = installed if not beside.is_file() and installed != Path(experiment.job) else beside
+    return experiment.model_copy(update={"job": str(job)})
+
+
+def plan_arms(experiment: Experiment, overrides: Sequence[str], data: Path | None, start: Path | None) -> list[Arm]:
+    """The arms, then the baselines. `overrides` change the base job, as the experiment's `set` does."""
+    shared = [*_assignments(_dotted(experiment.set)), *overrides]
+    base = plan_run(Path(experiment.job), shared, data, None, start)
+    if base.job.scenario.model_dump().get("baseline"):
+        raise BadInput("the base job is a baseline itself: leave out scenario.baseline")
+    if experiment.last_rounds > base.job.rounds:
+        raise BadInput(f"last_rounds is {experiment.last_rounds}, and the job has only {base.job.rounds} rounds")
+    if base.job.scoring.every > 1:
+        shared.append(f"scoring.last={max(experiment.last_rounds, base.job.scoring.last)}")
+
+    def plan(name: str, settings: Mapping[str, Any]) -> Plan:
+        changes = [*shared, *_assignments(settings), "retention={}"]  # forgetting and bytes are read from every round
+        try:
+            return plan_run(Path(experiment.job), changes, data, None, start)
+        except BadInput as error:
+            raise BadInput(f"the arm {name}: {error}") from None
+
+    def baseline(name: str, kind: Kind, settings: Mapping[str, Any], site: str | None = None) -> Arm:
+        one_edge = {"scenario.shares": len(base.edge_names), "quorum": {}}
+        return Arm(name, kind, settings, plan(name, {**one_edge, **settings}), site)
+
+    unchanged, arms = plan("", {}).job, []
+    for name, changes in experiment.arms.items():
+        planned = plan(name, settings := _dotted(changes))
+        arms.append(Arm(name, "federated", settings, planned, is_base=planned.job == unchanged))
+        _require_same_stream(arms[-1], unchanged)
+    for share, edge in enumerate(base.edge_names, 1) if "alone" in experiment.baselines else ():
+        site = base.sites[share - 1] if base.sites else edge
+        arms.append(baseline(f"alone-{edge}", "alone", {"scenario.baseline": share}, site))
+    if "pooled" in experiment.baselines:
+        arms.append(baseline("pooled", "pooled", {"scenario.baseline": "pooled", **_pooled_budgets(base)}))
+    return arms
+
+
+def _require_same_stream(arm: Arm, base: JobSpec) -> None:
+    for key in _STREAM:
+        if getattr(arm.plan.job, key) != getattr(base, key):
+            remedy = "list it in seeds" if key == "seed" else "move that to set"
+            changed = key.removesuffix("_set")
+            raise BadInput(f"the arm {arm.name} changes {changed}, and all arms must get the same stream: {remedy}")
+
+
+def _pooled_budgets(base: Plan) -> dict[str, int]:
+    learner = base.job.learner.model_dump()
+    return {f"learner.{key}": learner[key] * len(base.edge_names) for key in _BUDGETS.get(learner["name"], ())}
+
+
+def _dotted(changes: Mapping[Any, Any], within: str = "") -> dict[str, Any]:
+    """A section changes only the keys that it lists. One that names a plug-in replaces the base job's whole."""
+    dotted: dict[str, Any] = {}
+    for key, value in changes.items():
+        path = f"{within}{key}"
+        section = isinstance(value, Mapping) and "name" not in value and path != "classes.same"  # its keys are classes
+        dotted |= _dotted(value, f"{path}.") if section else {path: value}
+    return dotted
+
+
+def _assignments(settings: Mapping[str, Any]) -> Iterator[str]:
+    """In the form of `--set`."""
+    for key, value in settings.items():
+        try:
+            yield f"{key}={json.dumps(value, ensure_ascii=False)}"
+        except TypeError:
+            raise BadInput(f"{key[:80]} should be text, a number, a list or a section") from None
+
+
+# Identifies the code and the data behind a run.
+
+_ROOT = Path(ops_cli.__file__).parent.parent
+_PACKAGES = (cloud_service, edge_service, ops_cli, protofed)
+
+
+def code_version() -> dict[str, str | None]:
+    """The hash tells apart what a version number and a commit do not, such as an edit that is not committed."""
+    digest = hashlib.sha256()
+    for path in sorted(path for package in _PACKAGES for path in Path(package.__path__[0]).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return {
+        "version": version("protofed"),
+        "commit": _commit(),
+        "sha256": digest.hexdigest(),
+        "torch": version("torch"),
+    }
+
+
+def _commit() -> str | None:
+    if not ((_ROOT / ".git").exists() and shutil.which("git")):
+        return None
+    command = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+
+
+def data_fingerprint(plan: Plan) -> str:
+    """By names and sizes, so that it is quick, and a data set may move."""
+    data = plan.data
+    if data is None or (plan.job.scenario.source == "cifar10" and not (data.is_dir() and folders.has_splits(data))):
+        return ""  # it is bundled, or the first run downloads it and checks it
+    files = [("", data.stat().st_size)] if data.is_file() else []
+    seen = set()
+    for folder, subfolders, names in os.walk(data, followlinks=True):
+        subfolders[:] = [] if (real := Path(folder).resolve()) in seen else sorted(_visible(subfolders))
+        seen.add(real)
+        paths = (Path(folder, name) for name in _visible(names))
+        files += [(str(path.relative_to(data)), path.stat().st_size) for path in paths if path.exists()]
+    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
+
+
+def _visible(names: list[str]) -> list[str]:
+    return [name for name in names if not folders.is_litter(name)]

@@ -1,0 +1,172 @@
+"""The finished runs, gathered by arm, as JSON and as tables."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+
+from ops_cli.compare.experiment import Arm, Experiment
+from ops_cli.compare.runs import Run, final_by_label, final_metrics, mean_metrics
+from ops_cli.output import Document, inert
+from protofed import storage
+from protofed.errors import BadInput
+
+# A comparison as a table: for the terminal, as Markdown and as CSV.
+
+_HEADINGS = {"old_accuracy": "old", "new_accuracy": "new", "local_old_accuracy": "old", "local_new_accuracy": "new"}
+_HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1"}
+
+
+def rows(comparison: Document) -> list[dict[str, str]]:
+    return [
+        {
+            "arm": arm["name"] if arm["name"].endswith(arm["site"] or "") else f"{arm['name']} ({arm['site']})",
+            "seeds": str(len(arm["runs"])),
+            **{
+                _HEADINGS.get(metric, metric.replace("_", " ")): _cell(metric, arm["metrics"].get(metric))
+                for metric in comparison["columns"]
+            },
+        }
+        for arm in comparison["arms"]
+    ]
+
+
+def caption(comparison: Document) -> str:
+    last = comparison["last_rounds"]
+    rounds = "the last round" if last == 1 else f"the last {last} rounds"
+    unfinished = "" if comparison["complete"] else " Some runs are missing."
+    return f"Scores are percent in {rounds}: the mean ± standard deviation over the seeds.{unfinished}"
+
+
+def _cell(metric: str, figure: Document | None) -> str:
+    if figure is None:
+        return "-"
+    unit = 1e-6 if metric == "bytes_sent" else 100
+    return f"{figure['mean'] * unit:z.1f}" + ("" if figure["std"] is None else f" ± {figure['std'] * unit:.1f}")
+
+
+def as_markdown(comparison: Document) -> str:
+    lines = [f"# {_plain(comparison['name'])}", "", caption(comparison)]
+    if table := rows(comparison):
+        cells = [map(_plain, table[0]), ["---"] * len(table[0]), *(map(_plain, row.values()) for row in table)]
+        lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", text)
+
+
+def as_csv(comparison: Document) -> str:
+    """A row for each arm and metric, over all classes and then for each. Scores are fractions."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["arm", "label", "metric", "mean", "std", "seeds"])
+    for arm in comparison["arms"]:
+        for label, metrics in [("", arm["metrics"]), *arm["metrics_by_label"].items()]:
+            for metric, figure in metrics.items():
+                names = map(inert, (arm["name"], label, metric))
+                writer.writerow([*names, figure["mean"], figure["std"], len(figure["values"])])
+    return text.getvalue()
+
+
+# The finished runs, gathered by arm. Programs depend on the keys of comparison.json: add to them, and change none.
+
+FORMAT = 1
+
+_JSON, _MARKDOWN, _CSV = "comparison.json", "comparison.md", "comparison.csv"
+_OF_ENTITIES = ("f1", "precision", "recall")
+
+
+class Comparison:
+    def __init__(self, experiment: Experiment, runs: Sequence[Run], folder: Path) -> None:
+        self._experiment = experiment
+        self._runs = runs
+        self._folder = folder
+        if (folder / _JSON).exists():
+            storage.read_document(folder / _JSON, FORMAT, "comparison")
+        elif foreign := [name for name in (_MARKDOWN, _CSV) if (folder / name).exists()]:
+            raise BadInput(f"{folder / foreign[0]} exists and is not from a comparison: choose another --out")
+        self.results = {run: result for run in runs if (result := run.result())}
+
+    def add(self, run: Run, result: Document) -> str:
+        """Write the comparison with this run in it, and give the run's score."""
+        self.results[run] = result
+        headline, metrics = self.write()["headline"], self._final(result)
+        return f"{headline.replace('_', ' ')} {metrics[headline]:.1%}" if headline in metrics else "finished"
+
+    def write(self) -> Document:
+        document = self._document()
+        if self.results:  # or an earlier table would give way to an empty one
+            storage.write_document(self._folder / _JSON, FORMAT, document)
+            storage.write_bytes(self._folder / _MARKDOWN, as_markdown(document).encode())
+            storage.write_bytes(self._folder / _CSV, as_csv(document).encode("utf-8-sig"))
+        return {"format": FORMAT, **document}
+
+    def _document(self) -> Document:
+        finished: dict[str, list[Run]] = {}
+        for run in filter(self.results.__contains__, self._runs):
+            finished.setdefault(run.arm.name, []).append(run)
+        order = dict.fromkeys(run.arm.name for run in self._runs)
+        arms = [self._arm(finished[name][0].arm, finished[name]) for name in order if name in finished]
+        columns = self._columns({metric for arm in arms for metric in arm["metrics"]})
+        return {
+            "name": self._experiment.name,
+            "seeds": list(self._experiment.seeds),
+            "last_rounds": self._experiment.last_rounds,
+            "headline": columns[0] if columns else self._experiment.headline,
+            "columns": columns,
+            "complete": len(self.results) == len(self._runs),
+            "arms": arms,
+        }
+
+    def _columns(self, measured: set[str]) -> list[str]:
+        local = "local_" if self._experiment.headline == "local_accuracy" else ""
+        of_classes = (f"{local}accuracy", f"{local}old_accuracy", f"{local}new_accuracy", "accuracy", "forgetting")
+        known = [metric for metric in dict.fromkeys((*of_classes, *_OF_ENTITIES)) if metric in measured]
+        return [*(known or sorted(measured - {"bytes_sent"})), *measured & {"bytes_sent"}]
+
+    def _arm(self, arm: Arm, runs: Sequence[Run]) -> Document:
+        histories = [self.results[run]["rounds"] for run in runs]
+        tables_by_label = [final_by_label(rounds, self._experiment.last_rounds) for rounds in histories]
+        return {
+            "name": arm.name,
+            "kind": arm.kind,
+            "site": arm.site,
+            "is_base": arm.is_base,
+            "settings": arm.settings,
+            "metrics": _spreads([self._final(self.results[run]) for run in runs]),
+            "metrics_by_label": {
+                label: _spreads([table[label] for table in tables_by_label if label in table])
+                for label in sorted({label for table in tables_by_label for label in table})
+            },
+            "curve": [
+                {"round": same[0]["round"], "metrics": metrics}
+                for same in zip(*histories, strict=True)
+                if (metrics := mean_metrics([completed["metrics"] for completed in same]))
+            ],
+            "runs": [self._run(run, self.results[run]) for run in runs],
+        }
+
+    def _run(self, run: Run, result: Document) -> Document:
+        return {
+            "seed": run.plan.job.seed,
+            "folder": run.path.relative_to(self._folder).as_posix(),
+            "metrics": self._final(result),
+            **{key: result[key] for key in ("model_sha256", "seconds", "job", "code", "hardware")},
+            "earlier_code": result.get("earlier_code", []),
+        }
+
+    def _final(self, result: Document) -> dict[str, float]:
+        return final_metrics(result["rounds"], self._experiment.last_rounds, self._experiment.headline)
+
+
+def _spreads(sets: Sequence[Mapping[str, float]]) -> Document:
+    """Each metric's mean over the seeds, and its sample standard deviation."""
+    values = {name: [metrics[name] for metrics in sets if name in metrics] for name in mean_metrics(sets)}
+    return {
+        name: {"mean": fmean(each), "std": stdev(each) if len(each) > 1 else None, "values": each}
+        for name, each in values.items()
+    }

@@ -1,1 +1,0 @@
-"""What the user sees: results on stdout, progress and logs on stderr."""

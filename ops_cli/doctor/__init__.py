@@ -1,1 +1,0 @@
-"""Finds what stands between this machine and the cloud."""

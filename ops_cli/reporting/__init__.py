@@ -1,1 +1,0 @@
-"""Gathers what `protofed report` shows."""

@@ -1,0 +1,114 @@
+"""Gives the entities of texts as a table, JSON, CSV or doccano's JSON Lines."""
+
+import csv
+import io
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ops_cli.output import Format, inert, print_json, print_lines, print_table
+from ops_cli.text_inputs import Row, Table
+from protofed import storage
+from protofed.errors import BadInput
+from protofed.names import folded, printable
+
+Results = Sequence[Mapping[str, Any]]  # one for each row of each table, in order
+
+
+_BY_SUFFIX = {".txt": Format.TABLE, ".json": Format.JSON, ".csv": Format.CSV, ".jsonl": Format.DOCCANO}
+_FIELDS = ("type", "text", "start", "end", "confidence")
+
+
+def choose_format(named: Format | None, as_json: bool, out: Path | None) -> Format:
+    if as_json and named not in (None, Format.JSON):
+        raise BadInput(f"--json and --format {named} disagree: give one of them")
+    if chosen := Format.JSON if as_json else named or (_BY_SUFFIX.get(out.suffix.lower()) if out else Format.TABLE):
+        return chosen
+    raise BadInput(f"the name {out} implies no format: end it in one of {' '.join(_BY_SUFFIX)}, or give --format")
+
+
+def check_destination(out: Path, inputs: Sequence[Path]) -> None:
+    """Predicting can take long, so what would stop the results from being saved is found first."""
+    folder = out.resolve().parent
+    if out.exists() and not out.is_file():
+        raise BadInput(f"--out {out} is not a plain file: name a file to write")
+    if out.exists() and any(out.samefile(path) for path in inputs):
+        raise BadInput(f"--out {out} is one of the inputs: choose another name")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise BadInput(f"cannot write {out}: {folder} is not a folder that you can write to; create it or choose one")
+
+
+def write_results(format_: Format, tables: Sequence[Table], results: Results, out: Path | None) -> None:
+    with redirect_stdout(io.StringIO()) as printed:
+        match format_:
+            case Format.TABLE:
+                print_table(list(_table_rows(tables, results)))
+            case Format.JSON:
+                print_json(results)
+            case Format.CSV:
+                printed.write("\ufeff")  # without the mark, Excel reads the system's legacy encoding
+                csv.writer(printed).writerows(map(inert, row) for row in _csv_rows(tables, results))
+            case Format.DOCCANO:
+                print_lines(map(_doccano_line, results))
+    content = printed.getvalue()
+    if out:
+        storage.write_bytes(out.resolve(), content.encode())
+    elif sys.stdout.isatty():
+        print_lines(map(printable, re.split("\r?\n", content)[:-1]))
+    else:
+        sys.stdout.buffer.write(content.encode())
+
+
+def _entities(tables: Sequence[Table], results: Results) -> Iterator[tuple[int, Row, Mapping[str, Any]]]:
+    """Each entity with its table's index and its row. A text without any has one whose fields are empty."""
+    rows = ((index, row) for index, table in enumerate(tables) for row in table.rows)
+    for (index, row), result in zip(rows, results, strict=True):
+        for entity in result["entities"] or [dict.fromkeys(_FIELDS, "")]:
+            yield index, row, entity
+
+
+def _table_rows(tables: Sequence[Table], results: Results) -> Iterator[dict[str, object]]:
+    for index, row, entity in _entities(tables, results):
+        source = tables[index].source
+        shown = {"CONFIDENCE": f"{entity['confidence']:.1%}"} if entity["type"] else {"TYPE": "-"}
+        place = f"{source}:{row.number}" if source else row.number
+        yield {"INPUT": place} | {field.upper(): entity[field] for field in _FIELDS} | shown
+
+
+def _csv_rows(tables: Sequence[Table], results: Results) -> Iterator[list[str]]:
+    keys = [list(_column_keys(table)) for table in tables]
+    columns = dict.fromkeys(key for own in keys for key in own)
+    headings = [heading for heading, _ in columns]
+    yield [*headings, *_added_headings(headings)]
+    for index, row, entity in _entities(tables, results):
+        cells = dict(zip(keys[index], row.cells, strict=True))
+        found = {**entity, "confidence": f"{entity['confidence']:.4f}"} if entity["type"] else entity
+        yield [*(cells.get(key, "") for key in columns), *(str(found[field]) for field in _FIELDS)]
+
+
+def _column_keys(table: Table) -> Iterator[tuple[str, int]]:
+    """Several tables share the columns that they name alike, while a heading repeated in one stays two columns."""
+    seen: Counter[str] = Counter()
+    for heading in table.headings:
+        seen[heading] += 1
+        yield heading, seen[heading]
+
+
+def _added_headings(headings: Sequence[str]) -> list[str]:
+    taken = set(map(folded, headings))
+    choices = ([f"entity_{field}{f'_{n}' if n > 1 else ''}" for field in _FIELDS] for n in count(1))
+    return next(filter(taken.isdisjoint, choices))
+
+
+def _doccano_line(result: Mapping[str, Any]) -> str:
+    spans = [[entity["start"], entity["end"], entity["type"]] for entity in result["entities"]]
+    line = json.dumps({"text": result["input"], "label": spans}, ensure_ascii=False)
+    # JSON allows U+0085, U+2028 and their kin unescaped, but many programs end a line at them.
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)

@@ -1,0 +1,70 @@
+"""The settings of the built-in encoders. docs/job-file.md explains each."""
+
+from collections import Counter
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from protofed import limits
+from protofed.job.settings import AnyCase, Component, Settings, rule
+from protofed.names import check_class_name, check_model_name, folded
+
+
+class Conv4Settings(Settings):
+    image_size: int = Field(32, ge=16, le=1024)
+    channels: Literal[1, 3] = 3
+    width: int = Field(64, ge=1, le=1024)
+    gem_power: float = Field(3.0, ge=1, le=16)
+    mixed_precision: bool = Field(False, exclude_if=lambda wanted: not wanted)  # earlier releases lack the key
+
+
+class PretrainedSettings(Settings):
+    model: Annotated[str, rule(check_model_name)] = "facebook/dinov2-small"
+    image_size: int = Field(112, ge=16, le=1024)
+    resampling: Annotated[Literal["bilinear", "bicubic"], AnyCase] = Field(
+        "bilinear", exclude_if=lambda way: way == "bilinear"
+    )  # earlier releases lack the key
+
+
+def _distinct(columns: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(map(folded, columns)).items() if count > 1]:
+        raise ValueError(f"the column {repeated[0]!r} is listed twice")
+    return columns
+
+
+class WindowSettings(Settings):
+    """An encoder with these settings reads recordings, and is given one window at a time."""
+
+    columns: Annotated[
+        tuple[Annotated[str, rule(check_class_name)], ...],
+        Field(min_length=1, max_length=limits.RECORDING_COLUMNS),
+        AfterValidator(_distinct),
+    ]
+    window: int = Field(40, ge=4, le=limits.WINDOW_ROWS)
+    stride: PositiveInt | None = None
+
+    @property
+    def step(self) -> int:
+        """Rows from the start of one window to the start of the next."""
+        return self.stride or self.window // 2
+
+
+class Conv1dSettings(WindowSettings):
+    width: int = Field(64, ge=1, le=1024)
+
+
+class EncoderChoice(Component):
+    default = "conv4"
+    built_in: ClassVar = {
+        "conv4": Conv4Settings,
+        "pretrained": PretrainedSettings,
+        "window-statistics": WindowSettings,
+        "conv1d": Conv1dSettings,
+    }
+
+    @property
+    def windows(self) -> WindowSettings | None:
+        """How recordings are cut, or None for an encoder of images."""
+        if not {"columns", "window"} <= self.settings.keys():
+            return None
+        return WindowSettings.check({k: v for k, v in self.settings.items() if k in WindowSettings.model_fields})

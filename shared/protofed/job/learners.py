@@ -1,0 +1,111 @@
+"""The settings of the built-in learners. docs/job-file.md explains each."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from protofed.job.encoders import Conv4Settings as Conv4Settings  # plug-ins import it from here
+from protofed.job.encoders import EncoderChoice as EncoderChoice
+from protofed.job.settings import AnyCase, Component, Settings, TypeNames, rule
+from protofed.names import check_model_name
+
+RECIPE_KEYS = {"recipe", "augment"}
+_PAPER = {"recipe": "paper", "episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
+
+
+class PrototypeSettings(Settings):
+    recipe: Annotated[Literal["anchored", "paper"], AnyCase] = "anchored"
+    augment: tuple[Annotated[Literal["shift", "mirror"], AnyCase], ...] = ("shift",)
+    encoder: EncoderChoice = EncoderChoice.model_validate({})
+    replay: bool = True
+    memory_per_class: PositiveInt = 10
+    min_samples: PositiveInt = 5
+    episodes: PositiveInt = 12
+    episode_size: int = Field(128, ge=4)
+    classes_per_episode: Annotated[int, Field(ge=2)] | None = None
+    scale: float = Field(16.0, gt=0)
+    learning_rate: float = Field(0.003, gt=0)
+    halve_rate_after: tuple[PositiveInt, ...] = ()
+    proximal: float = Field(0.0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_brings_its_defaults(cls, given: object) -> object:
+        """Releases that knew only the paper's recipe wrote out every other key, and such a job keeps its meaning."""
+        if not isinstance(given, Mapping):
+            return given
+        written_out = given.keys() == cls.model_fields.keys() - RECIPE_KEYS
+        if written_out or str(given.get("recipe")).strip().lower() == "paper":
+            return {**_PAPER, **given, "augment": ()}
+        return given
+
+    @model_validator(mode="after")
+    def _memory_can_make_a_prototype(self) -> Self:
+        if self.memory_per_class < self.min_samples:
+            raise ValueError(
+                f"memory_per_class ({self.memory_per_class}) is below min_samples ({self.min_samples}), "
+                "so no class would ever get a prototype"
+            )
+        if self.encoder.name == "window-statistics":
+            raise ValueError("window-statistics has nothing to train: use conv1d, or the statistics learner")
+        return self
+
+
+class StatisticsSettings(Settings):
+    encoder: EncoderChoice = EncoderChoice.model_validate("pretrained")
+    min_samples: PositiveInt = 5
+    memory_per_class: int = Field(50, ge=2)
+    shrinkage: Annotated[float, Field(gt=0, le=1)] | None = None
+
+    @property
+    def shrinks_to_diagonal(self) -> bool:
+        """Sensors' features each have a unit of their own, and an embedding's values share one."""
+        return self.encoder.windows is not None
+
+    @property
+    def shrinkage_strength(self) -> float:
+        return self.shrinkage or (0.001 if self.shrinks_to_diagonal else 0.3)
+
+
+def _layer_count(given: object) -> object:
+    if str(given).lower() == "all":
+        return "all"
+    if not str(given).isdecimal():
+        raise ValueError(f"should be a number of layers, or all, not {given!r}")
+    return given
+
+
+class EntitySettings(Settings):
+    types: TypeNames
+    encoder: Annotated[str, rule(check_model_name)] = "google-bert/bert-base-chinese"
+    trained_layers: Annotated[int | Literal["all"], BeforeValidator(_layer_count)] = 3
+    method: Annotated[Literal["partial-labels", "fedavg", "fedamend"], AnyCase] = "partial-labels"
+    proximal: Annotated[float, Field(ge=0)] | None = None
+    lstm_width: int = Field(128, ge=1, le=2048)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    epochs: PositiveInt = 1
+    batch_size: PositiveInt = 8
+    learning_rate: float = Field(0.0001, gt=0)
+    head_learning_rate: float = Field(0.003, gt=0)
+    halve_rate_after: tuple[PositiveInt, ...] = ()
+    window: int = Field(256, ge=16)
+    corpus_size: PositiveInt = 5000
+
+    @model_validator(mode="after")
+    def _method_has_these_settings(self) -> Self:
+        if self.method == "fedavg" and self.proximal:
+            raise ValueError("fedavg has no proximal term: with one, the method is fedamend")
+        return self
+
+    @property
+    def proximal_strength(self) -> float:
+        """The paper's λ."""
+        if self.proximal is not None:
+            return self.proximal
+        return 0.001 if self.method == "fedamend" else 0.0
+
+
+class LearnerChoice(Component):
+    default = "prototypes"
+    built_in: ClassVar = {"prototypes": PrototypeSettings, "statistics": StatisticsSettings, "entities": EntitySettings}

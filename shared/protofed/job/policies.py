@@ -1,0 +1,101 @@
+"""A job's policies: class rules, promotion, quorum and retention. docs/job-file.md explains each setting."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from protofed import limits
+from protofed.job.settings import AnyCase, Settings, rule
+from protofed.names import check_class_name, folded
+
+# The settings that an operator may change while a job runs. docs/job-file.md explains each.
+
+ClassName = Annotated[str, rule(check_class_name)]
+
+
+class ClassRules(Settings):
+    same: dict[ClassName, ClassName] = Field(default_factory=dict)
+    retired: tuple[ClassName, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_step_from_every_name(self) -> Self:
+        targets: dict[str, str] = {}
+        for name, target in self.same.items():
+            if targets.setdefault(folded(name), folded(target)) != folded(target):
+                raise ValueError(f"{name!r} is mapped to two classes")
+        for name, target in self.same.items():
+            if targets.get(folded(target), folded(target)) != folded(target):
+                raise ValueError(f"{name!r} is mapped to {target!r}, which is mapped on: map both to the last name")
+        return self
+
+
+class Unknown(Settings):
+    false_alarms: float = Field(0.05, ge=0, le=0.5)
+    review_size: int = Field(200, ge=0, le=100_000)
+
+
+class Promotion(Settings):
+    mode: Annotated[Literal["automatic", "manual", "gated"], AnyCase] = "automatic"
+    tolerance: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mode_alone(cls, given: object) -> object:
+        return {"mode": given} if isinstance(given, str) else given
+
+
+# How the cloud copes with absent, slow and faulty edges, and with its disk. docs/faults.md explains each setting.
+
+_YEAR_SECONDS = 366 * 86400
+
+
+def _count_or_all(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError(f"should be a number, or all, not {str(given).lower()}")
+    return None if str(given).strip().lower() == "all" else given
+
+
+class Quorum(Settings):
+    edges: Annotated[Annotated[int, Field(ge=1, le=limits.SHARES)] | None, BeforeValidator(_count_or_all)] = None
+    """None stands for all."""
+    grace_seconds: float = Field(30.0, ge=0, le=_YEAR_SECONDS)
+    deadline_seconds: float = Field(600.0, gt=0, le=_YEAR_SECONDS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _edges_alone(cls, given: object) -> object:
+        return {"edges": given} if isinstance(given, int | str) else given
+
+
+class Bounds(Settings):
+    norm_ratio: Annotated[float, Field(gt=1)] | None = 5.0
+    norm: Annotated[float, Field(gt=0)] | None = None
+
+
+class Retention(Settings):
+    versions: Annotated[Annotated[int, Field(ge=1, le=limits.ROUNDS)] | None, BeforeValidator(_count_or_all)] = None
+    """None stands for all."""
+    updates: int = Field(0, ge=0, le=100)
+
+
+# One name for one class, however the sites spell it.
+
+
+class ClassNames:
+    """Applies a job's class rules. A class keeps the rules' spelling, or else the first that was seen."""
+
+    def __init__(self, rules: ClassRules | None = None, known: Iterable[str] = ()) -> None:
+        rules = rules or ClassRules()
+        self._same = {folded(name): target for name, target in rules.same.items()}
+        self._retired = set(map(folded, rules.retired))
+        self._spellings: dict[str, str] = {}
+        for name in (*sorted(rules.same.values()), *known):
+            self._spellings.setdefault(folded(name), name.strip())
+
+    def __call__(self, name: str) -> str | None:
+        """The federation's name for the class that a site calls `name`. None if it is retired."""
+        target = self._same.get(folded(name), name)
+        if folded(name) in self._retired or folded(target) in self._retired:
+            return None
+        return self._spellings.setdefault(folded(target), target.strip())

@@ -1,0 +1,145 @@
+"""Where the edges' tasks come from. docs/job-file.md explains each setting."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from protofed import limits
+from protofed.errors import suggestion
+from protofed.job.settings import AnyCase, Settings, TypeNames
+
+ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites", "own-folder"]
+TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
+
+
+def _share_or_pooled(given: object) -> object:
+    if str(given).strip().lower() == "pooled":
+        return "pooled"
+    if given is not None and not str(given).isdecimal():
+        raise ValueError(f"should be a share's number, or pooled, not {repr(given)[:60]}")
+    return given
+
+
+def _count_or_all(given: object) -> object:
+    if str(given).strip().lower() == "all":
+        return "all"
+    if not re.fullmatch(r"\+?0*[1-9][0-9]*(\.0*)?", str(given).strip()):
+        raise ValueError(f"should be a whole number above 0, or all, not {repr(given)[:60]}")
+    return given
+
+
+CountOrAll = Annotated[int | Literal["all"], BeforeValidator(_count_or_all)]
+
+
+class _Scenario(Settings):
+    holds_texts: ClassVar[bool]
+
+    source: str
+    shares: int = Field(3, ge=1, le=limits.SHARES)
+    score_on: Annotated[Literal["test", "validation"], AnyCase] = "test"
+    held_out_fraction: float = Field(0.2, gt=0, lt=1)
+    baseline: Annotated[Literal["pooled"] | int | None, BeforeValidator(_share_or_pooled)] = Field(
+        None, exclude_if=lambda baseline: baseline is None
+    )
+    """One edge takes that share's tasks, or all shares' at once, and is scored as the whole federation would be."""
+
+    @model_validator(mode="after")
+    def _baseline_has_its_data(self) -> Self:
+        if self.baseline is not None and not (self.dealt or self.has_sites):
+            raise ValueError(f"a baseline reads all sites' data, which {self.source} keeps apart")
+        if isinstance(self.baseline, int) and not 1 <= self.baseline <= self.shares:
+            raise ValueError(f"baseline {self.baseline} is not one of the {self.shares} shares")
+        return self
+
+    @property
+    def edges(self) -> int:
+        """How many the job takes."""
+        return self.shares if self.baseline is None else 1
+
+    @property
+    def bundled(self) -> bool:
+        """The data comes with the installation."""
+        return self.source in ("digits", "work-orders")
+
+    @property
+    def has_sites(self) -> bool:
+        """The data set holds a folder for each share."""
+        return self.source in ("sites", "text-sites")
+
+    @property
+    def dealt(self) -> bool:
+        """The shares are cut from one data set, rather than each being a real site's own."""
+        return not self.has_sites and self.source not in ("own-folder", "own-texts")
+
+
+class ImageScenario(_Scenario):
+    """Samples in classes: images, or windows of recordings."""
+
+    holds_texts = False
+
+    source: Annotated[ImageSource, AnyCase] = "folder"
+    stream: Annotated[Literal["recurring", "strict", "scattered"], AnyCase] = "recurring"
+    classes_per_task: CountOrAll = 3
+    samples_per_class: CountOrAll = 30
+    pool: Annotated[Literal["disjoint", "common"], AnyCase] = "disjoint"
+    held_out_per_class: PositiveInt | None = None
+    threshold_fraction: float = Field(0.0, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _real_plants_teach_everything(cls, given: object) -> object:
+        """Small random tasks are for simulations. A stream in stages keeps its three classes to a stage."""
+        if not isinstance(given, Mapping) or str(given.get("source")).strip().lower() not in ("sites", "own-folder"):
+            return given
+        in_stages = str(given.get("stream")).strip().lower() in ("strict", "scattered")
+        return {"samples_per_class": "all", **({} if in_stages else {"classes_per_task": "all"}), **given}
+
+
+class TextScenario(_Scenario):
+    holds_texts = True
+
+    source: Annotated[TextSource, AnyCase]
+    sizes: tuple[PositiveInt, ...] = ()
+    proportions: tuple[PositiveFloat, ...] = ()
+    site_types: tuple[TypeNames, ...] = ()
+    missing_types: Annotated[Literal["unlabelled", "absent"], AnyCase] = "unlabelled"
+    max_length: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _one_way_of_dealing(self) -> Self:
+        if self.sizes and self.proportions:
+            raise ValueError("give sizes or proportions, not both")
+        if not self.dealt and (self.sizes or self.proportions or self.site_types or self.missing_types == "absent"):
+            raise ValueError(
+                "real sites keep their own texts and types: leave out sizes, proportions, site_types and missing_types"
+            )
+        return self
+
+
+class InboxScenario(Settings):
+    """Nothing is dealt: each edge's tasks are what arrives in its own folder, and the job has no last round."""
+
+    source: Annotated[Literal["inbox"], AnyCase]
+    interval_seconds: float = Field(60.0, ge=0, le=366 * 86400)
+    poll_seconds: float = Field(2.0, ge=0.05, le=3600)
+    settle_seconds: float = Field(2.0, ge=0, le=86400)
+    held_out_from: PositiveInt = 20
+    held_out_fraction: float = Field(0.2, ge=0, lt=1)
+    held_out_per_class: PositiveInt = 50
+    samples_per_class: PositiveInt = 1000
+
+
+def _by_source(given: object) -> object:
+    if isinstance(given, _Scenario | InboxScenario):
+        return given
+    source = str(given.get("source", "folder")).strip().lower() if isinstance(given, Mapping) else "folder"
+    if source not in (sources := (*get_args(ImageSource), *get_args(TextSource), "inbox")):
+        raise ValueError(f"unknown source {source!r}; {suggestion(source, sources)}")
+    if source == "inbox":
+        return InboxScenario.model_validate(given)
+    return (TextScenario if source in get_args(TextSource) else ImageScenario).model_validate(given)
+
+
+Scenario = Annotated[ImageScenario | TextScenario | InboxScenario, BeforeValidator(_by_source)]

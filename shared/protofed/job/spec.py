@@ -1,0 +1,322 @@
+"""A job and the file that it is read from. A job is data: it names no code and no path on an edge."""
+
+import json
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, get_args
+
+import yaml
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from protofed import limits
+from protofed.errors import BadInput, suggestion
+from protofed.job.encoders import EncoderChoice, WindowSettings
+from protofed.job.learners import RECIPE_KEYS, EntitySettings, LearnerChoice
+from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
+from protofed.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
+from protofed.job.settings import Component, Name, Settings
+from protofed.names import folded
+
+# A job is data: it names no code and no path on an edge.
+
+_CLOUD_KEYS = {"quorum", "bounds", "retention"}
+# A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
+_STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
+# Where a file that is given again leaves these out, the job keeps what it has: the default may have changed since it
+# was submitted, and an edit of another key must not lift the gate or delete versions.
+_STANDING_KEPT = {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")}
+_SITES = ("sites", "own-folder")
+_SITES_KEPT = {"scenario": ("stream", "classes_per_task", "samples_per_class")}
+
+
+class AggregatorChoice(Component):
+    default = "margin"
+    built_in: ClassVar = dict.fromkeys(("margin", "mean", "median", "samples", "totals"), Settings)
+
+
+def _usual_aggregator(job: dict[str, Any]) -> AggregatorChoice:
+    learner = job["learner"].name if "learner" in job else ""
+    return AggregatorChoice.model_validate({"entities": "samples", "statistics": "totals"}.get(learner, "margin"))
+
+
+class Scoring(Settings):
+    every: PositiveInt = 1
+    last: PositiveInt = 1
+
+
+class Uploads(Settings):
+    bits: Literal[8, 16, 32] = 32
+
+    @property
+    def compressed(self) -> bool:
+        return self.bits < 32
+
+
+class JobSpec(Settings):
+    name: Name
+    seed: NonNegativeInt = 0
+    rounds: int = Field(ge=1, le=limits.ROUNDS)
+    data: Name | None = None
+    start_from: Name | None = None
+    scenario: Scenario
+    learner: LearnerChoice = LearnerChoice.model_validate({})
+    aggregator: AggregatorChoice = Field(default_factory=_usual_aggregator)
+    scoring: Scoring = Scoring()
+    classes: ClassRules = ClassRules()
+    unknown: Unknown = Unknown()
+    promotion: Promotion = Promotion()
+    quorum: Quorum = Quorum()
+    bounds: Bounds = Bounds()
+    retention: Retention = Retention()
+    uploads: Uploads = Uploads()
+
+    def __hash__(self) -> int:
+        """Pydantic's would fail on the dictionaries of settings."""
+        return hash(self.name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _standing_job_has_its_defaults(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        scenario = given.get("scenario")
+        source = scenario.get("source") if isinstance(scenario, Mapping) else getattr(scenario, "source", "")
+        return _filled_in(given, _STANDING_DEFAULTS) if str(source).strip().lower() == "inbox" else given
+
+    @model_validator(mode="after")
+    def _quorum_can_be_met(self) -> Self:
+        if not isinstance(self.scenario, InboxScenario) and (self.quorum.edges or 0) > self.scenario.edges:
+            raise ValueError(f"a quorum of {self.quorum.edges} cannot be met by {self.scenario.edges} shares")
+        return self
+
+    @model_validator(mode="after")
+    def _parts_fit_the_learner(self) -> Self:
+        learner, aggregator = self.learner.name, self.aggregator.name
+        built_in = learner in LearnerChoice.built_in and aggregator in AggregatorChoice.built_in
+        if built_in and (learner == "statistics") != (aggregator == "totals"):
+            usual = _usual_aggregator({"learner": self.learner}).name
+            raise ValueError(
+                f"the {learner} learner and the {aggregator} aggregator do not fit: leave out aggregator or use {usual}"
+            )
+        if learner == "statistics" and self.uploads.compressed:
+            raise ValueError("the statistics learner's totals must be exact: leave out uploads")
+        if learner == "entities" and self.classes != ClassRules():
+            raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
+        return self
+
+    @model_validator(mode="after")
+    def _learner_fits_the_scenario(self) -> Self:
+        learner, scenario = self.learner.name, self.scenario
+        if isinstance(scenario, InboxScenario):
+            if self.scoring != Scoring():
+                raise ValueError("a standing job scores every round: leave out scoring")
+            if scenario.samples_per_class < self.min_samples:
+                raise ValueError("scenario.samples_per_class is below learner.min_samples, so no task would be taught")
+            return self
+        if scenario.source == "tennessee-eastman" and not self.windows:
+            raise ValueError("tennessee-eastman holds recordings: use the encoder window-statistics or conv1d")
+        if scenario.source in ("digits", "cifar10") and self.windows:
+            raise ValueError(f"{scenario.source} holds images: use the encoder conv4 or pretrained")
+        if learner in LearnerChoice.built_in and (learner == "entities") != scenario.holds_texts:
+            sources = ", ".join(get_args(ImageSource if scenario.holds_texts else TextSource))
+            raise ValueError(f"the {learner} learner cannot read scenario.source {scenario.source}, only {sources}")
+        if learner == "entities" and isinstance(scenario, TextScenario):
+            types = EntitySettings.check(self.learner.settings).types
+            for name in (name for site in scenario.site_types for name in site):
+                if folded(name) not in map(folded, types):
+                    raise ValueError(
+                        f"scenario.site_types: {name!r} is not in learner.types; {suggestion(name, types)}"
+                    )
+        return self
+
+    @property
+    def data_set(self) -> str:
+        """The name of the data set's folder below each edge's data folder."""
+        return self.data or self.name
+
+    @property
+    def standing(self) -> bool:
+        """It has no last round: new data starts `rounds` more."""
+        return isinstance(self.scenario, InboxScenario)
+
+    @property
+    def requires_every_edge(self) -> bool:
+        return not isinstance(self.scenario, InboxScenario) and self.quorum.edges in (None, self.scenario.edges)
+
+    @property
+    def reads_texts(self) -> bool:
+        scenario = self.scenario
+        return self.learner.name == "entities" if isinstance(scenario, InboxScenario) else scenario.holds_texts
+
+    @property
+    def encoder(self) -> EncoderChoice | None:
+        """None for a learner that does not use the encoder seam."""
+        given = self.learner.settings.get("encoder")
+        return EncoderChoice.model_validate(given) if isinstance(given, dict) else None
+
+    @property
+    def windows(self) -> WindowSettings | None:
+        """How recordings are cut, if the job reads such."""
+        return self.encoder.windows if self.encoder else None
+
+    @property
+    def min_samples(self) -> int:
+        """Fewer new samples of a class than this stay at the edge."""
+        given = self.learner.settings.get("min_samples")
+        return given if isinstance(given, int) else 1
+
+    @property
+    def _follows_the_paper(self) -> bool:
+        return self.learner.name == "prototypes" and self.learner.settings["recipe"] == "paper"
+
+    def scores_round(self, number: int) -> bool:
+        return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
+
+    def json_for_peers(self, *, for_cloud: bool = False) -> str:
+        """A standing job in full. A scenario without the keys that it does not use, as comparisons name runs by it."""
+        if self.standing:
+            return self.model_dump_json()
+        job = self.model_dump(mode="json", exclude=None if for_cloud else _CLOUD_KEYS)
+        for key in ("classes", "unknown", "promotion", "uploads", *_CLOUD_KEYS):
+            if getattr(self, key) == JobSpec.model_fields[key].default:
+                job.pop(key, None)
+        if not job["scenario"].get("threshold_fraction"):
+            job["scenario"].pop("threshold_fraction", None)
+        if self._follows_the_paper:
+            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
+        return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+
+    def changes_to(self, other: "JobSpec") -> list[tuple[str, object, object]]:
+        """Each key in which the other job differs, as its path with this job's value and the other's."""
+        changes: list[tuple[str, object, object]] = []
+        after = other.model_dump(mode="json")
+        for key, old in self.model_dump(mode="json").items():
+            if isinstance(old, dict):
+                pairs = ((name, old.get(name), after[key].get(name)) for name in old | after[key])
+                changes += [(f"{key}.{name}", was, now) for name, was, now in pairs if was != now]
+            elif old != after[key]:
+                changes.append((key, old, after[key]))
+        return changes
+
+    @classmethod
+    def given_again(cls, given: Any, begun: "JobSpec | None") -> Self:
+        """The job that a file means if `begun` is there under its name: a change of the defaults does not reach it."""
+        spec = cls.check(given)
+        if begun is None or (begun.name, begun.scenario.source) != (spec.name, spec.scenario.source):
+            return spec
+        kept = _STANDING_KEPT if spec.standing else _SITES_KEPT if spec.scenario.source in _SITES else {}
+        stored = begun.model_dump(mode="json")
+        given = _filled_in(given, {part: {key: stored[part][key] for key in keys} for part, keys in kept.items()})
+        if begun._follows_the_paper and spec.learner.name == "prototypes":
+            settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
+            given["learner"] = {"recipe": "paper", **settings}
+        return cls.check(given)
+
+    @classmethod
+    def from_json(cls, text: str, begun: "JobSpec | None" = None) -> Self:
+        if len(text) > limits.JOB_BYTES:
+            raise BadInput(f"the job is larger than {limits.JOB_BYTES // 1024} KiB")
+        try:
+            return cls.given_again(json.loads(text), begun)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"the job is not valid JSON: {error}") from None
+
+
+def _filled_in(given: Mapping[str, Any], defaults: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:
+    """The job with these values wherever it has none. A part of the wrong kind is left for its own check."""
+    job = dict(given)
+    if isinstance(job.get("promotion"), str):
+        job["promotion"] = {"mode": job["promotion"]}
+    for part, values in defaults.items():
+        if isinstance(own := job.get(part, {}), Mapping):
+            job[part] = {**values, **own}
+    return job
+
+
+# Reads a job file and applies `--set` to it.
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, of which YAML silently keeps the last, and aliases, which can expand without bound."""
+
+    def fetch_alias(self) -> None:
+        raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
+def _as_typed(_: _Loader, node: yaml.Node) -> object:
+    """YAML 1.1 would read 010 as 8, 1.10 as 1.1 and NO as false. They stay text here, for each setting to convert."""
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(node.value.lower())) == node.value.lower():
+            return value
+    return node.value
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
+
+
+def read_job(path: Path, overrides: Iterable[str] = (), begun: JobSpec | None = None) -> JobSpec:
+    """The job in a YAML file, changed by each `key.path=value` in turn."""
+    job = read_yaml(path, "job file")
+    if not isinstance(job, dict):
+        raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
+    if "arms" in job:
+        raise BadInput(f"{path} is an experiment, not a job: give it to `protofed compare`")
+    for override in overrides:
+        _apply(override, job)
+    try:
+        return JobSpec.given_again(job, begun)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def read_yaml(path: Path, kind: str) -> object:
+    """`kind` says in errors what the file should have been."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.JOB_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
+    if len(content) > limits.JOB_BYTES:
+        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is no {kind}")
+    return _parse(content, str(path))
+
+
+def _parse(content: bytes | str, origin: str) -> object:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "tabs are not allowed in YAML: use spaces" if r"'\t'" in str(error.problem) else error.problem
+        raise BadInput(f"{origin}{line}: {str(problem)[:200]}") from None
+    except yaml.YAMLError:
+        raise BadInput(f"{origin} is not UTF-8 text: save it as UTF-8") from None
+    except Exception as error:  # a tag on the wrong kind of value, or an impossible escape, raises what it may
+        raise BadInput(f"{origin} is not valid YAML: {str(error)[:200]}") from None
+
+
+def _apply(override: str, job: dict[str, Any]) -> None:
+    path, equals, value = override.partition("=")
+    *parents, key = path.strip().split(".")
+    if not equals or not key:
+        raise BadInput(f"--set {override[:200]}: expected key.path=value, such as learner.replay=false")
+    if (parents, key) == ([], "name") and "name" in job:
+        job.setdefault("data", job["name"])  # the job is renamed, and its data set is not
+    section = job
+    for parent in parents:
+        child = section.get(parent)
+        if not isinstance(child, dict):
+            # A component may have been given by its name alone.
+            section[parent] = {"name": child} if isinstance(child, str) else {}
+        section = section[parent]
+    section[key] = _parse(value, f"--set {override[:200]}")

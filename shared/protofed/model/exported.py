@@ -1,0 +1,197 @@
+"""The folder that `model export` writes and `predict` reads, with its model card."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from protofed import limits, storage
+from protofed.errors import BadInput, Damaged
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import Prototype, check_prototypes
+from protofed.model.tensor_file import FileDigest, Integrity, TensorFile
+from protofed.model.version import Version
+
+# The model card: what a person should know of an exported model, in Markdown.
+
+
+def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float]) -> str:
+    classifier, settings = version.classifier or {}, job.learner.settings
+    types = settings.get("types")
+    facts = {
+        "Learner": job.learner.name,
+        "Encoder": _encoder(job),
+        "Input": _input(job),
+        "Types": ", ".join(map(str, types)) if isinstance(types, list) else "",
+        "Data set": job.data_set,
+        "SHA-256": version.model_sha256,
+    }
+    sections = [
+        f"# {_text(job.name)}, version {version.number}",
+        "A protofed model. Use it with `protofed predict --model THIS_FOLDER INPUT...`.",
+        "\n".join(f"- {name}: {_text(value)}" for name, value in facts.items() if value),
+        "## Scores",
+        _table(("Metric", "On the edges' held-out data"), ((name, f"{value:.1%}") for name, value in metrics.items()))
+        if metrics
+        else "This version was not scored.",
+    ]
+    if classifier:
+        rows = ((name, str(prototype.samples)) for name, prototype in sorted(classifier.items()))
+        sections += ["## Classes", _table(("Class", "Samples behind its prototype"), rows)]
+    return "\n\n".join([*sections, "## Limits", "\n".join(f"- {limit}" for limit in _limits(job, version))]) + "\n"
+
+
+def _encoder(job: JobSpec) -> str:
+    if job.encoder:
+        return str(job.encoder.settings.get("model", job.encoder.name))
+    return str(job.learner.settings.get("encoder", ""))
+
+
+def _input(job: JobSpec) -> str:
+    if windows := job.windows:
+        return f"recordings of {windows.window} rows or more, with the columns {', '.join(windows.columns)}"
+    return "texts" if job.reads_texts else "images"
+
+
+def _limits(job: JobSpec, version: Version) -> Iterable[str]:
+    yield "The scores say nothing of data from other lines, sensors or writers than those of the edges that trained it."
+    if any(prototype.radius for prototype in (version.classifier or {}).values()):
+        yield "An input far from every class is flagged unknown. A new fault that looks like a known one is not."
+    elif version.classifier:
+        yield "It has no thresholds, so it flags no input as unknown."
+    if version.frozen_sha256:
+        yield "Frozen weights are not in this folder: `predict` needs the same encoder, under that encoder's licence."
+    yield "Weights, prototypes and counts reveal something of the training data. Share the folder accordingly."
+
+
+def _table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join([f"| {' | '.join(headings)} |", "|---|---|", *(f"| {_text(a)} | {b} |" for a, b in rows)])
+
+
+def _text(text: str) -> str:
+    """Users' names stay text when the page is rendered. An underscore inside a word is no markup."""
+    return re.sub(r"[\\`*<>\[\]|&~$]|\b_|_\b", r"\\\g<0>", text)
+
+
+# The folder that `model export` writes and `predict` reads.
+
+FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has the encoder's commit
+_DESCRIPTION = "model.json"
+_TENSORS = "model.safetensors"
+_CARD = "model.md"
+
+
+class _Class(BaseModel, strict=True):
+    samples: int = Field(lt=2**63)
+    radius: float = 0.0
+    vector: list[float] = Field(fail_fast=True)
+
+    @property
+    def prototype(self) -> Prototype:
+        with np.errstate(over="ignore"):  # infinity is refused with the other checks
+            return Prototype(np.array(self.vector, np.float32), self.samples, self.radius)
+
+
+class _Description(BaseModel, strict=True):
+    version: int = Field(ge=0, lt=2**32)
+    model_sha256: str
+    frozen_sha256: str
+    encoder_commit: str = Field("", pattern="^([0-9a-f]{40})?$")
+    metrics: dict[str, float]
+    job: object
+    classifier: dict[str, _Class]
+
+
+@dataclass(frozen=True)
+class ExportedModel:
+    folder: Path
+    job: JobSpec
+    version: Version
+    metrics: Mapping[str, float]
+
+    @property
+    def tensors_path(self) -> Path:
+        return self.folder / _TENSORS
+
+    def write(self, chunks: Iterable[bytes]) -> None:
+        """Store the description, and the tensor file that `chunks` make up. An earlier export there is replaced."""
+        self._refuse_foreign_files()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = self.folder / f".{_TENSORS}.draft"
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+            self.adopt(draft, Integrity())
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def adopt(self, tensors: Path, integrity: Integrity) -> None:
+        """Store the description, and move the tensor file in beside it."""
+        if not integrity.holds(tensors, self.version.tensors):
+            raise Damaged(f"version {self.version.number} does not match its hash: export it again")
+        storage.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
+        storage.sync(tensors)
+        tensors.replace(self.tensors_path)  # writing the card syncs the folder
+        storage.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
+
+    def _refuse_foreign_files(self) -> None:
+        """Other tools use the same file names, and their models must not be overwritten."""
+        if any((self.folder / name).exists() for name in (_TENSORS, _DESCRIPTION, _CARD)):
+            try:
+                storage.read_document(self.folder / _DESCRIPTION, FORMAT, "model")
+            except BadInput:
+                raise BadInput(f"{self.folder} holds another program's model: choose another folder") from None
+
+    def _description(self) -> dict[str, object]:
+        return {
+            "version": self.version.number,
+            "model_sha256": self.version.model_sha256,
+            "frozen_sha256": self.version.frozen_sha256,
+            "encoder_commit": self.version.encoder_commit,
+            "metrics": dict(self.metrics),
+            "job": self.job.model_dump(mode="json"),
+            "classifier": {
+                name: {"samples": prototype.samples, "radius": prototype.radius, "vector": prototype.vector.tolist()}
+                for name, prototype in (self.version.classifier or {}).items()
+            },
+        }
+
+    @classmethod
+    def read(cls, folder: Path, integrity: Integrity | None = None) -> "ExportedModel":
+        if not (folder / _DESCRIPTION).exists():
+            inner = folder / "model"
+            hint = f"did you mean {inner}?" if inner.is_dir() else "`protofed model export` and `run` write one"
+            raise BadInput(f"{folder} is not an exported model, as it has no {_DESCRIPTION}; {hint}")
+        for name in (_DESCRIPTION, _TENSORS):
+            if not (folder / name).is_file():  # a pipe may never end
+                raise _damaged(folder, f"it has no file {name}")
+        if (folder / _DESCRIPTION).stat().st_size > limits.DESCRIPTION_BYTES:
+            raise _damaged(folder, f"{_DESCRIPTION} is past the limit of {limits.DESCRIPTION_BYTES // 1024**2} MiB")
+        try:
+            described = _Description.model_validate(storage.read_document(folder / _DESCRIPTION, FORMAT, "model"))
+            return cls._checked(folder, described, (integrity or Integrity()).digest(folder / _TENSORS))
+        except ValidationError:
+            raise _damaged(folder, f"{_DESCRIPTION} is malformed") from None
+        except OSError as error:
+            raise BadInput(f"cannot read {folder / _TENSORS}: {error.strerror}") from None
+
+    @classmethod
+    def _checked(cls, folder: Path, described: _Description, tensors: FileDigest) -> "ExportedModel":
+        """Anyone can work out a hash, so one that matches does not vouch for the content."""
+        classifier = {name: entry.prototype for name, entry in described.classifier.items()}
+        version = Version(described.version, tensors, classifier, described.frozen_sha256, {}, described.encoder_commit)
+        if version.model_sha256 != described.model_sha256:
+            raise _damaged(folder, "its files do not match its hash")
+        try:
+            check_prototypes(classifier)
+            TensorFile(folder / _TENSORS)
+            return cls(folder, JobSpec.check(described.job), version, described.metrics)
+        except BadInput as error:
+            raise _damaged(folder, str(error)) from None
+
+
+def _damaged(folder: Path, cause: str) -> BadInput:
+    return BadInput(f"the model in {folder} is damaged: {cause}; export it again")

@@ -1,0 +1,114 @@
+"""Opens a service's ports: TLS for its callers, and HTTP for Prometheus."""
+
+import logging
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.registry import Collector
+
+from protofed.errors import ProtofedError
+from protofed.wire.credentials import Address, Profile
+from protofed.wire.tls import Authority, CertificateFiles, IssuedCertificate, SuppliedCertificate
+
+log = logging.getLogger(__name__)
+
+# Opens a service's TLS port, with a certificate for every name that it may be called by.
+
+EVERY_INTERFACE = ("0.0.0.0", "::")
+
+Certificate = IssuedCertificate | SuppliedCertificate
+
+
+def open_port(
+    server: grpc.Server | grpc.aio.Server,
+    ca_folder: Path,
+    listen: Address,
+    advertise: Address | None,
+    extra_hosts: Sequence[str] = (),
+    *,
+    log: logging.Logger,
+    files: CertificateFiles | None = None,
+    other_cas: str = "",
+) -> tuple[Address, Profile]:
+    """Where the server now listens, and a profile without a token that tells callers how to reach it.
+
+    The certificate is that in `files`, or else one from the folder's CA. The profile trusts `other_cas` and that CA.
+    """
+    authority = Authority.open(ca_folder)
+    trusted = other_cas + authority.certificate_pem
+    given = [advertise.host if advertise else own_host(listen), *extra_hosts]
+    port = _bind(server, listen, _credentials(certificate_for(given, listen, authority, files, trusted, log)))
+    return Address(listen.host, port), Profile(str(advertise or Address(own_host(listen), port)), trusted, token="")
+
+
+def own_host(listen: Address) -> str:
+    return socket.gethostname() if listen.host in EVERY_INTERFACE else listen.host
+
+
+def certificate_for(
+    given: Sequence[str],
+    listen: Address,
+    authority: Authority,
+    files: CertificateFiles | None,
+    trusted: str,
+    log: logging.Logger,
+) -> Certificate:
+    """The one in `files`, which must cover the `given` names. Or else a new one, which covers this machine's too."""
+    if files:
+        return SuppliedCertificate(files, trusted, given, log)
+    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host(listen), *given}
+    return IssuedCertificate(authority, hosts.difference(EVERY_INTERFACE), log)
+
+
+def _credentials(certificate: Certificate) -> grpc.ServerCredentials:
+    """gRPC asks for news before each handshake, one at a time, so nothing needs a timer or a lock."""
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([certificate.pair])
+
+    def news() -> Any:  # the type stubs leave out that None means no change
+        return configuration() if certificate.refresh() else None
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), news)
+
+
+def _bind(server: grpc.Server | grpc.aio.Server, address: Address, credentials: grpc.ServerCredentials) -> int:
+    try:
+        # gRPC does not say why it cannot bind, and a plain socket does.
+        family, _, _, _, target = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(target)
+        return server.add_secure_port(str(address), credentials)
+    except (OSError, RuntimeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not available"
+        raise ProtofedError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
+
+
+# A service's Prometheus endpoint.
+
+
+@contextmanager
+def exposing(address: Address | None, *collectors: Collector) -> Iterator[None]:
+    """Without an address, nothing listens."""
+    if address is None:
+        yield
+        return
+    registry = CollectorRegistry()
+    for collector in (ProcessCollector(registry=None), *collectors):
+        registry.register(collector)
+    try:
+        server, _ = start_http_server(address.port, address.host, registry)
+    except OSError as error:
+        raise ProtofedError(f"cannot serve metrics on {address}: {error.strerror}") from None
+    log.info("metrics: http://%s/metrics", Address(address.host, server.server_port))
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

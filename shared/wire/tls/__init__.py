@@ -1,1 +1,0 @@
-"""Certificates: who issues them, which one a server shows, and which a caller trusts."""

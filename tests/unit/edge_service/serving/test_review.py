@@ -1,0 +1,90 @@
+import errno
+from pathlib import Path
+
+import pytest
+
+from edge_service.serving import review
+from edge_service.serving.review import ReviewFolder
+from edge_service.serving.status import served_models
+
+NEAR, FAR = 1e6, 1e-6  # radii within which every image lies, and none
+
+
+@pytest.fixture
+def png(images):
+    """Makes different files that all show the same."""
+    return lambda number: images["rows"].read_bytes() + bytes([number])
+
+
+def kept(state):
+    return {path.read_bytes() for path in state.glob("review/plant/*") if path.is_file()}
+
+
+def test_unknown_inputs_are_kept_once_each_and_the_oldest_go_first(edge, model_cache, state, classes, png):
+    classes(1, radius=NEAR).onto(model_cache)
+    assert not edge.classify(png(9)).unknown
+    assert kept(state) == set()
+    promoted = classes(2, radius=FAR).but(unknown={"review_size": 3}).onto(model_cache)
+    for number, name in ((0, "z"), (1, "y"), (2, "x"), (2, "again"), (3, "w")):
+        answer = edge.classify(png(number), name=f"{name}.png")
+        assert (answer.unknown, answer.label, answer.novelty > 1) == (True, "rows", True)
+    assert kept(state) == {png(1), png(2), png(3)}
+    assert [(model.review_folder, model.review_files) for model in served_models(state)] == [
+        (state / "review/plant", 3)
+    ]
+    for size, left in ((1, {png(3)}), (0, set())):
+        model_cache.revise("id-plant", promoted.but(unknown={"review_size": size}).job, ended=False)
+        assert kept(state) == left
+    edge.classify(png(4))
+    assert kept(state) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("../../edge.json/../part 7.PNG", "part_7-*.PNG"),
+        ("C:\\shots\\划伤.png", "划伤-*.png"),
+        ("-rf \x1b[2J\n\0.png", "rf_*.png"),
+        ("..", "input-*.png"),
+        (".hidden.png", "hidden-*.png"),
+        ("bad\udcff.p/g", "g-*.png"),
+        ("𠮷" * 3000 + ".png", "𠮷*.png"),
+        ("", "input-*.png"),
+    ],
+    ids=range(8),
+)
+def test_any_name_becomes_a_safe_one_that_an_inbox_takes(edge, model_cache, state, classes, png, name, pattern):
+    classes(1, radius=FAR).onto(model_cache)
+    assert edge.classify(png(0), name=name).input == (name or "input")
+    (path,) = (path for path in (state / "review").rglob("*") if path.is_file())
+    assert path.match(f"review/plant/{pattern}")
+    assert path.name.isprintable()
+
+
+def test_the_user_may_take_files_away_and_add_their_own(state, monkeypatch):
+    monkeypatch.setattr(review, "REVIEW_BYTES", 10)
+    folder = ReviewFolder(state, "plant")
+    folder.keep("a", ".csv", b"aaaa", 5)
+    folder.path.rename(state / "filed")
+    folder.keep("a", ".csv", b"aaaa", 5)
+    (folder.path / "notes.txt").write_bytes(b"mine, and longer than the bound")
+    folder.keep("b", ".csv", b"bbbb", 5)
+    assert kept(state) == {b"aaaa", b"bbbb", b"mine, and longer than the bound"}
+    folder.keep("c", ".csv", b"cccc", 5)
+    assert kept(state) == {b"bbbb", b"cccc", b"mine, and longer than the bound"}
+
+
+def test_a_full_disk_fails_no_prediction(edge, model_cache, state, classes, png, monkeypatch, caplog):
+    classes(1, radius=FAR).onto(model_cache)
+    write_bytes = Path.write_bytes
+
+    def full(path, *more):
+        if not path.is_relative_to(state):
+            return write_bytes(path, *more)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr(review.disk, "publish", full)
+    assert [edge.classify(png(number)).label for number in range(2)] == ["rows", "rows"]
+    assert [*state.glob("review/plant/*"), *state.glob("scratch/*")] == []
+    assert caplog.text.count("No space left") == 1

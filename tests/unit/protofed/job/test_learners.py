@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+from protofed.job.learners import RECIPE_KEYS
+from protofed.job.spec import JobSpec, read_job
+
+PAPER = {"episodes": 35, "episode_size": 128, "scale": 16, "learning_rate": 0.001, "halve_rate_after": [50, 90]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*overrides, begun=None):
+        (tmp_path / "job.yaml").write_text("name: job\nrounds: 3\nscenario: {source: digits}\n")
+        return read_job(tmp_path / "job.yaml", overrides, begun)
+
+    return read
+
+
+def learner(job):
+    return job.learner.settings
+
+
+@pytest.mark.parametrize("spelling", ["paper", "Paper"])
+def test_one_setting_brings_all_of_the_papers(read, spelling):
+    assert learner(read())["recipe"] == "anchored"
+    assert learner(read(f"learner.recipe={spelling}")).items() >= PAPER.items()
+
+
+def test_a_given_setting_outranks_the_recipes(read):
+    assert learner(read("learner.recipe=paper", "learner.episodes=3")).items() >= (PAPER | {"episodes": 3}).items()
+
+
+@pytest.mark.parametrize("recipe", ["anchored", "paper"])
+def test_peers_read_the_recipe_that_was_chosen(read, recipe):
+    job = read(f"learner.recipe={recipe}")
+    assert JobSpec.from_json(job.json_for_peers()) == job
+
+
+def test_an_edge_that_knows_only_the_papers_recipe_is_sent_no_other_key(read):
+    job = read("learner.recipe=paper")
+    assert not RECIPE_KEYS & json.loads(job.json_for_peers())["learner"].keys()
+
+
+@pytest.mark.parametrize("source", ["inbox", "folder"])
+def test_a_stored_job_has_every_default_written_out(source):
+    job = JobSpec.check({"name": "job", "rounds": 1, "scenario": {"source": source}, "learner": {"recipe": "paper"}})
+    stored = json.loads(job.model_dump_json())
+    assert (stored.keys(), stored["learner"]["recipe"]) == (JobSpec.model_fields.keys(), "paper")
+    expected = ("gated", 20) if source == "inbox" else ("automatic", None)
+    assert (stored["promotion"]["mode"], stored["retention"]["versions"]) == expected
+
+
+def test_a_sites_job_keeps_the_small_tasks_that_it_was_begun_with():
+    given = {"name": "job", "rounds": 1, "scenario": {"source": "sites"}}
+    begun = JobSpec.check(given | {"scenario": {"source": "sites", "classes_per_task": 3, "samples_per_class": 30}})
+    assert JobSpec.given_again(given, begun) == begun != JobSpec.check(given)
+
+
+def test_a_file_that_names_no_recipe_keeps_the_one_that_it_was_begun_with(read):
+    begun = read("learner.recipe=paper")
+    assert read(begun=begun) == begun
+    assert read("learner.recipe=anchored", begun=begun) == read()
+    assert read("name=another", begun=begun) == read("name=another")
+
+
+def test_the_papers_recipe_never_augments(read):
+    assert learner(read("learner.recipe=paper", "learner.augment=[mirror]"))["augment"] == []
