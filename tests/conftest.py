@@ -1,6 +1,5 @@
 import os
 import re
-import warnings
 from pathlib import Path
 
 import pytest
@@ -59,20 +58,15 @@ def hub_models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def image_encoder(hub, hub_models):
-    """The examples' own, fetched into `hub_models`, or another where a mirror of the hub does not have that one."""
-
-    def fetch(wanted):
-        (model,) = protofed_json("encoder", "fetch", wanted, "--models", hub_models)
-        assert model["downloaded"]
-        return model["name"]
-
+    """The examples' own, fetched into `hub_models`."""
     try:
-        return fetch("plant")
+        (model,) = protofed_json("encoder", "fetch", "plant", "--models", hub_models)
     except AssertionError as error:
-        if not re.search("403 Forbidden|404 Not Found|no such model", str(error)):
-            raise
-        warnings.warn(f"testing with another encoder: {error}", stacklevel=1)
-        return fetch("microsoft/resnet-50")
+        if re.search("403 Forbidden|404 Not Found|no such model", str(error)):
+            pytest.skip(f"this mirror of the hub lacks the examples' encoder: {error}")
+        raise
+    assert model["downloaded"]
+    return model["name"]
 
 
 @pytest.fixture(scope="session")

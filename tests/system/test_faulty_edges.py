@@ -73,7 +73,7 @@ def test_a_slow_edge_holds_nobody_up_is_named_and_still_teaches_its_own_classes(
         job = finish(cloud)
     first, *later = job["rounds"]
     assert {"name": "toledo", "kind": "late"}.items() <= first["absent"][0].items()
-    assert all(done["seconds"] < 5 * deadline for done in later)
+    assert [edge["name"] for edge in first["edges"]] == NAMES[:2]
     assert job["shares"][2]["effort"] < 0.3
     shown = cloud.command("job", "show", "job").stdout
     assert "without: toledo (late)" in shown

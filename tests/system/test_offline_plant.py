@@ -24,7 +24,7 @@ def test_ten_images_at_one_plant_teach_another_a_sixth_class(cloud, tmp_path, pu
     def ask(name):
         return protofed_json("predict", "--state", tmp_path / "suzhou", public_data / "neu/test" / name)
 
-    cloud.command("job", "submit", "plant", f"--set=learner.encoder.model={image_encoder}")
+    cloud.command("job", "submit", "plant")
     teach("berlin", old[:2], 25)
     teach("suzhou", old[2:], 25)
     with ExitStack() as stack:
@@ -37,4 +37,4 @@ def test_ten_images_at_one_plant_teach_another_a_sixth_class(cloud, tmp_path, pu
         teach("berlin", [new], 10)
         wait_for(lambda: knows([*old, new]))
         named = sum(answer["label"] == new for answer in ask(new))
-        assert named >= (45 if "dinov2" in image_encoder else 35)  # of 50
+        assert named >= 45  # of 50

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,11 +10,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from edge_service.learners.classes import accuracy_tallies
 from ops_cli.commands.run import report
+from protofed.alerts import Alert, AlertKind
 from protofed.model.scores import Tally
 from protofed.rounds import Phase
 from protofed.wire.credentials import Profile
 from protofed.wire.v1 import ops_pb2 as pb
-from tests.harness.command import need_program, protofed, wait_for
+from tests.harness.command import need_program, protofed, unavailable, wait_for
 from tests.harness.scripted import begin, filled, prototypes, revoke
 
 # Markup for the browser, for the plotting library and for its templates, and a key that every object has.
@@ -34,6 +36,8 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def browser():
     program = shutil.which("chromium-headless-shell") or need_program("chromium")
+    if not subprocess.check_output([need_program("fc-list"), ":lang=zh"]):
+        unavailable("no font for Chinese is installed")
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         yield playwright.chromium.launch(
@@ -65,7 +69,7 @@ def check_names_stay_text(page, names, board="job"):
         texts = view(page, name, board).locator("svg text")
         expect(texts.filter(has_text="裂纹").first).to_be_visible()
         assert {text[:17] for text in NAMES} <= {text[:17] for text in texts.all_text_contents()}
-        assert texts.filter(has_text="裂纹").first.evaluate(DRAWS_DISTINCT_GLYPHS), "no font for Chinese is installed"
+        assert texts.filter(has_text="裂纹").first.evaluate(DRAWS_DISTINCT_GLYPHS)
     assert page.locator("main :is(script, img, svg a, svg tspan[style])").count() == 0
 
 
@@ -99,6 +103,10 @@ def test_a_viewer_signs_in_sees_rounds_arrive_and_gets_the_same_views_in_a_repor
         )
         expect(view(page, "scores")).to_contain_text("No round has been scored yet")
         expect(view(page, "edges").locator("tbody td:first-child")).to_have_text(["berlin", "上海"])
+        edges[1].link.report_status([Alert(AlertKind.DISK_FULL, "<b>the disk</b> is full")])
+        expect(page.locator(".notice.warn")).to_contain_text("<b>the disk</b> is full")
+        edges[1].link.report_status([])
+        expect(page.locator(".notice.warn")).to_have_count(0)
         play_round(edges, "<script>")
         expect(page.locator(".figure").nth(1)).to_have_text("88.9%")
         check_names_stay_text(page, BY_CLASS)
