@@ -227,7 +227,7 @@ def _confirm(job: pb.Job, as_json: bool) -> None:
 round_app = typer.Typer(name="round", help="Look into a round.")
 
 
-@round_app.command()
+@round_app.command("show")
 def show_round(
     job: JobName,
     number: Annotated[int, typer.Argument(metavar="N", min=1, max=limits.ROUNDS, help="The round, from 1.")],

@@ -50,7 +50,7 @@ def list_examples(as_json: AsJson = False) -> None:
         print_table([{"EXAMPLE": name, "DESCRIPTION": text} for name, text in about.items()])
 
 
-@example_app.command()
+@example_app.command("show")
 def show_example(name: str) -> None:
     """Print an example's job file, to start your own from."""
     paths = examples()
