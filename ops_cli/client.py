@@ -53,14 +53,9 @@ class Client:
                 part.MergeFrom(more)
         return first.round
 
-    def classes(self, job: str) -> pb.GetClassesResponse | None:
-        """None from a cloud of a release that cannot describe them."""
-        try:
-            return self.rpc.GetClasses(pb.GetClassesRequest(job=job), timeout=CALL_SECONDS)
-        except grpc.RpcError as failure:
-            if failure.code() is not grpc.StatusCode.UNIMPLEMENTED:
-                raise
-        return None
+    def classes(self, job: str) -> pb.GetClassesResponse:
+        """The job's classes by edge, with their confusion and prototypes, for reports."""
+        return self.rpc.GetClasses(pb.GetClassesRequest(job=job), timeout=CALL_SECONDS)
 
     def follow(self, name: str, check: Callable[[], None]) -> Iterator[pb.GetJobResponse | Unreachable]:
         """The job's news until it ends, outages of the cloud included. `check` is called often, and may raise."""
@@ -104,7 +99,7 @@ class Client:
         """Hand the cloud a model, as a finished job of this name."""
         from protofed.wire.codec import encode_version
 
-        job_json = exported.job.model_copy(update={"name": check_name(name)}).json_for_peers()
+        job_json = exported.job.model_copy(update={"name": check_name(name)}).model_dump_json()
         start = pb.ExportVersionResponse.Start(job_json=job_json, version=encode_version(exported.version))
         chunks = (pb.ImportVersionRequest(chunk=chunk) for chunk in read_chunks(exported.tensors_path))
         parts = chain([pb.ImportVersionRequest(start=start)], chunks)

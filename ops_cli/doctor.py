@@ -13,7 +13,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
-import grpc
 from cryptography import x509
 
 from protofed.errors import BadInput, Forbidden, ProtofedError, Unauthenticated, Unreachable
@@ -273,7 +272,8 @@ _ADVICE = {
 
 def check_access(subject: Subject) -> Iterator[Finding]:
     try:
-        answer = _ask(subject.profile)
+        with open_channel(subject.profile) as channel, calling(subject.profile.address):
+            answer = AccessServiceStub(channel).CheckAccess(pb.CheckAccessRequest(), timeout=PATIENCE_SECONDS)
     except (Unauthenticated, Forbidden) as refusal:
         if subject.invite_secret and _UNKNOWN in str(refusal):
             yield from check_access(Subject(replace(subject.profile, token=subject.invite_secret), Holder.INVITE))
@@ -287,24 +287,9 @@ def check_access(subject: Subject) -> Iterator[Finding]:
         raise Obstacle(Check.PORT, str(error), advice) from None
     except ProtofedError as error:
         raise Obstacle(Check.CREDENTIAL, str(error), "try again, and see the cloud's log") from None
-    if answer is None:
-        yield Finding(Check.CLOCK, Verdict.SKIPPED, "this cloud is too old to tell its time")
-        yield Finding(Check.CREDENTIAL, Verdict.WARNING, "this cloud is too old to check it", "upgrade the cloud")
-        return
     yield _compare_clocks(answer.now.ToDatetime(UTC))
     who = f"the invite for {answer.name}" if answer.role == "invite" else f"{answer.name}, with the role {answer.role}"
     yield Finding(Check.CREDENTIAL, Verdict.OK, f"the cloud (protofed {answer.software_version}) accepts {who}")
-
-
-def _ask(profile: Profile) -> pb.CheckAccessResponse | None:
-    """None from a cloud that lacks the call."""
-    with open_channel(profile) as channel, calling(profile.address):
-        try:
-            return AccessServiceStub(channel).CheckAccess(pb.CheckAccessRequest(), timeout=PATIENCE_SECONDS)
-        except grpc.RpcError as failure:
-            if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
-                return None
-            raise
 
 
 def _compare_clocks(clouds: datetime) -> Finding:

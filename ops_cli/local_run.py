@@ -216,8 +216,7 @@ class Federation:
         job, rounds = self.client.job(self.job_name)
         if job.model_sha256:
             self.client.export(self.job_name, self.folder.model)
-        if classes := self.client.classes(self.job_name):
-            self.folder.write_classes(classes_document(classes))
+        self.folder.write_classes(classes_document(self.client.classes(self.job_name)))
         self.folder.write_summary(self.summary(job, rounds))
         return job, rounds
 

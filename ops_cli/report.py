@@ -79,9 +79,8 @@ def _of_job(name: str, profile: Path, address: str | None) -> Report:
     return Report(
         name=name,
         origin=f"Report of a job, as of {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}",
-        lacking="" if classes else f"The cloud is of an earlier release, {_FEWER_VIEWS}",
         job=Summary(**summary),
-        classes=Classes(**classes_document(classes)) if classes else None,
+        classes=Classes(**classes_document(classes)),
     )
 
 

@@ -58,7 +58,7 @@ def submit(
             answer = pb.SubmitJobResponse(job=existing)
         else:
             spec = read_job(locate_job(job_file), overrides or [], _spec(existing)) if existing else spec
-            request = pb.SubmitJobRequest(job_json=spec.json_for_peers(for_cloud=True))
+            request = pb.SubmitJobRequest(job_json=spec.model_dump_json())
             answer = client.rpc.SubmitJob(request, timeout=CALL_SECONDS)
     if not if_absent and answer.job.state in (pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED):
         remedy = "`job resume`, or " * answer.job.standing + "--set name=ANOTHER"
@@ -87,7 +87,7 @@ def update(
         if existing := _find(client, spec.name):
             spec = read_job(locate_job(job_file), overrides or [], _spec(existing))
             _refuse_silent_undo(_spec(existing), spec)
-        request = pb.UpdateJobRequest(job_json=spec.json_for_peers(for_cloud=True))
+        request = pb.UpdateJobRequest(job_json=spec.model_dump_json())
         answer = client.rpc.UpdateJob(request, timeout=CALL_SECONDS)
     changes = [{"key": c.key, "before": json.loads(c.before), "after": json.loads(c.after)} for c in answer.changes]
     if as_json:

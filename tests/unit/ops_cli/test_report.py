@@ -1,15 +1,11 @@
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 
-from ops_cli.client import Client
 from ops_cli.commands.run import report
 from ops_cli.report import gather, read_records
 from protofed.errors import BadInput
-from protofed.wire.v1.ops_pb2_grpc import OpsServiceStub
 from tests.harness.command import ROOT
 
 RELEASE = ROOT / "tests/releases/1"
@@ -105,12 +101,3 @@ def test_what_holds_no_results_and_an_out_that_is_no_page_are_refused(finished, 
             of(subject)
     with pytest.raises(BadInput, match="not an HTML file's name"):
         report(str(finished), finished / "summary.json")
-
-
-def test_a_cloud_that_does_not_know_the_call_describes_no_classes():
-    server = grpc.server(ThreadPoolExecutor(1))
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-        assert Client(None, channel, OpsServiceStub(channel)).classes("job") is None
-    server.stop(0)
