@@ -1,4 +1,4 @@
-"""The operator's side of ops.proto."""
+"""The operator's connection to the cloud, with the calls of ops.proto that need paging, streaming or retries."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,11 +24,13 @@ if TYPE_CHECKING:
 
 ENDED = (pb.JOB_STATE_FINISHED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
 
-_GLANCE_SECONDS = 0.2
+_CHECK_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Client:
+    """Made by `connect`. Plain calls go through `rpc`."""
+
     profile: Profile
     channel: grpc.Channel
     rpc: OpsServiceStub
@@ -43,7 +45,7 @@ class Client:
                 return page.job, rounds
 
     def round(self, job: str, number: int) -> pb.Round:
-        """With its prototypes, its bytes and its scores by class."""
+        """One round in full: with its prototypes, its bytes and its scores by class."""
         request = pb.GetRoundRequest(job=job, number=number)
         first = page = self.rpc.GetRound(request, timeout=CALL_SECONDS)
         while page.more_after_share:
@@ -58,14 +60,14 @@ class Client:
         return self.rpc.GetClasses(pb.GetClassesRequest(job=job), timeout=CALL_SECONDS)
 
     def follow(self, name: str, check: Callable[[], None]) -> Iterator[pb.GetJobResponse | Unreachable]:
-        """The job's news until it ends, outages of the cloud included. `check` is called often, and may raise."""
+        """Yield the job's changes, and outages of the cloud, until it ends. `check` is called often, and may raise."""
         request = pb.GetJobRequest(name=name)
         reached = False
         while True:
             try:
                 with calling(self.profile.address):
                     call = self.rpc.GetJob.future(request, timeout=CALL_SECONDS)
-                    while (news := _glance(call)) is None:
+                    while (update := _answer_if_ready(call)) is None:
                         check()
             except Unreachable as error:
                 if not reached:
@@ -75,12 +77,12 @@ class Client:
                 yield error
                 continue
             reached = True
-            yield news
-            if news.job.state in ENDED and not news.more_rounds:
+            yield update
+            if update.job.state in ENDED and not update.more_rounds:
                 return
             check()
-            request.after_round += len(news.rounds)
-            request.known_revision = "" if news.more_rounds else news.revision
+            request.after_round += len(update.rounds)
+            request.known_revision = "" if update.more_rounds else update.revision
 
     def export(self, job: str, folder: Path, version: int | None = None) -> int:
         """Write a sealed version to `folder`, and return its number. Of a standing job, by default the served one."""
@@ -106,16 +108,16 @@ class Client:
         return send(self.rpc.ImportVersion, parts, exported.version.tensors.size).job
 
 
-def _glance(call: "grpc.Future[pb.GetJobResponse]") -> pb.GetJobResponse | None:
+def _answer_if_ready(call: "grpc.Future[pb.GetJobResponse]") -> pb.GetJobResponse | None:
     try:
-        return call.result(_GLANCE_SECONDS)
+        return call.result(_CHECK_SECONDS)
     except grpc.FutureTimeoutError:
         return None
 
 
 @contextmanager
 def connect(profile_file: Path | None, address: str | None = None) -> Iterator[Client]:
-    """Within this, a call that fails raises a ProtofedError."""
+    """Connect to the profile's cloud, or to it at `address`. Within this, a call that fails raises a ProtofedError."""
     if profile_file is None:
         raise BadInput("no cloud is named: pass --profile STATE/admin.profile, or set PROTOFED_PROFILE")
     profile = Profile.read(profile_file)

@@ -10,10 +10,11 @@ from edge_service.monitoring import read_alerts
 from edge_service.serving.status import served_models
 from edge_service.tasks.membership import Membership
 from edge_service.tasks.status import InboxStatus, read_status
-from ops_cli.output import Document, print_fields, print_lines, print_table, say
+from ops_cli.output import print_fields, print_lines, print_table, say
 from protofed import storage
 from protofed.errors import BadInput
 from protofed.names import natural_order, some
+from protofed.wire.documents import Document
 
 _NOTES_SHOWN = 20
 
@@ -26,6 +27,7 @@ def require_edge_state(state: Path) -> None:
 
 
 def site_document(state: Path) -> Document:
+    """What `edge status --json` prints: the edge's alerts, and each job's served model and inbox."""
     require_edge_state(state)
     served, alerts = {model.job_id: model for model in served_models(state)}, read_alerts(state)
     standing = {}
@@ -59,7 +61,7 @@ def site_document(state: Path) -> Document:
 
 
 def _inbox_status(folder: Path, member: Membership) -> InboxStatus:
-    """A ledger that cannot be read, as on a full disk, must not hide the alerts and the other jobs."""
+    """A ledger that cannot be read, as on a full disk, becomes a warning: it must not hide alerts or other jobs."""
     try:
         return read_status(folder, member.job)
     except (BadInput, sqlite3.DatabaseError) as error:

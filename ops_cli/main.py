@@ -28,11 +28,13 @@ gc.enable()
 _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer", "python_calamine", "transformers"}
 _EDGE_PACKAGES |= {"huggingface_hub"}
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+# In the order of `protofed --help`.
 _LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict)
 _CLOUD_COMMANDS = (cloud.dashboard, access.invite, access.audit, checks.doctor)
 _JOB_GROUPS = (job.app, job.round_app, model.app, checks.data_app)
 _SETUP_GROUPS = (cloud.app, edge.app, model.encoder_app, access.operator_app, run.example_app)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (*_LOCAL_COMMANDS, *_CLOUD_COMMANDS):
     app.command()(command)
 for group in (*_JOB_GROUPS, *_SETUP_GROUPS):

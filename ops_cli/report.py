@@ -12,7 +12,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from cloud_service.reports.schema import Classes, Comparison, Part, Report, Summary
-from ops_cli import local_run
+from ops_cli import run_folder
 from ops_cli.client import connect
 from ops_cli.output import say
 from protofed import limits, storage
@@ -20,47 +20,23 @@ from protofed.errors import BadInput, ProtofedError
 from protofed.names import is_name
 from protofed.wire.documents import Document, classes_document, summary_document
 
-# Reads a local run's job from its cloud's records, whether or not that cloud is running.
-
-
-def read_records(state: Path) -> tuple[Document, Document]:
-    """The job's summary and its classes. From a copy, as opening the records would migrate them."""
-    from cloud_service.cloud import Cloud
-    from cloud_service.reports.classes import describe_classes
-    from cloud_service.rpc import views
-    from cloud_service.store.store import DATABASE, Store
-
-    with tempfile.TemporaryDirectory() as scratch:
-        with storage.database_snapshot(state / DATABASE, Path(scratch)) as records:
-            shutil.copyfile(records.name, Path(scratch, DATABASE))
-        with closing(Store(Path(scratch))) as store:
-            cloud, jobs = Cloud(store), store.jobs.all()
-            if not jobs:
-                raise BadInput(f"the run in {state.parent.parent} has not begun")
-            job = jobs[-1]  # any before it is the model that it starts from
-            rounds = [
-                views.round_view(cloud, job, done) for done in store.history.rounds(job.id, after=0, most=limits.ROUNDS)
-            ]
-            classes = asyncio.run(describe_classes(store, job, vectors=True))
-            return summary_document(views.job_view(cloud, job), rounds), classes_document(classes)
-
-
-# Finds what a report is of: a comparison, a run's folder, or a job at a cloud.
-
 _COMPARISON, _COMPARISON_FORMAT = "comparison.json", 1
-_FEWER_VIEWS = "so the views of classes by edge, confusion and prototypes are missing."
+_NO_CLASSES = (
+    f"The run has neither {run_folder.CLASSES} nor its cloud's records, "
+    "so the views of classes by edge, confusion and prototypes are missing."
+)
 
 Checked = TypeVar("Checked", bound=Part)
 
 
 def gather(subject: str, profile: Path | None, address: str | None) -> Report:
-    """A folder with results comes before a job of the same name."""
+    """The contents of a report on `subject`. A folder with results comes before a job of the same name."""
     path = Path(subject)
     if (path / _COMPARISON).is_file():
         return _of_comparison(path / _COMPARISON)
     if path.is_file() and path.suffix == ".json":
-        return _of_run(path.parent) if path.name == local_run.SUMMARY else _of_comparison(path)
-    if (path / local_run.SUMMARY).is_file() or _cloud_state(path).is_dir():
+        return _of_run(path.parent) if path.name == run_folder.SUMMARY else _of_comparison(path)
+    if (path / run_folder.SUMMARY).is_file() or _cloud_state(path).is_dir():
         return _of_run(path)
     if profile and is_name(subject):
         return _of_job(subject, profile, address)
@@ -85,13 +61,13 @@ def _of_job(name: str, profile: Path, address: str | None) -> Report:
 
 
 def _of_run(folder: Path) -> Report:
-    """The cloud's records make up for the files that an earlier release did not write, or a run has not yet."""
-    summary_file, classes_file = folder / local_run.SUMMARY, folder / local_run.CLASSES
+    """From the run's files. Its cloud's records make up for a missing one, as in a run that has not ended."""
+    summary_file, classes_file = folder / run_folder.SUMMARY, folder / run_folder.CLASSES
     job, classes, lacking = None, None, ""
     if summary_file.exists():
         job = _checked(Summary, _json(summary_file), summary_file)
         if classes_file.exists():
-            stored = storage.read_document(classes_file, local_run.CLASSES_FORMAT, "description of classes")
+            stored = storage.read_document(classes_file, run_folder.CLASSES_FORMAT, "description of classes")
             classes = _checked(Classes, stored, classes_file)
     if job is None:
         summary, described = read_records(_cloud_state(folder))
@@ -102,7 +78,7 @@ def _of_run(folder: Path) -> Report:
         try:
             classes = Classes(**read_records(_cloud_state(folder))[1])
         except (ProtofedError, OSError):
-            lacking = f"The run has neither {local_run.CLASSES} nor its cloud's records, {_FEWER_VIEWS}"
+            lacking = _NO_CLASSES
     return Report(name=job.name, origin="Report of a run", lacking=lacking, job=job, classes=classes)
 
 
@@ -110,7 +86,7 @@ def _of_comparison(file: Path) -> Report:
     comparison = _checked(Comparison, storage.read_document(file, _COMPARISON_FORMAT, "comparison"), file)
     own = Report(name=comparison.name, origin="Report of a comparison", comparison=comparison)
     arm = next((arm for arm in comparison.arms if arm.kind == "federated" and arm.runs), None)
-    if arm is None or not (folder := file.parent / arm.runs[0].folder).joinpath(local_run.SUMMARY).exists():
+    if arm is None or not (folder := file.parent / arm.runs[0].folder).joinpath(run_folder.SUMMARY).exists():
         return own
     try:
         run = _of_run(folder)
@@ -121,8 +97,30 @@ def _of_comparison(file: Path) -> Report:
     return own.model_copy(update={"job": run.job, "classes": run.classes, "caption": caption, "lacking": run.lacking})
 
 
+def read_records(state: Path) -> tuple[Document, Document]:
+    """A run's summary and classes, from its cloud's database. It reads a copy, as opening would migrate it."""
+    from cloud_service.cloud import Cloud
+    from cloud_service.reports.classes import describe_classes
+    from cloud_service.rpc import views
+    from cloud_service.store.store import DATABASE, Store
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with storage.database_snapshot(state / DATABASE, Path(scratch)) as records:
+            shutil.copyfile(records.name, Path(scratch, DATABASE))
+        with closing(Store(Path(scratch))) as store:
+            cloud, jobs = Cloud(store), store.jobs.all()
+            if not jobs:
+                raise BadInput(f"the run in {state.parent.parent} has not begun")
+            job = jobs[-1]  # any before it is the model that it starts from
+            rounds = [
+                views.round_view(cloud, job, done) for done in store.history.rounds(job.id, after=0, most=limits.ROUNDS)
+            ]
+            classes = asyncio.run(describe_classes(store, job, vectors=True))
+            return summary_document(views.job_view(cloud, job), rounds), classes_document(classes)
+
+
 def _cloud_state(folder: Path) -> Path:
-    return folder / local_run.STATE / "cloud"
+    return folder / run_folder.STATE / "cloud"
 
 
 def _json(file: Path) -> object:

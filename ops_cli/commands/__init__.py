@@ -1,1 +1,1 @@
-"""One module for each noun."""
+"""The commands, grouped by subject. A command's docstring is its help."""

@@ -9,15 +9,16 @@ import typer
 
 from ops_cli.client import connect
 from ops_cli.commands.common import AsJson, CloudAddress, ProfileFile
-from ops_cli.output import audit_document, print_json, print_table, say
+from ops_cli.output import print_json, print_table, say
 from protofed.errors import BadInput
 from protofed.wire.channel import CALL_SECONDS
 from protofed.wire.credentials import new_token, token_hash
+from protofed.wire.documents import Document
 from protofed.wire.v1 import ops_pb2 as pb
 
-# `protofed invite`.
-
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+operator_app = typer.Typer(name="operator", help="Give people and programs access to the cloud.")
 
 
 def invite(
@@ -55,13 +56,8 @@ def _seconds(expires: str) -> int:
     raise BadInput(f"--expires {expires}: expected up to four digits and a unit, such as 30m, 12h or 7d; or never")
 
 
-# `protofed operator`.
-
-operator_app = typer.Typer(name="operator", help="Give people and programs access to the cloud.")
-
-
-@operator_app.command()
-def add(
+@operator_app.command("add")
+def add_operator(
     name: str,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write their profile.")],
     admin: Annotated[bool, typer.Option("--admin", help="Make an admin, not a viewer.")] = False,
@@ -85,7 +81,7 @@ def add(
 
 
 @operator_app.command("list")
-def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
+def list_operators(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """List the operators."""
     with connect(profile, cloud) as client:
         operators = client.rpc.ListOperators(pb.ListOperatorsRequest(), timeout=CALL_SECONDS).operators
@@ -96,15 +92,12 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
         print_table([{"OPERATOR": row["name"], "ROLE": row["role"]} for row in rows])
 
 
-@operator_app.command()
-def revoke(name: str, profile: ProfileFile = None, cloud: CloudAddress = None) -> None:
+@operator_app.command("revoke")
+def revoke_operator(name: str, profile: ProfileFile = None, cloud: CloudAddress = None) -> None:
     """End an operator's access."""
     with connect(profile, cloud) as client:
         client.rpc.RevokeOperator(pb.RevokeOperatorRequest(name=name), timeout=CALL_SECONDS)
     say(f"{name} is revoked")
-
-
-# `protofed audit`.
 
 
 def audit(
@@ -121,9 +114,21 @@ def audit(
             if not (page := client.rpc.ListAuditEntries(request, timeout=CALL_SECONDS).entries):
                 break
             entries += page
-    documents = [audit_document(entry) for entry in reversed(entries[: last or None])]
+    documents = [_audit_document(entry) for entry in reversed(entries[: last or None])]
     if as_json:
         print_json(documents)
     else:
         rows = [{key.upper(): value or "-" for key, value in document.items()} for document in documents]
         print_table(rows, "Nothing has been done yet.")
+
+
+def _audit_document(entry: pb.AuditEntry) -> Document:
+    """For --json. Programs depend on these keys: add to them, and never change one."""
+    return {
+        "time": entry.time.ToJsonString(),
+        "actor": entry.actor or None,
+        "address": entry.address,
+        "action": entry.action,
+        "subject": entry.subject,
+        "outcome": entry.outcome,
+    }

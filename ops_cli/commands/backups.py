@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,6 @@ from ops_cli.commands.common import setting
 from ops_cli.output import say
 from protofed import storage
 from protofed.errors import BadInput
-
-if TYPE_CHECKING:
-    from protofed.storage import BackupFile, Service
 
 State = Annotated[Path, setting("state", "The state folder.", "DIR")]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="The backup to write. - is standard output.")]
@@ -51,19 +48,19 @@ def restore_edge(source: Source, state: State) -> None:
     say(f"Restored the edge as of {made_at}.")
 
 
-def _back_up(out: Path, kind: "Service", members: Iterable["BackupFile"]) -> None:
+def _back_up(out: Path, kind: storage.Service, files: Iterable[storage.BackupFile]) -> None:
     if str(out) == "-" and not sys.stdout.isatty():
-        storage.write_backup(sys.stdout.buffer, kind, members)
+        storage.write_backup(sys.stdout.buffer, kind, files)
         return
     if str(out) == "-" or out.exists() or not out.parent.is_dir():
         raise BadInput(f"--out {out}: name a new file in a folder that exists, or redirect the output")
     with storage.writing(out, secret=True) as file:
-        storage.write_backup(file, kind, members)
+        storage.write_backup(file, kind, files)
     say(f"Wrote {out}. It holds the {kind}'s secrets: guard it as you do the state folder.")
 
 
-def _restore(source: typer.FileBinaryRead, kind: "Service", state: Path) -> str:
-
+def _restore(source: typer.FileBinaryRead, kind: storage.Service, state: Path) -> str:
+    """Returns when the backup was made."""
     if source.seekable():
         return storage.restore_backup(source, kind, state)
     with tempfile.TemporaryFile(dir=storage.make_folder(state)) as copy:  # a zip file is read from its end

@@ -1,4 +1,4 @@
-"""`protofed cloud` and `protofed dashboard`."""
+"""Running the cloud and looking at it: `protofed cloud` and `protofed dashboard`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,8 +24,6 @@ from protofed.names import printable
 from protofed.wire.channel import CALL_SECONDS, OFFLINE_SECONDS
 from protofed.wire.credentials import SYSTEM_ROOTS, Address
 from protofed.wire.v1 import ops_pb2 as pb
-
-# `protofed cloud`.
 
 app = typer.Typer(name="cloud", help="Run the cloud, check on it, or back it up.")
 
@@ -65,16 +63,16 @@ def serve(
         other_cas = read_authorities(Path(tls_ca))
     else:
         other_cas = SYSTEM_ROOTS if files or tls_ca else ""
-    shown = DashboardAddress(Address.parse(dashboard), dashboard_url or "", dashboard_plain) if dashboard else None
-    if not shown and (dashboard_url or dashboard_plain):
+    board = DashboardAddress(Address.parse(dashboard), dashboard_url or "", dashboard_plain) if dashboard else None
+    if not board and (dashboard_url or dashboard_plain):
         raise BadInput("--dashboard-url and --dashboard-plain-http need --dashboard HOST:PORT")
     if tethered:
         stop_when_stdin_closes()
     start_logging(log_format)
-    public, scraped = (Address.parse(text) if text else None for text in (advertise, metrics))
+    public, metrics_at = (Address.parse(text) if text else None for text in (advertise, metrics))
     server.serve(
         server.CloudOptions(
-            state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas, scraped, shown
+            state, Address.parse(listen), public, hosts or (), admin_profile, files, other_cas, metrics_at, board
         )
     )
 
@@ -97,9 +95,6 @@ def health(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJ
 
 app.command("backup")(backups.back_up_cloud)
 app.command("restore")(backups.restore_cloud)
-
-
-# `protofed dashboard`.
 
 
 def dashboard(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:

@@ -12,20 +12,11 @@ import typer
 from protofed.logs import LogFormat
 from protofed.wire.credentials import Profile
 
-# Arguments and options that several commands have.
-
 
 def setting(name: str, description: str, metavar: str | None = None, **more: Any) -> Any:
     """The option --some-name, which the variable PROTOFED_SOME_NAME also sets."""
     variable = f"PROTOFED_{name.upper().replace('-', '_')}"
     return typer.Option(f"--{name}", envvar=variable, help=description, metavar=metavar, **more)
-
-
-def read_invite(text: str | None, file: Path | None) -> Profile | None:
-    """From --invite or --invite-file."""
-    if file and not text:
-        text = file.read_text("utf-8-sig", errors="replace")
-    return None if text is None else Profile.from_invite(text)
 
 
 ProfileFile = Annotated[Path | None, setting("profile", "Says where the cloud is, and who you are.", "FILE")]
@@ -52,10 +43,15 @@ Overrides = Annotated[
 ]
 
 
-# The example jobs, which are installed with the package.
+def read_invite(text: str | None, file: Path | None) -> Profile | None:
+    """The invite that --invite or --invite-file gives, if either does."""
+    if file and not text:
+        text = file.read_text("utf-8-sig", errors="replace")
+    return None if text is None else Profile.from_invite(text)
 
 
 def examples() -> dict[str, Path]:
+    """The example jobs and experiments that are installed with the package, by name."""
     folder = resources.files("protofed_examples")
     return dict(
         sorted((Path(file.name).stem, Path(str(file))) for file in folder.iterdir() if file.name.endswith(".yaml"))
@@ -71,11 +67,8 @@ def locate_job(path: Path) -> Path:
     return path
 
 
-# The ways in which a process is told to stop.
-
-
 def interrupt_on_signals() -> None:
-    """Raise KeyboardInterrupt on SIGTERM, and on SIGINT even in a script's background job, which starts deaf to it."""
+    """Raise KeyboardInterrupt on SIGTERM and SIGINT, even in a script's background job, which ignores SIGINT."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
 

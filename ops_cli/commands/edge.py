@@ -1,4 +1,4 @@
-"""`protofed edge`."""
+"""`protofed edge`: running an edge and looking after it at its plant, and listing and revoking edges at the cloud."""
 
 import sys
 from contextlib import suppress
@@ -28,13 +28,17 @@ from ops_cli.commands.common import (
     setting,
     stop_when_stdin_closes,
 )
-from ops_cli.output import ask, edge_document, print_json, print_table, say
+from ops_cli.output import confirm_erasing, print_json, print_table, say
+from protofed import storage
 from protofed.errors import BadInput
 from protofed.logs import LogFormat, start_logging
 from protofed.wire.channel import CALL_SECONDS
 from protofed.wire.credentials import Address
+from protofed.wire.documents import edge_document
 from protofed.wire.proxy import choose_proxy
 from protofed.wire.v1 import ops_pb2 as pb
+
+EdgeState = Annotated[Path, setting("state", "The edge's state folder.", "DIR")]
 
 app = typer.Typer(
     name="edge", help="Run an edge, look into it, back it up or erase a job there; list and revoke edges."
@@ -85,9 +89,7 @@ def serve(
 
 
 @app.command()
-def status(
-    state: Annotated[Path, setting("state", "The edge's state folder.", "DIR")], as_json: AsJson = False
-) -> None:
+def status(state: EdgeState, as_json: AsJson = False) -> None:
     """Show what this edge serves, and what its inboxes have accepted, skipped and held back."""
     from ops_cli.edge_status import print_site, site_document
 
@@ -96,22 +98,16 @@ def status(
 
 
 @app.command()
-def forget(
-    job: JobName,
-    state: Annotated[Path, setting("state", "The edge's state folder.", "DIR")],
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
+def forget(job: JobName, state: EdgeState, yes: Yes = False, as_json: AsJson = False) -> None:
     """Erase a job at this plant, without the cloud: its samples, totals and model. Stop the edge first."""
     from edge_service.erasing import find_job, forget_job
     from ops_cli.edge_status import require_edge_state
-    from protofed import storage
 
     require_edge_state(state)
     find_job(state, job)
     with storage.lock(state / "lock", f"the edge in {state} is running: stop it, and start it again afterwards"):
         if sys.stdin.isatty() and not yes:
-            ask(f"Erase all that this edge has learnt and kept in the job {job}, for good?")
+            confirm_erasing(f"Erase all that this edge has learnt and kept in the job {job}, for good?")
         forget_job(state, job)
     if as_json:
         print_json({"name": job, "state": "forgotten"})

@@ -1,40 +1,25 @@
-"""`protofed job` and `protofed round`."""
+"""Submitting, following and controlling jobs: `protofed job` and `protofed round`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ops_cli import output
 from ops_cli.client import Client, connect
 from ops_cli.commands.common import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile, Yes, locate_job
-from ops_cli.output import (
-    alerts,
-    ask,
-    failure,
-    job_document,
-    print_fields,
-    print_job,
-    print_json,
-    print_lines,
-    print_table,
-    raise_unless_finished,
-    round_document,
-    say,
-    state_name,
-    summary_document,
-)
+from ops_cli.job_status import alerts, failure, print_job, raise_unless_finished, round_line, scores_text, show_progress
+from ops_cli.output import confirm_erasing, print_fields, print_json, print_lines, print_table, say
 from protofed import limits
 from protofed.errors import BadInput, WrongState
 from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.documents import job_document, round_document, state_name, summary_document
 from protofed.wire.v1 import ops_pb2 as pb
 
 if TYPE_CHECKING:
     from protofed.job.spec import JobSpec
 
-# `protofed job`.
-
 app = typer.Typer(name="job", help="Submit, follow and steer jobs.")
+round_app = typer.Typer(name="round", help="Look into a round.")
 
 
 @app.command()
@@ -85,8 +70,9 @@ def update(
     spec = read_job(locate_job(job_file), overrides or [])
     with connect(profile, cloud) as client:
         if existing := _find(client, spec.name):
-            spec = read_job(locate_job(job_file), overrides or [], _spec(existing))
-            _refuse_silent_undo(_spec(existing), spec)
+            stored = _spec(existing)
+            spec = read_job(locate_job(job_file), overrides or [], stored)
+            _refuse_silent_undo(stored, spec)
         request = pb.UpdateJobRequest(job_json=spec.model_dump_json())
         answer = client.rpc.UpdateJob(request, timeout=CALL_SECONDS)
     changes = [{"key": c.key, "before": json.loads(c.before), "after": json.loads(c.after)} for c in answer.changes]
@@ -112,10 +98,8 @@ def list_(profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJs
             "JOB": job.name,
             "STATE": state_name(job),
             "ROUND": job.round if job.standing else f"{job.round}/{job.rounds_planned}",
-            "SCORES": output.scores_text(job.metrics),
-            "NOTE": "; ".join(
-                filter(None, [f"waiting for {job.waiting_for}" * bool(job.waiting_for), *alerts(job), failure(job)])
-            ),
+            "SCORES": scores_text(job.metrics),
+            "NOTE": _note(job),
         }
         for job in jobs
     ]
@@ -131,14 +115,12 @@ def show(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None,
         print_json(summary_document(job, rounds))
     else:
         print_job(job, {"edges": ", ".join(share.edge for share in job.shares if share.edge)})
-        print_lines(["", *(output.round_line(completed, job) for completed in rounds)])
+        print_lines(["", *(round_line(completed, job) for completed in rounds)])
 
 
 @app.command()
 def watch(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """Follow a job to its end, and exit as it did."""
-    from ops_cli.progress import show_progress
-
     with connect(profile, cloud) as client:
         show_progress(client.follow(name, check=lambda: None))
         job, rounds = client.job(name)
@@ -153,14 +135,14 @@ def watch(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None
 def pause(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """Hand out no more of a job's work."""
     with connect(profile, cloud) as client:
-        _confirm(client.rpc.PauseJob(pb.PauseJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+        _print_state(client.rpc.PauseJob(pb.PauseJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
 
 
 @app.command()
 def resume(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = None, as_json: AsJson = False) -> None:
     """Let a paused job go on, or undo the cancelling of a standing job."""
     with connect(profile, cloud) as client:
-        _confirm(client.rpc.ResumeJob(pb.ResumeJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
+        _print_state(client.rpc.ResumeJob(pb.ResumeJobRequest(name=name), timeout=CALL_SECONDS).job, as_json)
 
 
 @app.command()
@@ -168,7 +150,7 @@ def cancel(name: JobName, profile: ProfileFile = None, cloud: CloudAddress = Non
     """End a job. Its sealed versions stay, and `job resume` takes a standing job up again."""
     with connect(profile, cloud) as client:
         job = client.rpc.CancelJob(pb.CancelJobRequest(name=name), timeout=CALL_SECONDS).job
-    _confirm(job, as_json)
+    _print_state(job, as_json)
     if job.standing and not as_json:
         say(f"Edges keep what they have learnt for {limits.CANCELLED_DAYS} days. To undo: protofed job resume {name}")
 
@@ -181,50 +163,10 @@ def delete(
     with connect(profile, cloud) as client:
         job = client.rpc.GetJob(pb.GetJobRequest(name=name, after_round=limits.ROUNDS), timeout=CALL_SECONDS).job
         if not yes:
-            ask(f"Erase the {state_name(job)} job {name}, its versions, and all that its edges have learnt, for good?")
+            what = f"the {state_name(job)} job {name}, its versions, and all that its edges have learnt"
+            confirm_erasing(f"Erase {what}, for good?")
         client.rpc.DeleteJob(pb.DeleteJobRequest(name=name), timeout=CALL_SECONDS)
     print_json({"name": name, "state": "deleted"}) if as_json else say(f"{name} is deleted")
-
-
-def _refuse_silent_undo(before: "JobSpec", after: "JobSpec") -> None:
-    """Class rules that the file leaves out are undone. Beside an edit of another key, that is likely an oversight."""
-    changed = [key for key, _, _ in before.changes_to(after)]
-    written = {f"classes.{key}" for key in after.classes.model_fields_set}
-    undone = [key for key in changed if key.startswith("classes.") and key not in written]
-    if undone and not all(key.startswith("classes.") for key in changed):
-        raise BadInput(
-            f"this update would also undo {undone[0]}, which the file leaves out: write it into the file, "
-            "as `job show --json` has it or, to undo it, empty"
-        )
-
-
-def _as_typed(key: str, value: object) -> str:
-    if value is None and key in ("quorum.edges", "retention.versions"):
-        return "all"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _find(client: Client, name: str) -> pb.Job | None:
-    jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs
-    return next((job for job in jobs if job.name == name), None)
-
-
-def _spec(job: pb.Job) -> "JobSpec":
-    from protofed.job.spec import JobSpec
-
-    return JobSpec.check(json.loads(job.job_json))
-
-
-def _confirm(job: pb.Job, as_json: bool) -> None:
-    if as_json:
-        print_json(job_document(job))
-    else:
-        say(f"{job.name} is {state_name(job)}")
-
-
-# `protofed round`.
-
-round_app = typer.Typer(name="round", help="Look into a round.")
 
 
 @round_app.command("show")
@@ -245,7 +187,7 @@ def show_round(
     print_fields(
         {
             "round": number,
-            "scores": output.scores_text(completed.metrics),
+            "scores": scores_text(completed.metrics),
             "stale": ", ".join(completed.stale_classes),
             "model_sha256": completed.model_sha256,
         }
@@ -269,6 +211,48 @@ def show_round(
         print_table(
             [{"WITHOUT": a["name"], "WHEN": a["phase"], "WHY": a["kind"], "REASON": a["reason"] or ""} for a in absent]
         )
+
+
+def _refuse_silent_undo(before: "JobSpec", after: "JobSpec") -> None:
+    """Refuse an update that edits another key and drops class rules by leaving them out: likely an oversight."""
+    changed = [key for key, _, _ in before.changes_to(after)]
+    written = {f"classes.{key}" for key in after.classes.model_fields_set}
+    undone = [key for key in changed if key.startswith("classes.") and key not in written]
+    if undone and not all(key.startswith("classes.") for key in changed):
+        raise BadInput(
+            f"this update would also undo {undone[0]}, which the file leaves out: write it into the file, "
+            "as `job show --json` has it or, to undo it, empty"
+        )
+
+
+def _as_typed(key: str, value: object) -> str:
+    """A key's value as a job file would spell it."""
+    if value is None and key in ("quorum.edges", "retention.versions"):
+        return "all"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _note(job: pb.Job) -> str:
+    waiting = f"waiting for {job.waiting_for}" if job.waiting_for else ""
+    return "; ".join(filter(None, [waiting, *alerts(job), failure(job)]))
+
+
+def _find(client: Client, name: str) -> pb.Job | None:
+    jobs = client.rpc.ListJobs(pb.ListJobsRequest(), timeout=CALL_SECONDS).jobs
+    return next((job for job in jobs if job.name == name), None)
+
+
+def _spec(job: pb.Job) -> "JobSpec":
+    from protofed.job.spec import JobSpec
+
+    return JobSpec.check(json.loads(job.job_json))
+
+
+def _print_state(job: pb.Job, as_json: bool) -> None:
+    if as_json:
+        print_json(job_document(job))
+    else:
+        say(f"{job.name} is {state_name(job)}")
 
 
 def _figure(value: float | None) -> str:

@@ -1,4 +1,4 @@
-"""`protofed model` and `protofed encoder`."""
+"""Trained models and pretrained ones: `protofed model` and `protofed encoder`."""
 
 import re
 from pathlib import Path
@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ops_cli import output
 from ops_cli.client import ENDED, connect
 from ops_cli.commands.common import AsJson, CloudAddress, JobName, ProfileFile, examples, locate_job, setting
-from ops_cli.output import job_document, print_json, print_table, say, serving, version_document
+from ops_cli.job_status import scores_text, serving
+from ops_cli.output import print_json, print_table, say
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import check_model_name
 from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.documents import Document, in_order, job_document
 from protofed.wire.v1 import ops_pb2 as pb
 
 if TYPE_CHECKING:
     from edge_service.encoders.families import Kind
 
-# `protofed model`.
-
 app = typer.Typer(name="model", help="List, promote, export and import versions.")
+encoder_app = typer.Typer(name="encoder", help="Get pretrained encoders for plants without internet.")
 
 
 @app.command("list")
@@ -37,12 +37,25 @@ def list_(job: JobName, profile: ProfileFile = None, cloud: CloudAddress = None,
             "VERSION": v.number,
             "SHA-256": v.model_sha256[:12],
             "CLASSES": v.classes,
-            "SCORES": output.scores_text(v.metrics),
+            "SCORES": scores_text(v.metrics),
             "NOTE": "served" if v.promoted else v.held_back and f"held back: {v.held_back}",
         }
         for v in versions
     ]
     print_table(rows, f"{job} has no sealed version yet.")
+
+
+def version_document(version: pb.VersionSummary) -> Document:
+    """For --json. Programs depend on these keys: add to them, and never change one."""
+    return {
+        "version": version.number,
+        "model_sha256": version.model_sha256,
+        "classes": version.classes,
+        "bytes": version.size,
+        "metrics": in_order(version.metrics),
+        "promoted": version.promoted,
+        "held_back": version.held_back or None,
+    }
 
 
 @app.command()
@@ -115,11 +128,6 @@ def import_(
         print_json(job_document(job))
     else:
         say(f"Imported. A job starts from it with: --set start_from={job.name}")
-
-
-# `protofed encoder`.
-
-encoder_app = typer.Typer(name="encoder", help="Get pretrained encoders for plants without internet.")
 
 
 @encoder_app.command()

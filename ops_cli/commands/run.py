@@ -1,4 +1,4 @@
-"""Trying jobs out: `protofed example`, `protofed run`, `protofed compare` and `protofed report`."""
+"""Trying jobs out: `protofed run`, `protofed compare`, `protofed report` and `protofed example`."""
 
 import sys
 import time
@@ -24,7 +24,8 @@ from ops_cli.commands.common import (
     interrupt_on_signals,
     locate_job,
 )
-from ops_cli.output import print_job, print_json, print_lines, print_table, raise_unless_finished, say
+from ops_cli.job_status import LABELS_SHOWN, print_job, raise_unless_finished, show_progress
+from ops_cli.output import print_json, print_lines, print_table, say
 from protofed import storage
 from protofed.errors import BadInput, NotFound, ProtofedError, suggestion
 from protofed.names import some
@@ -35,33 +36,7 @@ if TYPE_CHECKING:
     from ops_cli.compare.cluster import Cluster
     from ops_cli.compare.experiment import Arm
 
-# `protofed example`.
-
 example_app = typer.Typer(name="example", help="The examples. `run`, `job submit` and `compare` take them by name.")
-
-
-@example_app.command("list")
-def list_examples(as_json: AsJson = False) -> None:
-    """List the example jobs and experiments."""
-    about = {name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in examples().items()}
-    if as_json:
-        print_json([{"name": name, "description": text} for name, text in about.items()])
-    else:
-        print_table([{"EXAMPLE": name, "DESCRIPTION": text} for name, text in about.items()])
-
-
-@example_app.command("show")
-def show_example(name: str) -> None:
-    """Print an example's job file, to start your own from."""
-    paths = examples()
-    if name not in paths:
-        raise NotFound(f"there is no example named {name!r}; {suggestion(name, paths)}")
-    print(paths[name].read_text("utf-8"), end="")
-
-
-# `protofed run`.
-
-_CLASSES_NAMED = 20
 
 
 def run(
@@ -78,24 +53,24 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a job with a cloud and its edges on this machine."""
-    from ops_cli.local_run import RunFolder, interrupted_job, running
-    from ops_cli.progress import show_progress
+    from ops_cli.local_run import start_federation
+    from ops_cli.run_folder import RunFolder, interrupted_job
     from ops_cli.run_plan import plan_run
 
     Address.parse(listen)
     begun = interrupted_job(out) if out and not overwrite else None
     plan = plan_run(locate_job(job_file), overrides or [], data, edges, start_from, begun)
-    folder = RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}"))
-    verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
-    say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
-    interrupt_on_signals()
-    try:
-        with running(plan, folder, listen, {"device": device, "models": models}) as federation:
-            show_progress(federation.follow())
-            job, rounds = federation.conclude()
-    except KeyboardInterrupt:
-        say(f"Stopped. The same command with --out {folder.path} carries on from here.")
-        raise typer.Exit(130) from None
+    with RunFolder(out or Path("runs", f"{plan.job.name}-{time.strftime('%Y%m%d-%H%M%S')}")) as folder:
+        verb = "Resuming" if folder.begin(plan.job, plan.data, overwrite=overwrite) else "Starting"
+        say(f"{verb} {plan.job.name} in {folder.path}: a cloud and {', '.join(plan.edge_names)}")
+        interrupt_on_signals()
+        try:
+            with start_federation(plan, folder, listen, {"device": device, "models": models}) as federation:
+                show_progress(federation.follow())
+                job, rounds = federation.write_results()
+        except KeyboardInterrupt:
+            say(f"Stopped. The same command with --out {folder.path} carries on from here.")
+            raise typer.Exit(130) from None
     if as_json:
         print_json(federation.summary(job, rounds))
     elif not job.error:
@@ -113,11 +88,8 @@ def _not_learnt(job: pb.Job, untaught: list[str]) -> str:
     if len(unscored) < len(untaught):
         parts.append("the scores count the others' held-out samples as wrong")
     if unscored:
-        parts.append(f"the scores do not cover {some(unscored, _CLASSES_NAMED)}")
-    return f"{some(untaught, _CLASSES_NAMED)} ({'; '.join(parts)})"
-
-
-# `protofed compare`.
+        parts.append(f"the scores do not cover {some(unscored, LABELS_SHOWN)}")
+    return f"{some(untaught, LABELS_SHOWN)} ({'; '.join(parts)})"
 
 
 def compare(
@@ -138,9 +110,8 @@ def compare(
 ) -> None:
     """Run a job's variants over several seeds, beside each site alone and all data pooled."""
     from ops_cli.compare import results
-    from ops_cli.compare.experiment import code_version, data_fingerprint, plan_arms, read_experiment
-    from ops_cli.compare.results import Comparison
-    from ops_cli.compare.runs import Run
+    from ops_cli.compare.experiment import plan_arms, read_experiment
+    from ops_cli.compare.runs import Run, code_version, data_fingerprint
     from ops_cli.compare.schedule import Schedule
 
     if ray and estimate:
@@ -157,7 +128,9 @@ def compare(
         stack.enter_context(storage.lock(folder / ".lock", complaint))
         fingerprint = data_fingerprint(arms[0].plan)
         runs = [Run.of(arm, seed, fingerprint, folder) for seed in experiment.seeds for arm in arms]
-        comparison = Comparison(experiment, runs, folder)
+        comparison = results.Comparison(experiment, runs, folder)
+        for finished in comparison.results:
+            finished.delete_state()  # in case a command was killed just as the run finished
         left = [run for run in runs if run not in comparison.results and run.arm.name in wanted]
         say(f"{experiment.name} in {folder}: {len(comparison.results)} of {len(runs)} runs are done, {len(left)} to do")
         code = code_version()["sha256"]
@@ -166,14 +139,14 @@ def compare(
 
         options = {"device": device, "models": models and models.resolve(), "threads": threads}
         if ray and left:
-            cluster, threads = stack.enter_context(_join(ray, device, fingerprint)), threads or 1
+            cluster, threads = stack.enter_context(_join_cluster(ray, device)), threads or 1
             at_once = parallel or max(cluster.places(left[0], threads), 1)
-            schedule = Schedule(left, at_once, {**options, "threads": threads}, cluster.perform)
+            schedule = Schedule(left, at_once, {**options, "threads": threads}, cluster.execute)
         else:
             schedule = Schedule(left, parallel or 1, options)
         interrupt_on_signals()  # only now, as Ray sets a handler of its own
         try:
-            seconds = schedule.carry_out(comparison.add, only_estimate=estimate) if left else 0.0
+            seconds = schedule.run(comparison.add, only_estimate=estimate) if left else 0.0
         except KeyboardInterrupt:
             say("Stopped. The same command carries on from here.")
             raise typer.Exit(130) from None
@@ -189,24 +162,21 @@ def compare(
         raise ProtofedError(f"the arm {arm} did not finish: {cause}")
 
 
-def _join(address: str, device: str, data_sha256: str) -> AbstractContextManager["Cluster"]:
+def _join_cluster(address: str, device: str) -> AbstractContextManager["Cluster"]:
     if not find_spec("ray"):
         raise ProtofedError("--ray needs the extra of that name: pip install 'PATH_TO_PROTOFED[ray]'")
     from ops_cli.compare.cluster import connected
 
-    return connected(address, device, data_sha256)
+    return connected(address, device)
 
 
 def _chosen(arms: Sequence["Arm"], names: Sequence[str]) -> set[str]:
-    """`alone` stands for every site's."""
+    """The arms that --arm names, or all of them. `alone` stands for every site's baseline."""
     known = [(arm.name, "alone" if arm.kind == "alone" else arm.name) for arm in arms]
     for name in names:
         if not any(name in pair for pair in known):
             raise BadInput(f"there is no arm {name!r}; {suggestion(name, [arm.name for arm in arms])}")
     return {pair[0] for pair in known if not names or set(pair) & set(names)}
-
-
-# `protofed report`.
 
 
 def report(
@@ -240,3 +210,22 @@ def report(
         print_json({"name": found.name, "out": str(out), "bytes": len(content)})
     else:
         say(f"Wrote {out}")
+
+
+@example_app.command("list")
+def list_examples(as_json: AsJson = False) -> None:
+    """List the example jobs and experiments."""
+    about = {name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ") for name, path in examples().items()}
+    if as_json:
+        print_json([{"name": name, "description": text} for name, text in about.items()])
+    else:
+        print_table([{"EXAMPLE": name, "DESCRIPTION": text} for name, text in about.items()])
+
+
+@example_app.command("show")
+def show_example(name: str) -> None:
+    """Print an example's job file, to start your own from."""
+    paths = examples()
+    if name not in paths:
+        raise NotFound(f"there is no example named {name!r}; {suggestion(name, paths)}")
+    print(paths[name].read_text("utf-8"), end="")

@@ -1,32 +1,20 @@
-"""Reads an experiment file, works out each arm's job, and identifies the code and data behind a run."""
+"""Reads an experiment file, and works out the job of each arm and baseline. docs/comparing.md explains the keys."""
 
-import hashlib
 import json
-import os
-import shutil
-import subprocess
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-import cloud_service
-import edge_service
-import ops_cli
-import protofed
-from edge_service.inputs import folders
 from ops_cli.commands.common import locate_job
 from ops_cli.run_plan import Plan, plan_run
 from protofed.errors import BadInput
 from protofed.job.settings import AnyCase, Name, Settings
 from protofed.job.spec import JobSpec, read_yaml
 from protofed.names import folded
-
-# Reads an experiment file, and works out each arm's job. docs/comparing.md explains the keys.
 
 Changes = Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)]
 Listed = BeforeValidator(lambda given: [] if given is None else [given] if isinstance(given, int | str) else given)
@@ -50,7 +38,7 @@ class Experiment(Settings):
     headline: Annotated[Literal["accuracy", "local_accuracy"], AnyCase] = "accuracy"
 
     @model_validator(mode="after")
-    def _each_run_is_its_own(self) -> Self:
+    def _seeds_and_arms_are_distinct(self) -> Self:
         for noun, values in (("seed", self.seeds), ("arm", map(folded, self.arms))):
             if repeated := [value for value, count in Counter(values).items() if count > 1]:
                 raise ValueError(f"the {noun} {repeated[0]} is listed twice")
@@ -63,6 +51,8 @@ class Experiment(Settings):
 
 @dataclass(frozen=True)
 class Arm:
+    """A variant of the experiment's job, or a baseline. It is run once with each seed."""
+
     name: str
     kind: Kind
     settings: Mapping[str, Any]
@@ -75,7 +65,7 @@ class Arm:
 
 
 def read_experiment(path: Path, seeds: Sequence[int] = ()) -> Experiment:
-    """Its `job` comes back as a path that can be opened."""
+    """Read and check the file. `seeds` replace its own, and its `job` comes back as a path that can be opened."""
     given = read_yaml(path, "experiment file")
     if not isinstance(given, dict) or "arms" not in given:
         raise BadInput(f"{path} is not an experiment: it should hold the keys job and arms")
@@ -138,7 +128,7 @@ def _pooled_budgets(base: Plan) -> dict[str, int]:
 
 
 def _dotted(changes: Mapping[Any, Any], within: str = "") -> dict[str, Any]:
-    """A section changes only the keys that it lists. One that names a plug-in replaces the base job's whole."""
+    """Flatten sections into dotted keys. A section that names a plug-in stays whole, to replace the base job's."""
     dotted: dict[str, Any] = {}
     for key, value in changes.items():
         path = f"{within}{key}"
@@ -148,54 +138,9 @@ def _dotted(changes: Mapping[Any, Any], within: str = "") -> dict[str, Any]:
 
 
 def _assignments(settings: Mapping[str, Any]) -> Iterator[str]:
-    """In the form of `--set`."""
+    """The settings in the form of `--set`."""
     for key, value in settings.items():
         try:
             yield f"{key}={json.dumps(value, ensure_ascii=False)}"
         except TypeError:
             raise BadInput(f"{key[:80]} should be text, a number, a list or a section") from None
-
-
-# Identifies the code and the data behind a run.
-
-_ROOT = Path(ops_cli.__file__).parent.parent
-_PACKAGES = (cloud_service, edge_service, ops_cli, protofed)
-
-
-def code_version() -> dict[str, str | None]:
-    """The hash tells apart what a version number and a commit do not, such as an edit that is not committed."""
-    digest = hashlib.sha256()
-    for path in sorted(path for package in _PACKAGES for path in Path(package.__path__[0]).rglob("*.py")):
-        digest.update(path.read_bytes())
-    return {
-        "version": version("protofed"),
-        "commit": _commit(),
-        "sha256": digest.hexdigest(),
-        "torch": version("torch"),
-    }
-
-
-def _commit() -> str | None:
-    if not ((_ROOT / ".git").exists() and shutil.which("git")):
-        return None
-    command = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-
-
-def data_fingerprint(plan: Plan) -> str:
-    """By names and sizes, so that it is quick, and a data set may move."""
-    data = plan.data
-    if data is None or (plan.job.scenario.source == "cifar10" and not (data.is_dir() and folders.has_splits(data))):
-        return ""  # it is bundled, or the first run downloads it and checks it
-    files = [("", data.stat().st_size)] if data.is_file() else []
-    seen = set()
-    for folder, subfolders, names in os.walk(data, followlinks=True):
-        subfolders[:] = [] if (real := Path(folder).resolve()) in seen else sorted(_visible(subfolders))
-        seen.add(real)
-        paths = (Path(folder, name) for name in _visible(names))
-        files += [(str(path.relative_to(data)), path.stat().st_size) for path in paths if path.exists()]
-    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
-
-
-def _visible(names: list[str]) -> list[str]:
-    return [name for name in names if not folders.is_litter(name)]

@@ -1,4 +1,7 @@
-"""The finished runs, gathered by arm, as JSON and as tables."""
+"""A comparison's results: the finished runs' scores, gathered by arm, as JSON and as tables.
+
+Programs depend on the keys of comparison.json: add to them, and never change one.
+"""
 
 import csv
 import io
@@ -8,79 +11,25 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from ops_cli.compare.experiment import Arm, Experiment
-from ops_cli.compare.runs import Run, final_by_label, final_metrics, mean_metrics
-from ops_cli.output import Document, inert
+from ops_cli.compare.runs import Run
+from ops_cli.output import inert
 from protofed import storage
 from protofed.errors import BadInput
-
-# A comparison as a table: for the terminal, as Markdown and as CSV.
-
-_HEADINGS = {"old_accuracy": "old", "new_accuracy": "new", "local_old_accuracy": "old", "local_new_accuracy": "new"}
-_HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1"}
-
-
-def rows(comparison: Document) -> list[dict[str, str]]:
-    return [
-        {
-            "arm": arm["name"] if arm["name"].endswith(arm["site"] or "") else f"{arm['name']} ({arm['site']})",
-            "seeds": str(len(arm["runs"])),
-            **{
-                _HEADINGS.get(metric, metric.replace("_", " ")): _cell(metric, arm["metrics"].get(metric))
-                for metric in comparison["columns"]
-            },
-        }
-        for arm in comparison["arms"]
-    ]
-
-
-def caption(comparison: Document) -> str:
-    last = comparison["last_rounds"]
-    rounds = "the last round" if last == 1 else f"the last {last} rounds"
-    unfinished = "" if comparison["complete"] else " Some runs are missing."
-    return f"Scores are percent in {rounds}: the mean ± standard deviation over the seeds.{unfinished}"
-
-
-def _cell(metric: str, figure: Document | None) -> str:
-    if figure is None:
-        return "-"
-    unit = 1e-6 if metric == "bytes_sent" else 100
-    return f"{figure['mean'] * unit:z.1f}" + ("" if figure["std"] is None else f" ± {figure['std'] * unit:.1f}")
-
-
-def as_markdown(comparison: Document) -> str:
-    lines = [f"# {_plain(comparison['name'])}", "", caption(comparison)]
-    if table := rows(comparison):
-        cells = [map(_plain, table[0]), ["---"] * len(table[0]), *(map(_plain, row.values()) for row in table)]
-        lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", text)
-
-
-def as_csv(comparison: Document) -> str:
-    """A row for each arm and metric, over all classes and then for each. Scores are fractions."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["arm", "label", "metric", "mean", "std", "seeds"])
-    for arm in comparison["arms"]:
-        for label, metrics in [("", arm["metrics"]), *arm["metrics_by_label"].items()]:
-            for metric, figure in metrics.items():
-                names = map(inert, (arm["name"], label, metric))
-                writer.writerow([*names, figure["mean"], figure["std"], len(figure["values"])])
-    return text.getvalue()
-
-
-# The finished runs, gathered by arm. Programs depend on the keys of comparison.json: add to them, and change none.
+from protofed.wire.documents import Document
 
 FORMAT = 1
 
 _JSON, _MARKDOWN, _CSV = "comparison.json", "comparison.md", "comparison.csv"
-_OF_ENTITIES = ("f1", "precision", "recall")
+_ENTITY_METRICS = ("f1", "precision", "recall")
+_HEADINGS = {"old_accuracy": "old", "new_accuracy": "new", "local_old_accuracy": "old", "local_new_accuracy": "new"}
+_HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1"}
+
+Metrics = Mapping[str, float]
 
 
 class Comparison:
+    """The results of an experiment's runs, beginning with those that the folder holds already."""
+
     def __init__(self, experiment: Experiment, runs: Sequence[Run], folder: Path) -> None:
         self._experiment = experiment
         self._runs = runs
@@ -92,12 +41,13 @@ class Comparison:
         self.results = {run: result for run in runs if (result := run.result())}
 
     def add(self, run: Run, result: Document) -> str:
-        """Write the comparison with this run in it, and give the run's score."""
+        """Write the comparison with this run in it, and return the run's headline score as text."""
         self.results[run] = result
         headline, metrics = self.write()["headline"], self._final(result)
         return f"{headline.replace('_', ' ')} {metrics[headline]:.1%}" if headline in metrics else "finished"
 
     def write(self) -> Document:
+        """Write the JSON, Markdown and CSV files, and return what the first holds."""
         document = self._document()
         if self.results:  # or an earlier table would give way to an empty one
             storage.write_document(self._folder / _JSON, FORMAT, document)
@@ -125,7 +75,7 @@ class Comparison:
     def _columns(self, measured: set[str]) -> list[str]:
         local = "local_" if self._experiment.headline == "local_accuracy" else ""
         of_classes = (f"{local}accuracy", f"{local}old_accuracy", f"{local}new_accuracy", "accuracy", "forgetting")
-        known = [metric for metric in dict.fromkeys((*of_classes, *_OF_ENTITIES)) if metric in measured]
+        known = [metric for metric in dict.fromkeys((*of_classes, *_ENTITY_METRICS)) if metric in measured]
         return [*(known or sorted(measured - {"bytes_sent"})), *measured & {"bytes_sent"}]
 
     def _arm(self, arm: Arm, runs: Sequence[Run]) -> Document:
@@ -163,10 +113,98 @@ class Comparison:
         return final_metrics(result["rounds"], self._experiment.last_rounds, self._experiment.headline)
 
 
-def _spreads(sets: Sequence[Mapping[str, float]]) -> Document:
+# A run's scores, from its rounds. `last` is the number of rounds that its final scores are the mean of.
+
+
+def mean_metrics(sets: Sequence[Metrics]) -> dict[str, float]:
+    """Each metric over the sets that have it."""
+    names = sorted({name for metrics in sets for name in metrics})
+    return {name: fmean(metrics[name] for metrics in sets if name in metrics) for name in names}
+
+
+def final_by_label(rounds: Sequence[Document], last: int) -> dict[str, dict[str, float]]:
+    tables = [completed["metrics_by_label"] for completed in rounds[-last:]]
+    labels = sorted({label for table in tables for label in table})
+    return {label: mean_metrics([table[label] for table in tables if label in table]) for label in labels}
+
+
+def forgetting(rounds: Sequence[Document], last: int, metric: str) -> float | None:
+    """How far a class has ended below its best earlier score, on average. One never learnt is left out."""
+    drops = []
+    for label, final in final_by_label(rounds, last).items():
+        earlier = [completed["metrics_by_label"].get(label, {}).get(metric) for completed in rounds[:-last]]
+        if metric in final and (scores := [score for score in earlier if score]):
+            drops.append(max(scores) - final[metric])
+    return fmean(drops) if drops else None
+
+
+def final_metrics(rounds: Sequence[Document], last: int, headline: str) -> dict[str, float]:
+    metrics = mean_metrics([completed["metrics"] for completed in rounds[-last:]])
+    if "accuracy" in metrics and (forgotten := forgetting(rounds, last, headline)) is not None:
+        metrics["forgetting"] = forgotten
+    return metrics | {"bytes_sent": sum(completed["bytes_sent"] for completed in rounds)}
+
+
+def _spreads(sets: Sequence[Metrics]) -> Document:
     """Each metric's mean over the seeds, and its sample standard deviation."""
     values = {name: [metrics[name] for metrics in sets if name in metrics] for name in mean_metrics(sets)}
     return {
         name: {"mean": fmean(each), "std": stdev(each) if len(each) > 1 else None, "values": each}
         for name, each in values.items()
     }
+
+
+# The tables: for the terminal, as Markdown and as CSV.
+
+
+def rows(comparison: Document) -> list[dict[str, str]]:
+    return [
+        {
+            "arm": arm["name"] if arm["name"].endswith(arm["site"] or "") else f"{arm['name']} ({arm['site']})",
+            "seeds": str(len(arm["runs"])),
+            **{
+                _HEADINGS.get(metric, metric.replace("_", " ")): _cell(metric, arm["metrics"].get(metric))
+                for metric in comparison["columns"]
+            },
+        }
+        for arm in comparison["arms"]
+    ]
+
+
+def caption(comparison: Document) -> str:
+    last = comparison["last_rounds"]
+    rounds = "the last round" if last == 1 else f"the last {last} rounds"
+    unfinished = "" if comparison["complete"] else " Some runs are missing."
+    return f"Scores are percent in {rounds}: the mean ± standard deviation over the seeds.{unfinished}"
+
+
+def _cell(metric: str, figure: Document | None) -> str:
+    if figure is None:
+        return "-"
+    unit = 1e-6 if metric == "bytes_sent" else 100
+    return f"{figure['mean'] * unit:z.1f}" + ("" if figure["std"] is None else f" ± {figure['std'] * unit:.1f}")
+
+
+def as_markdown(comparison: Document) -> str:
+    lines = [f"# {_escaped(comparison['name'])}", "", caption(comparison)]
+    if table := rows(comparison):
+        cells = [map(_escaped, table[0]), ["---"] * len(table[0]), *(map(_escaped, row.values()) for row in table)]
+        lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", text)
+
+
+def as_csv(comparison: Document) -> str:
+    """A row for each arm and metric, over all classes and then for each. Scores are fractions."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["arm", "label", "metric", "mean", "std", "seeds"])
+    for arm in comparison["arms"]:
+        for label, metrics in [("", arm["metrics"]), *arm["metrics_by_label"].items()]:
+            for metric, figure in metrics.items():
+                names = map(inert, (arm["name"], label, metric))
+                writer.writerow([*names, figure["mean"], figure["std"], len(figure["values"])])
+    return text.getvalue()

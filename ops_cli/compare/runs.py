@@ -1,80 +1,56 @@
-"""One arm with one seed: where it is kept, how it is carried out, and what it is judged by."""
+"""One arm with one seed: which folder holds it, how it is executed, and the result that it leaves.
+
+A run is known by its job and its data. So a changed arm neither finds nor harms an earlier run.
+"""
 
 import hashlib
+import json
+import os
 import shutil
+import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
-from statistics import fmean
 from threading import Event
 
 from pydantic import BaseModel, ValidationError
 
+import cloud_service
+import edge_service
+import ops_cli
+import protofed
+from edge_service.inputs import folders
 from ops_cli.client import Client
-from ops_cli.compare.experiment import Arm, code_version
-from ops_cli.local_run import STATE, RunFolder, running
-from ops_cli.output import Document, by_label, raise_unless_finished, say
+from ops_cli.compare.experiment import Arm
+from ops_cli.job_status import raise_unless_finished
+from ops_cli.local_run import start_federation
+from ops_cli.output import say
+from ops_cli.run_folder import STATE, RunFolder, read_record, recorded_job
 from ops_cli.run_plan import Plan
 from protofed import storage
 from protofed.errors import BadInput, Unreachable
+from protofed.job.spec import JobSpec
 from protofed.wire.channel import CALL_SECONDS
+from protofed.wire.documents import Document, by_label
 from protofed.wire.v1 import ops_pb2 as pb
-
-# What a run is judged by.
-
-Metrics = Mapping[str, float]
-
-
-def round_history(rounds: Iterable[pb.Round]) -> list[Document]:
-    """All that is needed of a run's rounds, whatever it is judged by later."""
-    return [
-        {
-            "round": completed.number,
-            "bytes_sent": sum(part.bytes_sent for part in completed.edges),
-            "metrics": dict(sorted(completed.metrics.items())),
-            "metrics_by_label": by_label(completed),
-        }
-        for completed in rounds
-    ]
-
-
-def mean_metrics(sets: Sequence[Metrics]) -> dict[str, float]:
-    """Each metric over the sets that have it."""
-    names = sorted({name for metrics in sets for name in metrics})
-    return {name: fmean(metrics[name] for metrics in sets if name in metrics) for name in names}
-
-
-def final_by_label(rounds: Sequence[Document], last: int) -> dict[str, dict[str, float]]:
-    tables = [completed["metrics_by_label"] for completed in rounds[-last:]]
-    labels = sorted({label for table in tables for label in table})
-    return {label: mean_metrics([table[label] for table in tables if label in table]) for label in labels}
-
-
-def forgetting(rounds: Sequence[Document], last: int, metric: str) -> float | None:
-    """How far a class has ended below its best earlier score, on average. One never learnt is left out."""
-    drops = []
-    for label, final in final_by_label(rounds, last).items():
-        earlier = [completed["metrics_by_label"].get(label, {}).get(metric) for completed in rounds[:-last]]
-        if metric in final and (scores := [score for score in earlier if score]):
-            drops.append(max(scores) - final[metric])
-    return fmean(drops) if drops else None
-
-
-def final_metrics(rounds: Sequence[Document], last: int, headline: str) -> dict[str, float]:
-    metrics = mean_metrics([completed["metrics"] for completed in rounds[-last:]])
-    if "accuracy" in metrics and (forgotten := forgetting(rounds, last, headline)) is not None:
-        metrics["forgetting"] = forgotten
-    return metrics | {"bytes_sent": sum(completed["bytes_sent"] for completed in rounds)}
-
-
-# One arm with one seed: where it is kept, how it is carried out, and what it leaves.
 
 FORMAT = 1
 RESULT = "result.json"
+_ATTEMPTS = "attempts.json"
 
-Report = Callable[[float, float | None], None]
+_ROOT = Path(ops_cli.__file__).parent.parent
+_PACKAGES = (cloud_service, edge_service, ops_cli, protofed)
+
+# Release d447184 left these out of the job that it hashed into a folder's name. They must not follow the defaults.
+_UNHASHED_SECTIONS = {
+    "classes": {"same": {}, "retired": []},
+    "unknown": {"false_alarms": 0.05, "review_size": 200},
+    "promotion": {"mode": "automatic", "tolerance": 0.1},
+}
+
+OnRound = Callable[[float, float | None], None]
 """Takes a round's seconds, and those since the run started. The second is None if an earlier command did the round."""
 
 
@@ -98,80 +74,164 @@ class _Result(BaseModel, strict=True):
 class Run:
     arm: Arm
     plan: Plan
+    data_sha256: str
     path: Path
 
     @classmethod
-    def of(cls, arm: Arm, seed: int, data_fingerprint: str, comparison: Path) -> "Run":
-        """Its folder is named for its job and its data, so a changed arm neither finds nor harms an earlier run."""
+    def of(cls, arm: Arm, seed: int, data_sha256: str, comparison: Path) -> "Run":
+        """The arm's run with this seed: in the folder that has recorded the same job and data, or else in a new one."""
         job = arm.plan.job.model_copy(update={"seed": seed})
-        key = hashlib.sha256(f"{job.json_for_peers(for_cloud=True)}{data_fingerprint}".encode()).hexdigest()[:10]
-        return cls(arm, replace(arm.plan, job=job), comparison / "runs" / arm.name / f"seed-{seed}-{key}")
+        folder = comparison / "runs" / arm.name
+        earlier = (path for path in sorted(folder.glob(f"seed-{seed}-*")) if _holds_run(path, job, data_sha256))
+        path = next(earlier, folder / f"seed-{seed}-{_key(job.model_dump_json(), data_sha256)}")
+        return cls(arm, replace(arm.plan, job=job), data_sha256, path)
 
     def __str__(self) -> str:
         return f"{self.arm.name}, seed {self.plan.job.seed}"
 
-    @property
-    def _result(self) -> Path:
-        return self.path / RESULT
-
     def result(self) -> Document | None:
-        """None until it has finished."""
-        if not self._result.exists():
+        """The stored result, or None until the run has finished."""
+        file = self.path / RESULT
+        if not file.exists():
             return None
         try:
-            result = storage.read_document(self._result, FORMAT, "run's result")
+            result = storage.read_document(file, FORMAT, "run's result")
             _Result.model_validate(result)
         except (BadInput, ValidationError) as error:
-            cause = error if isinstance(error, BadInput) else f"{self._result} is damaged"
+            cause = error if isinstance(error, BadInput) else f"{file} is damaged"
             raise BadInput(f"{cause}; to repeat that run, delete {self.path}") from None
-        shutil.rmtree(self.path / STATE, ignore_errors=True)  # it holds every version of the model
         return result
 
-    def perform(self, edge_options: Mapping[str, object], report: Report, stop: Event) -> Document:
-        """Carry on from wherever it stopped. One that failed starts again."""
-        with ExitStack() as stack:
-            folder = RunFolder(self.path)
-            stack.callback(folder.release)
+    def delete_state(self) -> None:
+        """Delete the state of a finished run's cloud and edges, which holds every version of the model."""
+        shutil.rmtree(self.path / STATE, ignore_errors=True)
+
+    def execute(self, edge_options: Mapping[str, object], on_round: OnRound, stop: Event) -> Document:
+        """Run it on this machine, and store and return its result. It resumes if it was stopped, unless it failed."""
+        with RunFolder(self.path) as folder:
             failed = self.path / "failed"
             folder.summary.unlink(missing_ok=True)
             resumed = folder.begin(self.plan.job, None, overwrite=failed.exists())
             failed.unlink(missing_ok=True)
-            threads, codes = self._note_attempt(edge_options["threads"], resumed=resumed)
-            started = time.monotonic()
-            with running(self.plan, folder, "127.0.0.1:0", {**edge_options, "threads": threads}, stop) as federation:
-                earlier = len(federation.client.job(self.plan.job.name)[1])
-                for news in federation.follow():
-                    for completed in () if isinstance(news, Unreachable) else news.rounds:
-                        report(completed.seconds, time.monotonic() - started if completed.number > earlier else None)
-                job, rounds = federation.conclude()
+            threads, codes = self._record_attempt(edge_options["threads"], resumed=resumed)
+            options, started = {**edge_options, "threads": threads}, time.monotonic()
+            with start_federation(self.plan, folder, "127.0.0.1:0", options, stop) as federation:
+                client = federation.client
+                earlier = len(client.job(self.plan.job.name)[1])
+                for update in federation.follow():
+                    for done in () if isinstance(update, Unreachable) else update.rounds:
+                        on_round(done.seconds, time.monotonic() - started if done.number > earlier else None)
+                job, rounds = federation.write_results()
                 if job.state != pb.JOB_STATE_FINISHED:
                     failed.touch()
                 raise_unless_finished(job)
                 result = {
                     "model_sha256": job.model_sha256,
                     "seconds": None if resumed else round(time.monotonic() - started, 1),
-                    "job": self.plan.job.model_dump(mode="json") | {"learner": self.plan.job.learner.model_dump()},
+                    "job": self.plan.job.model_dump(mode="json"),
                     "code": codes[-1],
                     "earlier_code": codes[:-1],
-                    "hardware": _hardware(federation.client, threads),
-                    "rounds": round_history(federation.client.round(job.name, done.number) for done in rounds),
+                    "hardware": _hardware(client, threads),
+                    "rounds": [_round_record(client.round(job.name, done.number)) for done in rounds],
                 }
-            storage.write_document(self._result, FORMAT, result)
-        return self.result() or result
+            storage.write_document(self.path / RESULT, FORMAT, result)
+        return result
 
-    def _note_attempt(self, threads: object, *, resumed: bool) -> tuple[object, list[Document]]:
-        """The thread count that the run began with, which its edges keep, and each code that has worked on it."""
-        path, code = self.path / "attempts.json", code_version()
-        record: Document = {"threads": threads, "codes": [code]}
-        if resumed and path.exists():
-            record |= storage.read_document(path, FORMAT, "run's record")
+    def _record_attempt(self, threads: object, *, resumed: bool) -> tuple[object, list[Document]]:
+        """Returns the thread count that the run began with, which its edges keep, and each code that has run it."""
+        code = code_version()
+        record: Document = {"threads": threads, "codes": [code], "data_sha256": self.data_sha256}
+        if resumed:
+            record |= _read_attempts(self.path)
         if record["codes"][-1]["sha256"] != code["sha256"]:
             say(f"warning: other code than this began {self}; delete {self.path} to start it again", "yellow")
             record["codes"].append(code)
-        storage.write_document(path, FORMAT, record)
+        storage.write_document(self.path / _ATTEMPTS, FORMAT, record)
         return record["threads"], record["codes"]
+
+
+def _read_attempts(folder: Path) -> Document:
+    file = folder / _ATTEMPTS
+    return storage.read_document(file, FORMAT, "run's record") if file.exists() else {}
+
+
+def _round_record(completed: pb.Round) -> Document:
+    """All that is needed of a round, whichever scores the comparison shows later."""
+    return {
+        "round": completed.number,
+        "bytes_sent": sum(part.bytes_sent for part in completed.edges),
+        "metrics": dict(sorted(completed.metrics.items())),
+        "metrics_by_label": by_label(completed),
+    }
 
 
 def _hardware(client: Client, threads: object) -> str:
     edges = client.rpc.ListEdges(pb.ListEdgesRequest(), timeout=CALL_SECONDS).edges
     return f"{', '.join(sorted({edge.device for edge in edges}))}; threads an edge: {threads}"
+
+
+# What identifies a run: its job, its data and its code.
+
+
+def _holds_run(folder: Path, job: JobSpec, data_sha256: str) -> bool:
+    """Whether the folder has recorded this job and this data. A key that its record lacks has its default."""
+    try:
+        record = read_record(folder)
+        if recorded_job(record) != job:
+            return False
+        attempts = _read_attempts(folder)
+    except BadInput:  # it has not begun, is damaged, or has a later release's job
+        return False
+    if "data_sha256" in attempts:
+        return bool(attempts["data_sha256"] == data_sha256)
+    return folder.name.endswith(_key(_as_first_hashed(record["job"]), data_sha256))
+
+
+def _key(job_json: str, data_sha256: str) -> str:
+    return hashlib.sha256(f"{job_json}{data_sha256}".encode()).hexdigest()[:10]
+
+
+def _as_first_hashed(recorded: Document) -> str:
+    """A recorded job as release d447184 hashed it. In its runs, that hash is the only record of the data."""
+    job = {key: value for key, value in recorded.items() if (key, value) not in _UNHASHED_SECTIONS.items()}
+    job["scenario"] = {key: value for key, value in job["scenario"].items() if value or key != "threshold_fraction"}
+    return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+
+
+def code_version() -> dict[str, str | None]:
+    """Which protofed this is. The hash of its source shows what version and commit miss, such as a local edit."""
+    digest = hashlib.sha256()
+    for path in sorted(path for package in _PACKAGES for path in Path(package.__path__[0]).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return {
+        "version": version("protofed"),
+        "commit": _commit(),
+        "sha256": digest.hexdigest(),
+        "torch": version("torch"),
+    }
+
+
+def _commit() -> str | None:
+    if not ((_ROOT / ".git").exists() and shutil.which("git")):
+        return None
+    command = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+
+
+def data_fingerprint(plan: Plan) -> str:
+    """A hash of the data files' names and sizes: quick to take, and the same once the data set has moved."""
+    data = plan.data
+    if data is None or (plan.job.scenario.source == "cifar10" and not (data.is_dir() and folders.has_splits(data))):
+        return ""  # it is bundled, or the first run downloads it and checks it
+    files = [("", data.stat().st_size)] if data.is_file() else []
+    seen = set()
+    for folder, subfolders, names in os.walk(data, followlinks=True):
+        subfolders[:] = [] if (real := Path(folder).resolve()) in seen else sorted(_visible(subfolders))
+        seen.add(real)
+        paths = (Path(folder, name) for name in _visible(names))
+        files += [(str(path.relative_to(data)), path.stat().st_size) for path in paths if path.exists()]
+    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
+
+
+def _visible(names: list[str]) -> list[str]:
+    return [name for name in names if not folders.is_litter(name)]

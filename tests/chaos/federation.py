@@ -4,7 +4,8 @@ import json
 from contextlib import ExitStack
 
 from ops_cli.client import connect
-from ops_cli.output import round_document, version_document
+from ops_cli.commands.model import version_document
+from protofed.wire.documents import round_document
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.chaos.services import Service, soon
 from tests.harness.cloud import closed_port

@@ -4,7 +4,7 @@ A step needs both edges, so the job cannot get further than one step past the on
 it from ending before its kills, however fast the machine is.
 """
 
-from ops_cli.output import phase_name
+from protofed.wire.documents import phase_name
 from tests.chaos.services import soon
 
 PHASES = ("training", "sealing", "scoring")

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from ops_cli.output import phase_name, state_name
+from protofed.wire.documents import phase_name, state_name
 from tests.chaos.lockstep import Lockstep, step_of
 from tests.chaos.services import kill_together, soon
 

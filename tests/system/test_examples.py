@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from ops_cli.commands.common import locate_job
-from ops_cli.output import summary_document
 from ops_cli.run_plan import plan_run
+from protofed.wire.documents import summary_document
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed, protofed_json, start, wait_for

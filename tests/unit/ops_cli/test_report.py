@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -101,3 +103,8 @@ def test_what_holds_no_results_and_an_out_that_is_no_page_are_refused(finished, 
             of(subject)
     with pytest.raises(BadInput, match="not an HTML file's name"):
         report(str(finished), finished / "summary.json")
+
+
+def test_a_report_imports_nothing_that_the_cloud_image_leaves_out():
+    script = "import sys, ops_cli.report; print(*{'edge_service', 'joblib'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"

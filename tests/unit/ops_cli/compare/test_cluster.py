@@ -19,11 +19,11 @@ NODES = [{}, {"CPU": 8}, {"CPU": 4}]
     ],
 )
 def test_a_run_reserves_what_some_node_can_give(nodes, device, threads, needs, places):
-    cluster = Cluster(nodes, device, "")
+    cluster = Cluster(nodes, device)
     assert (cluster.needs(THREE_EDGES, threads), cluster.places(THREE_EDGES, threads)) == (needs, places)
 
 
 @pytest.mark.parametrize(("device", "cause"), [("cuda", "no node .* has a GPU"), ("cuda:1", "Ray chooses")])
 def test_a_device_that_ray_cannot_give_is_refused(device, cause):
     with pytest.raises(BadInput, match=cause):
-        Cluster(NODES, device, "")
+        Cluster(NODES, device)

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from ops_cli.compare.experiment import data_fingerprint, plan_arms, read_experiment
-from ops_cli.compare.runs import Run
+from ops_cli.compare.experiment import plan_arms, read_experiment
+from ops_cli.compare.runs import Run, data_fingerprint
 from protofed.errors import BadInput
 from protofed.job.spec import read_job
 from tests.harness.command import ROOT, protofed

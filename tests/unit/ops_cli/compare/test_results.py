@@ -5,8 +5,8 @@ import csv
 import pytest
 
 from ops_cli.compare.experiment import Experiment, plan_arms
-from ops_cli.compare.results import Comparison
-from ops_cli.compare.runs import Run, final_metrics
+from ops_cli.compare.results import Comparison, final_metrics
+from ops_cli.compare.runs import Run
 from ops_cli.compare.schedule import Pace
 from protofed.errors import BadInput
 from tests.harness.command import ROOT
