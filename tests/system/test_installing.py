@@ -3,14 +3,16 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import Distribution
 from pathlib import Path
 
 import pytest
 
-from tests.harness.command import ROOT, need_program, protofed_json, sets
+from tests.harness.command import ROOT, environment, need_program, protofed_json, sets
 
 UV = Path(sys.executable).with_name("uv")
 SOURCES = "LICENSE README.md pyproject.toml examples shared cloud_service edge_service ops_cli"
+PACKAGES = {"protofed", "cloud_service", "edge_service", "ops_cli"}
 
 
 def call(*command, cwd=None):
@@ -38,15 +40,57 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("origin", [wheel, git_url])
-def test_an_installed_protofed_runs_the_digits_example(tmp_path, venv, origin):
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def installed(request, venv, tmp_path_factory):
+    """The environment, with protofed from each origin in turn. Its dependencies are installed once."""
     options = ("--python", venv, "--constraint", ROOT / "requirements/edge.lock", "--reinstall-package", "protofed")
-    call(UV, "pip", "install", *options, origin(tmp_path / "origin"))
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    there = {"program": venv / "bin/protofed", "cwd": elsewhere, "PYTHONDONTWRITEBYTECODE": ""}  # compile torch once
+    call(UV, "pip", "install", *options, request.param(tmp_path_factory.mktemp("origin")))
+    return venv
 
-    examples = {example["name"] for example in protofed_json("example", "list", **there)}
-    assert examples == {path.stem for path in (ROOT / "examples").glob("*.yaml")}
-    summary = protofed_json("run", "examples/digits.yaml", "--edges", 1, *sets("rounds=2"), **there)
+
+@pytest.fixture
+def project(tmp_path):
+    """A user's folder, with a package of their own named `shared`."""
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared/__init__.py").write_text("OWNER = 'the user'")
+    return tmp_path
+
+
+def assert_runs_the_demo(venv, folder, **variables):
+    there = {"program": venv / "bin/protofed", "cwd": folder, "PYTHONDONTWRITEBYTECODE": ""}  # compile torch once
+    summary = protofed_json("run", "examples/digits.yaml", "--edges", 1, *sets("rounds=2"), **there, **variables)
     assert summary["state"] == "finished"
-    assert list(elsewhere.glob("runs/digits-*/model/model.safetensors"))
+    assert list(folder.glob("runs/digits-*/model/model.safetensors"))
+
+
+def test_it_installs_no_package_named_shared_and_all_its_data_files(installed):
+    (record,) = installed.glob("lib/*/site-packages/protofed-*.dist-info")
+    files = {Path(file) for file in Distribution.at(record).files}
+    assert {file.parts[0] for file in files} - {"..", record.name} == {*PACKAGES, "protofed_examples"}
+
+    web = {path.relative_to(ROOT) for path in ROOT.glob("cloud_service/reports/web/*")}
+    examples = {Path("protofed_examples", path.name) for path in ROOT.glob("examples/*.yaml")}
+    assert web
+    assert examples
+    typed = {Path(package, "py.typed") for package in PACKAGES - {"ops_cli"}}
+    assert {*web, *examples, *typed, Path("edge_service/inputs/work_orders.jsonl")} - files == set()
+
+
+def test_it_lists_the_examples_and_runs_the_demo(installed, tmp_path):
+    listed = protofed_json("example", "list", program=installed / "bin/protofed", cwd=tmp_path)
+    assert {example["name"] for example in listed} == {path.stem for path in ROOT.glob("examples/*.yaml")}
+    assert_runs_the_demo(installed, tmp_path)
+
+
+def test_it_runs_the_demo_with_a_users_own_shared_in_the_working_folder_and_on_the_path(installed, project):
+    assert_runs_the_demo(installed, project, PYTHONPATH=project)
+
+
+@pytest.mark.parametrize("place", ["working folder", "path"])
+def test_a_program_imports_the_client_and_its_own_shared(installed, project, place):
+    program = "import edge_service.client as client, shared; print(shared.OWNER); print(client.__file__)"
+    folder, path = (project, "") if place == "working folder" else (installed, project)
+    command = [installed / "bin/python", "-c", program]
+    printed = subprocess.check_output(command, cwd=folder, env=environment(PYTHONPATH=path), text=True)
+    owner, client = printed.splitlines()
+    assert (owner, Path(client).is_relative_to(installed)) == ("the user", True)
