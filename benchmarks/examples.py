@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from edge_service.inputs.recording_sets import COLUMNS
+from edge_service.inputs.tennessee_eastman import COLUMNS
 
 PROTOFED = [sys.executable, "-m", "ops_cli"]
 

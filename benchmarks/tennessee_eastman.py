@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from edge_service.encoders.windows import window_statistics
-from edge_service.inputs import recording_sets
 from edge_service.inputs.columns import Floats
+from edge_service.inputs.tennessee_eastman import COLUMNS, load_tennessee_eastman
 from protofed.job.encoders import WindowSettings
 
 FOLDS = 5
@@ -49,9 +49,7 @@ def accuracy(train: Sequence[Floats], scored: Sequence[Floats], shrinkage: float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="tep.tar.xz, or a folder of the .dat files")
-    runs = recording_sets.load_tennessee_eastman(
-        parser.parse_args().data, WindowSettings(columns=recording_sets.COLUMNS)
-    ).train
+    runs = load_tennessee_eastman(parser.parse_args().data, WindowSettings(columns=COLUMNS)).train
     classes = {window: [features(np.asarray(run.source), window) for run in runs] for window in WINDOWS}
     scores: dict[tuple[int, int, float], float] = {}
     print("window  stride  " + "  ".join(f"{shrinkage:>6}" for shrinkage in SHRINKAGES))

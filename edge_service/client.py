@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import grpc
 
 from edge_service.serving import requests
-from edge_service.serving.requests import SOCKET, Kind, socket_target
+from edge_service.serving.requests import SOCKET, socket_target
+from edge_service.serving.results import Classification, Entity, Extraction, ModelInfo, RunnerUp, Window
 from protofed import limits
 from protofed.errors import BadInput, Unreachable
 from protofed.names import check_name
@@ -30,101 +30,7 @@ from protofed.wire.proxy import usual_route
 from protofed.wire.v1 import site_pb2 as pb
 from protofed.wire.v1.site_pb2_grpc import SiteServiceStub
 
-# What `SiteClient` returns. The fields are the keys of `predict --json`.
-
-
-@dataclass(frozen=True)
-class RunnerUp:
-    label: str
-    confidence: float
-
-
-@dataclass(frozen=True)
-class Window:
-    first_row: int
-    last_row: int
-    label: str
-    confidence: float
-    unknown: bool
-
-
-@dataclass(frozen=True)
-class Classification:
-    input: str
-    label: str | None
-    """The nearest class, even when `unknown`. None if the input cannot be read."""
-    confidence: float
-    unknown: bool
-    novelty: float | None
-    """Above 1 is unknown. None if the model has no thresholds."""
-    runners_up: tuple[RunnerUp, ...]
-    windows: tuple[Window, ...]
-    error: str | None
-    """Why the input cannot be read."""
-    version: int
-    job: str
-
-    @classmethod
-    def decode(cls, name: str, response: pb.ClassifyResponse) -> Self:
-        return cls(
-            input=name,
-            label=response.label if response.HasField("label") else None,
-            confidence=response.confidence,
-            unknown=response.unknown,
-            novelty=response.novelty if response.HasField("novelty") else None,
-            runners_up=tuple(RunnerUp(r.label, r.confidence) for r in response.runners_up),
-            windows=tuple(Window(w.first_row, w.last_row, w.label, w.confidence, w.unknown) for w in response.windows),
-            error=response.error or None,
-            version=response.version,
-            job=response.job,
-        )
-
-
-@dataclass(frozen=True)
-class Entity:
-    type: str
-    text: str
-    start: int
-    end: int
-    confidence: float
-
-
-@dataclass(frozen=True)
-class Extraction:
-    input: str
-    entities: tuple[Entity, ...]
-    version: int
-    job: str
-
-    @classmethod
-    def decode(cls, texts: list[str], response: pb.ExtractResponse) -> list[Self]:
-        found = (
-            tuple(Entity(e.type, e.text, e.start, e.end, e.confidence) for e in r.entities) for r in response.results
-        )
-        return [
-            cls(text, entities, response.version, response.job) for text, entities in zip(texts, found, strict=True)
-        ]
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    job: str
-    version: int
-    model_sha256: str
-    reads: Kind
-    classes: tuple[str, ...]
-    """Or entity types."""
-    standing: bool
-    ended: bool
-
-    @classmethod
-    def decode(cls, model: pb.ServedModel) -> Self:
-        reads = Kind[pb.InputKind.Name(model.reads).removeprefix("INPUT_KIND_")]
-        classes = tuple(model.classes)
-        return cls(model.job, model.version, model.model_sha256, reads, classes, model.standing, model.ended)
-
-
-# Asks a running edge for predictions. It imports no torch. docs/serving.md is its manual.
+__all__ = ["TIMEOUT_SECONDS", "Classification", "Entity", "Extraction", "ModelInfo", "RunnerUp", "SiteClient", "Window"]
 
 TIMEOUT_SECONDS = 300.0
 """Long, as the first request for an ended job loads its encoder, and may wait for a training step to do so."""
@@ -139,7 +45,10 @@ _PORT_CAUSES = {
 
 
 class SiteClient:
-    """Threads may share one, and it outlives a restart of the edge. A call that fails raises a ProtofedError."""
+    """A connection to an edge, which `local` or `remote` opens.
+
+    Threads may share one, and it outlives a restart of the edge. A call that fails raises a ProtofedError.
+    """
 
     def __init__(self, channel: grpc.Channel, no_answer: Callable[[str], str], timeout: float) -> None:
         self._stub = SiteServiceStub(channel)
@@ -150,7 +59,7 @@ class SiteClient:
 
     @classmethod
     def local(cls, state: str | os.PathLike[str], *, timeout: float = TIMEOUT_SECONDS) -> Self:
-        """Through the socket in an edge's state folder. `timeout` is for each call, in seconds."""
+        """Connect through the socket in an edge's state folder. `timeout` is for each call, in seconds."""
         folder = Path(state)
         with ExitStack() as stack:
             try:
@@ -163,7 +72,7 @@ class SiteClient:
 
     @classmethod
     def remote(cls, profile_file: str | os.PathLike[str], *, timeout: float = TIMEOUT_SECONDS) -> Self:
-        """Over TLS, with a copy of the site.profile that `edge serve --listen` writes."""
+        """Connect over TLS, with a copy of the site.profile that `edge serve --listen` writes."""
         profile = Profile.read(Path(profile_file))
         proxy = usual_route(profile.address).proxy
 
@@ -184,7 +93,7 @@ class SiteClient:
     def classify(
         self, source: str | os.PathLike[str] | bytes, job: str | None = None, *, name: str = ""
     ) -> Classification:
-        """The class of an image or a recording: a file, or its bytes, which `name` may give a file name."""
+        """The class of a file, such as an image or a recording. Give its path, or its bytes with an optional `name`."""
         if isinstance(source, bytes | bytearray | memoryview):
             name, content = name or "input", bytes(source)
         else:
@@ -214,7 +123,7 @@ class SiteClient:
 
 
 def _read(path: Path) -> bytes:
-    """No more of it than shows that it is too large."""
+    """The file's bytes, but no more of them than shows that it is too large."""
     try:
         with path.open("rb") as file:
             return file.read(limits.INPUT_BYTES + 1)

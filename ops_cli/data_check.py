@@ -1,58 +1,74 @@
-"""What `protofed data check` finds in each kind of data."""
+"""`protofed data check`: reads a file or a folder as an edge would, and reports what it takes and skips."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edge_service.inputs import folders
 from edge_service.inputs.annotations.base import declared_types
-from edge_service.inputs.base import Reading, Sample, Skipped
-from edge_service.inputs.folders import class_of, in_reading_order
-from edge_service.inputs.images import load_pixels
-from edge_service.inputs.recording_sets import RECORDINGS
-from edge_service.inputs.recordings import ImpossibleReading, cut_windows, read_recording
-from edge_service.inputs.texts import assemble, part_of
+from edge_service.inputs.annotations.reading import Reading, Skipped, read_annotations
+from edge_service.inputs.images import Images
+from edge_service.inputs.kinds import Findings, InputKind
+from edge_service.inputs.recordings import RecordingFindings, Recordings, read_recording
+from edge_service.inputs.registry import input_kind
+from edge_service.inputs.texts import Texts, assemble, part_of
 from ops_cli.output import print_fields, print_json, print_lines, print_table, quietly, say
 from protofed.errors import BadInput
-from protofed.job.encoders import WindowSettings
 from protofed.job.learners import PrototypeSettings
+from protofed.job.settings import find_plugin
 from protofed.job.spec import JobSpec
 from protofed.names import folded, some
 
-# Tells the user what was skipped.
-
-_SHOWN = 50
-
-
-def say_skipped(skipped: Sequence[object], *, in_json: bool) -> None:
-    """`in_json` says that there will be a report, which lists them all."""
-    for item in skipped[:_SHOWN]:
-        say(f"skipped {item}", style="yellow")
-    if (more := len(skipped) - _SHOWN) > 0:
-        say(f"and {more} more{', which --json lists' if in_json else ''}", style="yellow")
-
-
-# Tells images from recordings, when no job says which to expect.
-
+_PARTS = tuple(folders.SPLITS)
+_SHOWN = 50  # skipped files, and warnings
 _OF_ANNOTATIONS_TOO = (".txt", ".tsv")
-_TRIED = 10
+_TRIED = 10  # of the files with those suffixes, to see whether they are recordings
+_COUNTS = {
+    "rows": "rows",
+    "filled": "filled cells",
+    "missing": "cells in long gaps",
+    "impossible": "impossible readings",
+}
 
 
-def kind_of(path: Path) -> folders.Kind | None:
-    """Whichever there is more of, or None if there is neither."""
+def check_data(path: Path, job: JobSpec | None, as_json: bool) -> None:
+    """Report on `path` as the job would read it or, without a job, as the built-in kind that it seems to hold."""
+    if not path.exists():
+        raise BadInput(f"{path} does not exist")
+    kind = job and _kind_of_job(job)
+    if kind and not isinstance(kind, Texts):
+        _report_classes(path, kind, job, as_json)
+        return
+    reading = read_annotations([path])
+    if not job and not reading.texts and (kind := _kind_of_files(path)):
+        _report_classes(path, kind, None, as_json)
+    else:
+        _report_annotations(path, reading, as_json)
+
+
+def _kind_of_job(job: JobSpec) -> InputKind:
+    kind = input_kind(job)
+    try:
+        find_plugin("learner", job.learner)
+        if job.encoder and job.learner.name in job.learner.built_in:  # a plug-in's setting may mean something else
+            find_plugin("encoder", job.encoder)
+    except BadInput as error:
+        say(f"warning: taking the data for {kind.name}, as {error}", "yellow")
+    return kind
+
+
+def _kind_of_files(path: Path) -> InputKind | None:
+    """Images or recordings, whichever there is more of. None if there is neither."""
     files = folders.files_below(path) if path.is_dir() else [path]
-    images = sum(map(folders.IMAGES.holds, files))
-    tables = [file for file in files if RECORDINGS.holds(file)]
+    images, recordings = Images(), Recordings()
+    tables = list(filter(recordings.holds, files))
     unclear = [file for file in tables if file.suffix.lower() in _OF_ANNOTATIONS_TOO]
-    recordings = len(tables) - (0 if any(map(_is_recording, unclear[:_TRIED])) else len(unclear))
-    if recordings > images:
-        return RECORDINGS
-    return folders.IMAGES if images else None
+    recording_count = len(tables) - (0 if any(map(_is_recording, unclear[:_TRIED])) else len(unclear))
+    if recording_count > (image_count := sum(map(images.holds, files))):
+        return recordings
+    return images if image_count else None
 
 
 def _is_recording(path: Path) -> bool:
@@ -63,60 +79,26 @@ def _is_recording(path: Path) -> bool:
     return True
 
 
-# Reads one image or recording as an edge would, and keeps what a report needs of it.
-
-USUAL_WINDOWS = WindowSettings(columns=("any",))
-_TWELVE_BITS = 16  # their brightest value, once 16 bits are scaled to 8
-
-
-@dataclass(frozen=True)
-class Content:
-    key: str
-    """The same for a copy."""
-    samples: int = 1
-    columns: Sequence[str] = ()
-    counts: dict[str, int] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    impossible: Sequence[ImpossibleReading] = ()
+def _say_skipped(skipped: Sequence[object], *, in_json: bool) -> None:
+    """`in_json` says that there will be a report, which lists them all."""
+    for item in skipped[:_SHOWN]:
+        say(f"skipped {item}", style="yellow")
+    if (more := len(skipped) - _SHOWN) > 0:
+        say(f"and {more} more{', which --json lists' if in_json else ''}", style="yellow")
 
 
-def image_content(path: Path) -> Content:
-    dark = load_pixels(path, 64, 1).max() <= _TWELVE_BITS
-    note = f"{path} is almost black: if it holds 10 or 12 bits in 16, scale it to the full range"
-    return Content(Sample.of(path, "").key, notes=[note] if dark else [])
-
-
-def recording_content(path: Path, settings: WindowSettings | None) -> Content:
-    """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
-    recording = read_recording(path, settings.columns if settings else None)
-    notes = [f"{path}: {note}" for note in (*recording.notes, recording.impossible_note) if note]
-    try:
-        windows = len(cut_windows(path, recording, settings or USUAL_WINDOWS))
-    except BadInput as error:
-        if settings:
-            raise
-        windows = 0
-        notes.append(str(error))
-    values = recording.values[:, recording.rows > 0]
-    counts = {"rows": values.shape[1], "filled": recording.filled, "missing": int(np.isnan(values).sum())}
-    counts["impossible"] = recording.impossible_count
-    by_name = np.argsort([name.casefold() for name in recording.columns])
-    key = Sample.of(recording.with_glitches[by_name], "").key
-    return Content(key, windows, recording.columns, counts, notes, recording.impossible)
-
-
-# Goes through class folders, and finds what an edge would take, skip or count once.
-
-PARTS = ("train", "validation", "test")
+# Files in class folders.
 
 
 @dataclass(frozen=True)
 class Found:
+    """A file that could be read."""
+
     path: Path
     label: str | None
     """None for a file, or a folder of files, that was given by itself."""
     part: str
-    content: Content
+    findings: Findings
 
 
 @dataclass
@@ -124,13 +106,13 @@ class Survey:
     files: list[Found] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     spellings: dict[str, set[str]] = field(default_factory=dict)
-    """Of each class's folders."""
+    """The names of each class's folders."""
 
     def copies(self) -> list[list[Found]]:
         """The files that have one content. The first is the one that a scenario keeps: held out, if any is."""
         groups: dict[str, list[Found]] = {}
-        for file in sorted(self.files, key=lambda file: -PARTS.index(file.part)):
-            groups.setdefault(file.content.key, []).append(file)
+        for file in sorted(self.files, key=lambda file: -_PARTS.index(file.part)):
+            groups.setdefault(file.findings.key, []).append(file)
         return list(groups.values())
 
     def classes(self) -> dict[str, Counter[str]]:
@@ -138,121 +120,114 @@ class Survey:
         counts: dict[str, Counter[str]] = {name: Counter() for name in self.spellings}
         for file, *_ in self.copies():
             if file.label:
-                counts[file.label][file.part] += file.content.samples
+                counts[file.label][file.part] += file.findings.samples
         return counts
 
-    def columns(self) -> dict[str, list[Path]]:
-        """Every column, spelt as it was first seen, and the files that lack it."""
-        names = {folded(name): name for file in reversed(self.files) for name in file.content.columns}
-        held = [set(map(folded, file.content.columns)) for file in self.files]
-        order = dict.fromkeys(folded(name) for file in self.files for name in file.content.columns)
-        return {
-            names[key]: [f.path for f, has in zip(self.files, held, strict=True) if key not in has] for key in order
-        }
 
-
-def take_survey(path: Path, kind: folders.Kind, read: Callable[[Path], Content], *, as_inbox: bool) -> Survey:
+def _survey(path: Path, kind: InputKind, *, as_inbox: bool) -> Survey:
+    """Read every file that an inbox, or else a scenario, would take."""
     if not path.is_dir():
-        return Survey([Found(path, None, "train", read(path))])
+        return Survey([Found(path, None, "train", kind.check(path))])
     survey, files = Survey(), folders.files_below(path)
-    reasons = dict.fromkeys(files, f"not named as {kind.noun}s are, such as {kind.example}")
+    reasons = dict.fromkeys(files, f"not named as {kind.name} are, such as {kind.example}")
     reasons |= dict.fromkeys(filter(kind.holds, files), "not in a class folder of the data set, or of its train/")
     for file, label, part in _inbox_files(path, kind, reasons) if as_inbox else _scenario_files(path, kind):
         if label:
             spelling = next(name for name in file.relative_to(path).parts if folded(name) == folded(label))
             survey.spellings.setdefault(label, set()).add(spelling)
         try:
-            survey.files.append(Found(file, label, part, read(file)))
+            survey.files.append(Found(file, label, part, kind.check(file)))
             reasons.pop(file, None)
         except BadInput as error:
-            reasons[file] = _without_path(str(error), file)
+            reasons[file] = _without_path(str(error), file, kind)
     survey.skipped = [Skipped(str(file), None, reason) for file, reason in reasons.items()]
     return survey
 
 
-def _scenario_files(path: Path, kind: folders.Kind) -> Iterator[tuple[Path, str | None, str]]:
+def _scenario_files(path: Path, kind: InputKind) -> Iterator[tuple[Path, str | None, str]]:
     with quietly():
         layout = folders.layout_of(path, {}, kind)
-    for part, classes in zip(PARTS, (layout.train, layout.validation, layout.test), strict=True):
+    for part, classes in zip(_PARTS, (layout.train, layout.validation, layout.test), strict=True):
         yield from ((file, label, part) for label, files in classes.items() for file in files)
 
 
-def _inbox_files(path: Path, kind: folders.Kind, reasons: dict[Path, str]) -> Iterator[tuple[Path, str | None, str]]:
+def _inbox_files(path: Path, kind: InputKind, reasons: dict[Path, str]) -> Iterator[tuple[Path, str | None, str]]:
     """A folder without subfolders is one class's, about to be copied in."""
     classes: dict[str, str] = {}
     tops = folders.subfolders(path)
     files = {*folders.files_below(path), *(file for top in tops for file in folders.files_below(top))}
-    for name in in_reading_order(file.relative_to(path).as_posix() for file in files if kind.holds(file)):
+    for name in folders.in_reading_order(file.relative_to(path).as_posix() for file in files if kind.holds(file)):
         try:
-            label = class_of(name, classes.__contains__) if tops else None
+            label = folders.class_of(name, inbox=True, is_class=classes.__contains__) if tops else None
         except BadInput as error:
             reasons[path / name] = str(error)
         else:
             yield path / name, label and classes.setdefault(folded(label), label), "train"
 
 
-def _without_path(message: str, file: Path) -> str:
-    for opening in (f"cannot read the image {file}: ", f"{file}: ", f"{file}, "):
+def _without_path(message: str, file: Path, kind: InputKind) -> str:
+    """An error's message, to follow the file's name in a list."""
+    for opening in (f"cannot read the {kind.noun} {file}: ", f"{file}: ", f"{file}, "):
         message = message.removeprefix(opening)
     return f"it{message.removeprefix(str(file))}" if message.startswith(f"{file} ") else message
 
 
-# Reports on images and recordings.
-
-_WARNINGS_SHOWN = 50
-_COUNTS = {
-    "rows": "rows",
-    "filled": "filled cells",
-    "missing": "cells in long gaps",
-    "impossible": "impossible readings",
-}
-
-
-def report_classes(path: Path, kind: folders.Kind, job: JobSpec | None, as_json: bool) -> None:
-    windows = job.windows if job else None
-    images = kind is folders.IMAGES
-    read = image_content if images else partial(recording_content, settings=windows)
+def _report_classes(path: Path, kind: InputKind, job: JobSpec | None, as_json: bool) -> None:
     as_inbox = job.standing if job else not (path.is_dir() and folders.has_splits(path))
-    survey = take_survey(path, kind, read, as_inbox=as_inbox)
-    say_skipped(survey.skipped, in_json=bool(survey.files))
+    survey = _survey(path, kind, as_inbox=as_inbox)
+    _say_skipped(survey.skipped, in_json=bool(survey.files))
     if not survey.files:
         raise BadInput(f"no {kind.noun} could be read from {path}: correct what was skipped")
-    report = {"kind": f"{kind.noun}s", **_findings(survey, (job or PrototypeSettings()).min_samples)}
-    if not images:
-        columns, cut = survey.columns(), windows or USUAL_WINDOWS
-        report |= {key: sum(file.content.counts[key] for file in survey.files) for key in _COUNTS}
-        report |= {"window": cut.window, "stride": cut.step, "columns": list(columns)}
-        report["impossible_readings"] = [
-            {"file": str(file.path), **asdict(reading)} for file in survey.files for reading in file.content.impossible
-        ]
-        report["lacking_columns"] = {name: list(map(str, paths)) for name, paths in columns.items() if paths}
+    report = {"kind": kind.name, **_summary(survey, (job or PrototypeSettings()).min_samples)}
+    if isinstance(kind, Recordings):
+        report |= _recordings_summary(survey, kind)
     warnings = list(_warnings(report))
-    for warning in warnings[:_WARNINGS_SHOWN]:
+    for warning in warnings[:_SHOWN]:
         say(f"warning: {warning}", "yellow")
-    if (more := len(warnings) - _WARNINGS_SHOWN) > 0:
+    if (more := len(warnings) - _SHOWN) > 0:
         say(f"and {more} more warnings, whose causes --json lists", "yellow")
-    (print_json if as_json else _print)(report)
+    if as_json:
+        print_json(report)
+    else:
+        _print(report, kind.unit)
 
 
-def _findings(survey: Survey, min_samples: int) -> dict[str, Any]:
+def _summary(survey: Survey, min_samples: int) -> dict[str, Any]:
     classes, copies = survey.classes(), survey.copies()
     repeated = [group for group in copies if len(group) > 1]
     return {
-        "samples": sum(file.content.samples for file, *_ in copies),
+        "samples": sum(file.findings.samples for file, *_ in copies),
         "labels": {name: counts.total() for name, counts in classes.items()},
-        "parts": {part: {name: counts[part] for name, counts in classes.items() if counts[part]} for part in PARTS},
+        "parts": {part: {name: counts[part] for name, counts in classes.items() if counts[part]} for part in _PARTS},
         "duplicates": [[str(f.path) for f in group] for group in repeated if len({f.label for f in group}) == 1],
         "conflicts": [[str(f.path) for f in group] for group in repeated if len({f.label for f in group}) > 1],
         "merged": {name: sorted(spellings) for name, spellings in survey.spellings.items() if len(spellings) > 1},
         "min_samples": min_samples,
         "too_small": [name for name, counts in classes.items() if counts["train"] < min_samples],
         "files": [
-            {"file": str(file.path), "label": file.label, "part": file.part, "samples": file.content.samples}
-            | file.content.counts
-            | {"notes": file.content.notes}
+            {"file": str(file.path), "label": file.label, "part": file.part, "samples": file.findings.samples}
+            | dict(file.findings.counts)
+            | {"notes": file.findings.notes}
             for file in survey.files
         ],
         "skipped": list(map(asdict, survey.skipped)),
+    }
+
+
+def _recordings_summary(survey: Survey, kind: Recordings) -> dict[str, Any]:
+    found = {str(file.path): file.findings for file in survey.files if isinstance(file.findings, RecordingFindings)}
+    spellings: dict[str, str] = {}  # of each column, as it was first seen
+    for name in (name for findings in found.values() for name in findings.columns):
+        spellings.setdefault(folded(name), name)
+    held = {file: set(map(folded, findings.columns)) for file, findings in found.items()}
+    lacking = {name: [file for file in found if key not in held[file]] for key, name in spellings.items()}
+    return {
+        **{key: sum(findings.counts[key] for findings in found.values()) for key in _COUNTS},
+        "window": kind.settings.window,
+        "stride": kind.settings.step,
+        "columns": list(lacking),
+        "impossible_readings": [{"file": file, **asdict(one)} for file in found for one in found[file].impossible],
+        "lacking_columns": {name: files for name, files in lacking.items() if files},
     }
 
 
@@ -273,8 +248,7 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
     yield from (note for file in report["files"] for note in file.get("notes", ()))
 
 
-def _print(report: dict[str, Any]) -> None:
-    unit = "windows" if "window" in report else "images"
+def _print(report: dict[str, Any], unit: str) -> None:
     if report["labels"]:
         parts = {part: counts for part, counts in report["parts"].items() if counts}
         shown = parts if len(parts) > 1 else {}
@@ -292,13 +266,13 @@ def _print(report: dict[str, Any]) -> None:
     print_fields(fields | {key: len(report[key]) for key in ("duplicates", "conflicts", "skipped")})
 
 
-# Reports on annotated texts.
+# Annotated texts.
 
 
-def report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
+def _report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
     if not reading.texts and len(reading.skipped) == 1:
         raise BadInput(str(reading.skipped[0]))
-    say_skipped(reading.skipped, in_json=bool(reading.texts))
+    _say_skipped(reading.skipped, in_json=bool(reading.texts))
     if not reading.texts:
         expected = "expected CoNLL, doccano, Label Studio or brat files, or class folders of images or recordings"
         step = "correct what was skipped" if reading.skipped else expected

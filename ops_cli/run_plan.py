@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_service.inputs import folders, recording_sets, texts
-from edge_service.inputs.base import by_class
+from edge_service.inputs.kinds import InputKind, Overview
+from edge_service.inputs.registry import input_kind
 from ops_cli.output import quietly
 from protofed.errors import BadInput
 from protofed.job import settings
@@ -19,6 +19,8 @@ from protofed.names import is_name
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a local run needs to start."""
+
     job: JobSpec
     data: Path | None
     edge_names: Sequence[str]
@@ -38,6 +40,7 @@ def plan_run(
     start_from: Path | None,
     begun: JobSpec | None = None,
 ) -> Plan:
+    """The run that these arguments describe. `begun` is its job so far, if it is resumed. Raises BadInput."""
     _scenario(read_job(job_file, overrides))  # before scenario.shares is set, which a standing job lacks
     start = ExportedModel.read(start_from) if start_from else None
     if start:  # named by its hash, so that a run is resumed only from the same model
@@ -51,9 +54,9 @@ def plan_run(
         raise BadInput(f"the job starts from {job.start_from!r}, which a run cannot know: pass --start-from MODEL_DIR")
     settings.find_plugin("learner", job.learner)
     settings.build_plugin("aggregator", job.aggregator)
-    data = _data_folder(job, data)
-    sites, classes = _sites_and_classes(job, data) if data and job.scenario.source != "cifar10" else ([], [])
-    names = sites
+    kind, data = input_kind(job), _data_folder(job, data)
+    overview = _overview(job, kind, data) if data and job.scenario.source != "cifar10" else Overview([])
+    names = sites = [site.name for site in overview.sites]
     if names:
         if edges not in (None, len(names)):
             raise BadInput(f"{data} holds {len(names)} sites, so there cannot be {edges} edges")
@@ -62,7 +65,7 @@ def plan_run(
         names = [f"edge-{number}" for number in range(1, _scenario(job).shares + 1)]
     if baseline := _scenario(job).baseline:
         names = ["pooled" if baseline == "pooled" else names[baseline - 1]]
-    return Plan(job, data and data.resolve(), names, start, sites, classes)
+    return Plan(job, data and data.resolve(), names, start, sites, overview.classes)
 
 
 def _scenario(job: JobSpec) -> ImageScenario | TextScenario:
@@ -96,40 +99,21 @@ def _data_folder(job: JobSpec, given: Path | None) -> Path | None:
     return given
 
 
-def _sites_and_classes(job: JobSpec, data: Path) -> tuple[list[str], list[str]]:
-    """Checks the folder, of images as far as names tell. Returns its real sites, if any, and its training classes."""
+def _overview(job: JobSpec, kind: InputKind, data: Path) -> Overview:
     scenario = _scenario(job)
-    if isinstance(scenario, TextScenario):
-        roots = texts.scan_texts(data, sites=scenario.has_sites)
-        return [root.name for root in roots] if scenario.has_sites else [], []
     with quietly():  # the edges will give the same warnings, and the run passes those on
-        if job.windows:
-            sites = folders.subfolders(data) if scenario.has_sites and data.is_dir() else []
-            fitted = scenario.model_copy(update={"shares": len(sites) or scenario.shares})
-            parts = [by_class(part.train) for part in recording_sets.load_recordings(fitted, job.windows, data)]
-            largest = max((len(windows) for classes in parts for windows in classes.values()), default=0)
-            labels = {label for classes in parts for label in classes}
-        else:
-            layouts = folders.scan(data, sites=scenario.has_sites)
-            sites = [layout.folder for layout in layouts] if scenario.has_sites else []
-            largest = max(_largest_class(layout, scenario) for layout in layouts)
-            labels = {label for layout in layouts for label in layout.train}
-    if job.learner.name in ("prototypes", "statistics"):
-        _check_class_size(largest, job, scenario)
-    return [site.name for site in sites], sorted(labels)
+        overview = kind.overview(scenario, data)
+    if job.learner.name in ("prototypes", "statistics") and isinstance(scenario, ImageScenario):
+        _check_class_size(overview.largest_class, job, scenario, kind)
+    return overview
 
 
-def _largest_class(layout: folders.Layout, scenario: ImageScenario) -> int:
-    kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
-    return round(kept * (1 - scenario.threshold_fraction) * max(map(len, layout.train.values())))
-
-
-def _check_class_size(largest: int, job: JobSpec, scenario: ImageScenario) -> None:
+def _check_class_size(largest: int, job: JobSpec, scenario: ImageScenario, kind: InputKind) -> None:
+    """Refuse data of which no edge would get enough samples to teach even its largest class."""
     edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" and scenario.stream != "scattered" else 1
     if (most := math.ceil(largest / edges)) < job.min_samples:
-        noun, more = ("windows", "recordings") if job.windows else ("images", "images")
         remedy = "use fewer --edges, add --set scenario.pool=common, or " if edges > 1 else ""
         raise BadInput(
-            f"no edge would train on more than {most} {noun} of a class, and a prototype takes {job.min_samples} "
-            f"(learner.min_samples): {remedy}add {more}"
+            f"no edge would train on more than {most} {kind.unit} of a class, and a prototype takes {job.min_samples} "
+            f"(learner.min_samples): {remedy}add {kind.name}"
         )

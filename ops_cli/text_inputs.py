@@ -2,139 +2,49 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.inputs.annotations.base import check_length, lines
 from edge_service.inputs.base import read_text
+from edge_service.inputs.headings import first_rows, heading_row
 from edge_service.inputs.tables import (
     WORKBOOK_SUFFIXES,
+    Row,
     Workbook,
     check_size,
-    first_rows,
     listed,
     matches,
     open_workbook,
     read_rows,
 )
-from edge_service.inputs.tables import Row as Row
 from ops_cli.output import say
 from protofed.errors import BadInput
-
-# Finds the headings of a table, and the column that holds its texts.
-
-
-@dataclass(frozen=True)
-class Table:
-    """Every row has a cell under each heading. A text file, or a text by itself, is a table of one column."""
-
-    source: str
-    headings: list[str]
-    rows: list[Row]
-    column: int = 0
-
-    @property
-    def texts(self) -> list[str]:
-        return [row.cells[self.column] for row in self.rows]
-
-
-def heading_row(first: Sequence[Row], column: str | None) -> Row:
-    """The row that names the column, or else the first that is as wide as most, since titles are narrower."""
-    if naming := [row for row in first if row.places(column)]:
-        return next((row for row in naming if row.width > 1), naming[0])  # a title may be the same word
-    widths = Counter(row.width for row in first)
-    usual = max(widths, key=lambda width: (widths[width], width))
-    return next(row for row in first if row.width >= usual)
-
-
-def make_table(source: str, rows: Sequence[Row], column: str | None) -> Table:
-    if not (first := first_rows(rows)):
-        raise BadInput(f"{source} is empty")
-    head = heading_row(first, column)
-    place = _text_column(source, head, column)
-    # In a single column, an empty row is a row with an empty text.
-    last = next(row.number for row in reversed(rows) if row.width)
-    body = [row for row in rows if head.number < row.number <= last and (head.width == 1 or row.width)]
-    width = max(row.width for row in (head, *body))
-    check_size(source, len(body), width)
-    if width > len(head.cells):
-        long = next(row for row in body if row.width > len(head.cells))
-        say(
-            f"warning: {source}, row {long.number} is the first with more cells than there are headings: "
-            "if a text was split at a separator, put it in double quotes",
-            "yellow",
-        )
-    head, *body = (Row(row.number, (row.cells + [""] * width)[:width]) for row in (head, *body))
-    return Table(source, head.cells, body, place)
-
-
-def _text_column(source: str, head: Row, column: str | None) -> int:
-    places = head.places(column) if column else [place for place, cell in enumerate(head.cells) if cell.strip()]
-    if len(places) == 1:
-        if not column:  # a file without headings would otherwise lose its first text unnoticed
-            say(f"{source}: row {head.number}, {listed(head.cells)}, is taken as the heading")
-        return places[0]
-    if column and places:
-        raise BadInput(f"{source} has {len(places)} columns named {column!r}: rename all but one")
-    cause = f"has no column {column!r}" if column else "has several columns"
-    raise BadInput(f"{source} {cause}: give --column one of {listed(head.cells)}")
-
-
-# Reads a CSV or TSV file as a table.
-
-
-def read_csv(path: Path, column: str | None) -> Table:
-    _, rows = read_rows(path, lambda rows: _fit(rows, column))
-    return make_table(str(path), rows, column)
-
-
-def _fit(rows: Iterable[Row], column: str | None) -> tuple[int, ...]:
-    if not (first := first_rows(rows)):
-        return ()
-    head = heading_row(first, column)
-    alike = sum(len(row.cells) == len(head.cells) for row in first)
-    return bool(head.places(column)), len(head.cells) > 1, alike, len(head.cells)
-
-
-# Reads one sheet of an Excel or OpenDocument workbook as a table.
-
-
-def read_workbook(path: Path, column: str | None, sheet: str | None) -> Table:
-    with open_workbook(path) as book:
-        name, rows = _choose_sheet(path, book, column, sheet)
-        if not sheet and len(book.sheet_names) > 1:
-            say(f"{path}: reading the sheet {name!r}; --sheet chooses from {listed(book.sheet_names)}")
-    return make_table(str(path), rows, column)
-
-
-def _choose_sheet(path: Path, book: Workbook, column: str | None, sheet: str | None) -> tuple[str, list[Row]]:
-    """The sheet that is named; or else the first visible one that has the column, or failing that any cells."""
-    if not sheet:
-        names = book.visible_sheets
-    elif not (names := [book.sheet_names[place] for place in matches(sheet, book.sheet_names)]):
-        raise BadInput(f"{path} has no sheet {sheet!r}: give --sheet one of {listed(book.sheet_names)}")
-    filled = None
-    for name in names:
-        rows = book.rows(name)
-        if first := first_rows(rows):
-            if not column or any(row.places(column) for row in first):
-                return name, rows
-            filled = filled or (name, rows)
-    if not filled:
-        raise BadInput(f"{path} has nothing in {listed(names)}: fill it, or choose another sheet with --sheet")
-    return filled
-
-
-# Tells texts from files among the arguments, and reads each as a table.
 
 _CSV = (".csv", ".tsv")
 _SUFFIXES = (".txt", *_CSV, *WORKBOOK_SUFFIXES)
 _IF_A_TEXT = "if it is a text, add --literal"
 
 
+@dataclass(frozen=True)
+class Table:
+    """Texts with the rest of their rows. A text file, or a text by itself, is a table of one column."""
+
+    source: str
+    headings: list[str]
+    rows: list[Row]
+    """Each has a cell under every heading."""
+    column: int = 0
+    """The one that holds the texts."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [row.cells[self.column] for row in self.rows]
+
+
 def files_among(inputs: Sequence[str], literal: bool) -> list[str]:
+    """The arguments that name a file of texts, rather than being a text."""
     return [] if literal else [name for name in inputs if name.lower().endswith(_SUFFIXES)]
 
 
@@ -176,7 +86,7 @@ def _read_file(name: str, column: str | None, sheet: str | None) -> Table:
         check_size(name, max(content.count("\n"), content.count("\r")), 1)
         rows = [Row(number, [line]) for number, line in enumerate(lines(content), 1) if line.strip()]
         return _checked(Table(name, ["text"], rows), f"{name}, line")
-    table = read_csv(path, column) if name.lower().endswith(_CSV) else read_workbook(path, column, sheet)
+    table = _read_csv(path, column) if name.lower().endswith(_CSV) else _read_workbook(path, column, sheet)
     return _checked(table, f"{name}, row")
 
 
@@ -189,3 +99,76 @@ def _checked(table: Table, place: str) -> Table:
         except BadInput as error:
             raise BadInput(f"{place} {row.number}: {error}") from None
     return table
+
+
+def _read_csv(path: Path, column: str | None) -> Table:
+    _, rows = read_rows(path, lambda rows: _fit(rows, column))
+    return _table(str(path), rows, column)
+
+
+def _fit(rows: Iterable[Row], column: str | None) -> tuple[int, ...]:
+    """How much these rows look like a table with this column, to choose among separators."""
+    if not (first := first_rows(rows, recording=False)):
+        return ()
+    head = heading_row(first, [column] if column else None, recording=False)
+    alike = sum(len(row.cells) == len(head.cells) for row in first)
+    return bool(head.places(column)), len(head.cells) > 1, alike, len(head.cells)
+
+
+def _read_workbook(path: Path, column: str | None, sheet: str | None) -> Table:
+    with open_workbook(path) as book:
+        name, rows = _choose_sheet(path, book, column, sheet)
+        if not sheet and len(book.sheet_names) > 1:
+            say(f"{path}: reading the sheet {name!r}; --sheet chooses from {listed(book.sheet_names)}")
+    return _table(str(path), rows, column)
+
+
+def _choose_sheet(path: Path, book: Workbook, column: str | None, sheet: str | None) -> tuple[str, list[Row]]:
+    """The sheet that is named; or else the first visible one that has the column, or failing that any cells."""
+    if not sheet:
+        names = book.visible_sheets
+    elif not (names := [book.sheet_names[place] for place in matches(sheet, book.sheet_names)]):
+        raise BadInput(f"{path} has no sheet {sheet!r}: give --sheet one of {listed(book.sheet_names)}")
+    filled = None
+    for name in names:
+        rows = book.rows(name)
+        if first := first_rows(rows, recording=False):
+            if not column or any(row.places(column) for row in first):
+                return name, rows
+            filled = filled or (name, rows)
+    if not filled:
+        raise BadInput(f"{path} has nothing in {listed(names)}: fill it, or choose another sheet with --sheet")
+    return filled
+
+
+def _table(source: str, rows: Sequence[Row], column: str | None) -> Table:
+    if not (first := first_rows(rows, recording=False)):
+        raise BadInput(f"{source} is empty")
+    head = heading_row(first, [column] if column else None, recording=False)
+    place = _text_column(source, head, column)
+    # In a single column, an empty row is a row with an empty text.
+    last = next(row.number for row in reversed(rows) if row.width)
+    body = [row for row in rows if head.number < row.number <= last and (head.width == 1 or row.width)]
+    width = max(row.width for row in (head, *body))
+    check_size(source, len(body), width)
+    if width > len(head.cells):
+        long = next(row for row in body if row.width > len(head.cells))
+        say(
+            f"warning: {source}, row {long.number} is the first with more cells than there are headings: "
+            "if a text was split at a separator, put it in double quotes",
+            "yellow",
+        )
+    head, *body = (Row(row.number, (row.cells + [""] * width)[:width]) for row in (head, *body))
+    return Table(source, head.cells, body, place)
+
+
+def _text_column(source: str, head: Row, column: str | None) -> int:
+    places = head.places(column) if column else [place for place, cell in enumerate(head.cells) if cell.strip()]
+    if len(places) == 1:
+        if not column:  # a file without headings would otherwise lose its first text unnoticed
+            say(f"{source}: row {head.number}, {listed(head.cells)}, is taken as the heading")
+        return places[0]
+    if column and places:
+        raise BadInput(f"{source} has {len(places)} columns named {column!r}: rename all but one")
+    cause = f"has no column {column!r}" if column else "has several columns"
+    raise BadInput(f"{source} {cause}: give --column one of {listed(head.cells)}")

@@ -13,20 +13,21 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from edge_service.inputs.tables import Row
 from ops_cli.output import Format, inert, print_json, print_lines, print_table
-from ops_cli.text_inputs import Row, Table
+from ops_cli.text_inputs import Table
 from protofed import storage
 from protofed.errors import BadInput
 from protofed.names import folded, printable
 
 Results = Sequence[Mapping[str, Any]]  # one for each row of each table, in order
 
-
 _BY_SUFFIX = {".txt": Format.TABLE, ".json": Format.JSON, ".csv": Format.CSV, ".jsonl": Format.DOCCANO}
 _FIELDS = ("type", "text", "start", "end", "confidence")
 
 
 def choose_format(named: Format | None, as_json: bool, out: Path | None) -> Format:
+    """The format that --format, --json or the suffix of --out asks for."""
     if as_json and named not in (None, Format.JSON):
         raise BadInput(f"--json and --format {named} disagree: give one of them")
     if chosen := Format.JSON if as_json else named or (_BY_SUFFIX.get(out.suffix.lower()) if out else Format.TABLE):
@@ -35,7 +36,7 @@ def choose_format(named: Format | None, as_json: bool, out: Path | None) -> Form
 
 
 def check_destination(out: Path, inputs: Sequence[Path]) -> None:
-    """Predicting can take long, so what would stop the results from being saved is found first."""
+    """Refuse an --out that cannot or must not be written. Call it before predicting, which can take long."""
     folder = out.resolve().parent
     if out.exists() and not out.is_file():
         raise BadInput(f"--out {out} is not a plain file: name a file to write")
@@ -46,6 +47,7 @@ def check_destination(out: Path, inputs: Sequence[Path]) -> None:
 
 
 def write_results(format_: Format, tables: Sequence[Table], results: Results, out: Path | None) -> None:
+    """Write the results to `out`, whole or not at all, or else print them."""
     with redirect_stdout(io.StringIO()) as printed:
         match format_:
             case Format.TABLE:

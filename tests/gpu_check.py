@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from PIL import Image
 
 from edge_service.client import SiteClient
 from edge_service.hardware import Host, choose_device, gpu_trouble
-from edge_service.serving.predictor import predict
+from edge_service.serving.predictor import Predictor
 from ops_cli.client import ENDED, connect
 from ops_cli.commands.common import interrupt_on_signals
 from protofed.errors import ProtofedError, cause_of
@@ -150,7 +150,7 @@ class Site:
         """As `predict --json` would print the answers."""
         with SiteClient.local(self.folder / "edge", timeout=60) as edge:
             answers = edge.extract(inputs, name) if case.data == "orders" else [edge.classify(i, name) for i in inputs]
-        return [asdict(answer) for answer in answers]
+        return [answer.document() for answer in answers]
 
     def _start(self, part, *arguments, **variables):
         state, log = self.folder / part, self.folder / f"{part}.log"
@@ -227,7 +227,10 @@ def run_case(name, tested, reference, asked):
         tested.submit(f"{name}-again", case)
         repeats = tested.trained(f"{name}-again", case).version.model_sha256 == model.version.model_sha256
     reference.trained(name, case)
-    answers, on_cpu = tested.ask(name, case, inputs), predict(model, inputs, "cpu", tested.folder.parent / "models")
+    answers, predictor = tested.ask(name, case, inputs), Predictor.load(model, "cpu", tested.folder.parent / "models")
+    on_cpu = [
+        answer.document() for answer in (predictor.extract if case.data == "orders" else predictor.classify)(inputs)
+    ]
     scores = score(answers, right), score(reference.ask(name, case, inputs), right)
     return Result(*scores, difference(answers, on_cpu), repeats)
 

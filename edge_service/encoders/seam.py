@@ -1,4 +1,7 @@
-"""The encoder seam. Register a class of this shape under the entry point group `protofed.encoders`."""
+"""The encoder seam. Register a class of the shape `Encoder` under the entry point group `protofed.encoders`.
+
+All that an encoder, or a new kind of input for it, has to import is here.
+"""
 
 from collections.abc import Collection
 from typing import Any, ClassVar, Protocol, runtime_checkable
@@ -6,13 +9,24 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from edge_service.hardware import Host
-from edge_service.inputs.base import Source
+from edge_service.inputs.base import Sample, Source
+from edge_service.inputs.images import Images
+from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.recordings import Recordings
 from protofed.job import settings
 from protofed.model.tensors import Array
 
+__all__ = ["Array", "Augmenting", "Encoder", "Host", "Images", "InputKind", "Recordings", "Sample", "Source"]
+
 
 class Encoder(Protocol):
-    """If `prepare` itself uses pretrained weights, identify them and their settings in a string `frozen_sha256`."""
+    """Turns one input into an embedding, in two steps: `prepare`, and then the network from `build`.
+
+    It is given images, or windows of recordings if its settings extend `WindowSettings` and the job has `columns` and
+    `window`. For other files, set the class attribute `input_kind` to a subclass of `InputKind`.
+
+    If `prepare` itself uses pretrained weights, identify them and their settings in a string `frozen_sha256`.
+    """
 
     Settings: ClassVar[type[settings.Settings]]
 

@@ -15,19 +15,17 @@ from protofed.errors import BadInput
 from protofed.job.encoders import Conv1dSettings, WindowSettings
 from protofed.model.tensors import Array
 
-# Checks that an encoder of windows was given one.
+_MOMENTUM = 0.02  # of the running moments by which conv1d standardises
 
 
 def as_window(source: Source, settings: WindowSettings) -> Floats:
+    """The source as float64[column, row]. Raises BadInput unless it is a window of these settings."""
     shape = len(settings.columns), settings.window
     if isinstance(source, Path) or source.shape != shape or not np.isfinite(source).all():
         given = source if isinstance(source, Path) else f"an array of the shape {source.shape}"
         raise BadInput(f"{given} is not a window of {shape[0]} columns and {shape[1]} rows without gaps")
     # Sums round differently in another memory layout, and a window must give the same bits wherever it was cut from.
     return np.ascontiguousarray(source, np.float64)
-
-
-# The `window-statistics` encoder: four figures for each channel, and no network.
 
 
 def window_statistics(values: Floats) -> Floats:
@@ -42,7 +40,10 @@ def window_statistics(values: Floats) -> Floats:
 
 
 class WindowStatistics:
-    """The figures keep their units: the learner's covariance is what makes them comparable."""
+    """The `window-statistics` encoder: four figures for each channel, and no network.
+
+    The figures keep their units: the learner's covariance is what makes them comparable.
+    """
 
     Settings = WindowSettings
 
@@ -54,11 +55,6 @@ class WindowStatistics:
 
     def build(self) -> nn.Module:
         return nn.Identity()
-
-
-# The `conv1d` encoder: a small network over time, for the `prototypes` learner.
-
-_MOMENTUM = 0.02
 
 
 class Standardise(nn.Module):
@@ -108,6 +104,8 @@ class Network(nn.Module):
 
 
 class Conv1d:
+    """The `conv1d` encoder: a small network over time, for the `prototypes` learner."""
+
     Settings = Conv1dSettings
 
     def __init__(self, settings: Conv1dSettings, host: Host) -> None:

@@ -1,1 +1,1 @@
-"""Where tasks come from. Importing these modules does not import torch."""
+"""Reads a plant's images, recordings and texts. kinds.py is the place to start. Nothing here imports torch."""

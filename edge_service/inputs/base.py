@@ -1,12 +1,10 @@
-"""What every kind of input shares: labelled samples, and the data sets that they come in."""
+"""What every kind of input shares: labelled samples, the data sets that they come in, and how some are held out."""
 
 import hashlib
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,13 +12,103 @@ from charset_normalizer import from_bytes
 
 from protofed import limits
 from protofed.errors import BadInput
+from protofed.job.scenarios import ImageScenario
 from protofed.model.tensors import Array
 
-# Reads a file that a user saved as text.
+log = logging.getLogger(__name__)
+
+Source = Path | Array
+"""One input, as an encoder's `prepare` is given it.
+
+An image is its file or its pixels. A window of a recording is float64[column, row]. Of any other kind of input, it is
+what `InputKind.read` returns.
+"""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One labelled input. The task that a learner of classes trains on is a list of these."""
+
+    key: str
+    """A hash of the content: a copy under another name is the same sample."""
+    label: str
+    """Its class, as this site names it."""
+    source: Source = field(compare=False)
+    prepared: bool = False
+    """Whether `source` is what the learner's `prepare` made of the original, as it is for samples from an inbox."""
+    was: str | None = None
+    """For a correction: the label under which an earlier task brought this sample."""
+
+    @classmethod
+    def of(cls, source: Source, label: str) -> "Sample":
+        return cls(content_key(source), label, source)
+
+    @property
+    def where(self) -> str:
+        """Names the sample in a message."""
+        return str(self.source) if isinstance(self.source, Path) else f"one of the class {self.label!r}"
+
+
+@dataclass(frozen=True, order=True)
+class Entity:
+    """A labelled span, which covers `text[start:end]`."""
+
+    start: int
+    end: int
+    type: str
+
+    def overlaps(self, other: "Entity") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+@dataclass(frozen=True)
+class TextSample:
+    """One annotated text. The task that a learner of texts trains on is a list of these."""
+
+    text: str
+    entities: tuple[Entity, ...]
+    annotated: frozenset[str]
+    """The types that were looked for. Of any other type, the text may hold entities that nobody marked."""
+
+    label = ""  # texts are split as if they were of one class
+
+    @cached_property
+    def key(self) -> str:
+        return content_key(self.text)
+
+    @property
+    def where(self) -> str:
+        return repr(self.text[:40])
+
+
+AnySample = TypeVar("AnySample", Sample, TextSample)
+HoldOut = Callable[[Sequence[AnySample], float], tuple[list[AnySample], list[AnySample]]]
+"""Splits samples into those that are kept and those that are held out: about that fraction of each class."""
+
+
+@dataclass(frozen=True)
+class DataSet(Generic[AnySample]):
+    train: Sequence[AnySample]
+    validation: Sequence[AnySample] = ()
+    test: Sequence[AnySample] = ()
+    thresholds: Sequence[AnySample] = ()
+    """Set aside from the training part, to learn how far from its class a sample may lie."""
+
+
+def content_key(content: Source | str) -> str:
+    """The SHA-256 of a file's bytes, an array's values or a text."""
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    as_bytes = content.encode(errors="surrogatepass") if isinstance(content, str) else content.tobytes()
+    return hashlib.sha256(as_bytes).hexdigest()
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 with its byte-order mark, or GB18030. The mark is left out; line ends stay as they are."""
+    """A text file's content, from UTF-8, GB18030 or UTF-16 with its byte-order mark. Raises BadInput.
+
+    The mark is left out, and line ends stay as they are.
+    """
     try:
         if not path.is_file():  # a pipe or a device has no size to check, and may never end
             raise BadInput(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
@@ -39,156 +127,69 @@ def read_text(path: Path) -> str:
     return str(match).lstrip("\ufeff")
 
 
-# The months' English and German names, whole or shortened.
-
-_NAMES = (
-    "jan(uary?)?",
-    "feb(ruary?)?",
-    "mar(ch)?|märz?|mrz",
-    "apr(il)?",
-    "ma[yi]",
-    "jun[ei]?",
-    "jul[yi]?",
-    "aug(ust)?",
-    "sep(t|tember)?",
-    "o[ck]t(ober)?",
-    "nov(ember)?",
-    "de[cz](ember)?",
-)
-MONTH_NAME = "|".join(_NAMES)
-
-
-def month_number(name: str) -> int:
-    """0 if the name, in lower case, is no month's."""
-    return next((number for number, pattern in enumerate(_NAMES, 1) if re.fullmatch(pattern, name)), 0)
-
-
-# Annotated texts, and the account of reading them.
-
-
-@dataclass(frozen=True, order=True)
-class Entity:
-    """It covers `text[start:end]`."""
-
-    start: int
-    end: int
-    type: str
-
-    def overlaps(self, other: "Entity") -> bool:
-        return self.start < other.end and other.start < self.end
-
-
-@dataclass(frozen=True)
-class AnnotatedText:
-    """As read, its entities are sorted, never overlap, and neither start nor end with whitespace."""
-
-    text: str
-    entities: tuple[Entity, ...]
-
-    @property
-    def key(self) -> str:
-        """The same for the same text, however it is annotated."""
-        return hashlib.sha256(self.text.encode(errors="surrogatepass")).hexdigest()
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """A text or a whole file that was left out."""
-
-    file: str
-    line: int | None
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.file}{'' if self.line is None else f', line {self.line}'}: {self.reason}"
-
-
-@dataclass(frozen=True)
-class ReadFile:
-    file: str
-    format: str
-    samples: int
-
-
-@dataclass
-class Reading:
-    texts: list[AnnotatedText] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    overlaps: int = 0  # spans dropped because they overlap another
-    files: list[ReadFile] = field(default_factory=list)
-
-    @property
-    def labels(self) -> dict[str, int]:
-        """How many entities there are of each type, in order of name."""
-        return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
-
-    def by_file(self) -> dict[Path, list[AnnotatedText]]:
-        texts = iter(self.texts)
-        return {Path(file.file): list(islice(texts, file.samples)) for file in self.files}
-
-
-# Labelled samples, and the data sets that they come in.
-
-Source = Path | Array
-"""An image file, its pixels, or a window of a recording as float64[column, row]."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    key: str
-    """A hash of the content: a copy under another name is the same sample."""
-    label: str
-    source: Source = field(compare=False)
-    prepared: bool = False
-    """`source` is what the learner's `prepare` made of the original."""
-    was: str | None = None
-    """For a correction: the label under which an earlier task brought this sample."""
-
-    @classmethod
-    def of(cls, source: Source, label: str) -> "Sample":
-        if not isinstance(source, Path):
-            return cls(hashlib.sha256(source.tobytes()).hexdigest(), label, source)
-        with source.open("rb") as file:
-            return cls(hashlib.file_digest(file, "sha256").hexdigest(), label, source)
-
-    @property
-    def where(self) -> str:
-        return str(self.source) if isinstance(self.source, Path) else f"one of the class {self.label!r}"
-
-
-@dataclass(frozen=True)
-class TextSample:
-    text: str
-    entities: tuple[Entity, ...]
-    annotated: frozenset[str]
-    """The types that were looked for. Of any other type, the text may hold entities that nobody marked."""
-
-    label = ""  # texts are split as if they were of one class
-
-    @cached_property
-    def key(self) -> str:
-        return AnnotatedText(self.text, self.entities).key
-
-    @property
-    def where(self) -> str:
-        return repr(self.text[:40])
-
-
-AnySample = TypeVar("AnySample", Sample, TextSample)
-
-
-@dataclass(frozen=True)
-class DataSet(Generic[AnySample]):
-    train: Sequence[AnySample]
-    validation: Sequence[AnySample] = ()
-    test: Sequence[AnySample] = ()
-    thresholds: Sequence[AnySample] = ()
-    """Set aside from the training part, to learn how far from its class a sample may lie."""
-
-
 def by_class(samples: Iterable[AnySample]) -> dict[str, list[AnySample]]:
-    """In an order that depends on content alone, not on file names."""
+    """The samples of each class, in an order that depends on content alone, not on file names."""
     classes: dict[str, list[AnySample]] = {}
     for sample in sorted(samples, key=lambda sample: (sample.label, sample.key)):
         classes.setdefault(sample.label, []).append(sample)
     return classes
+
+
+def without_copies(data_sets: Sequence[DataSet[AnySample]]) -> list[DataSet[AnySample]]:
+    """Each distinct sample once in all the data sets. One that is both held out and for training stays held out."""
+    seen: dict[str, AnySample] = {}
+    copies = []
+
+    def fresh(samples: Sequence[AnySample]) -> list[AnySample]:
+        kept = []
+        for sample in samples:
+            if sample.key in seen:
+                copies.append(sample)
+            else:
+                kept.append(seen.setdefault(sample.key, sample))
+        return kept
+
+    test = [fresh(data.test) for data in data_sets]
+    validation = [fresh(data.validation) for data in data_sets]
+    thresholds = [fresh(data.thresholds) for data in data_sets]
+    train = [fresh(data.train) for data in data_sets]
+    if copies:
+        log.warning("left out copies of other samples: %d, such as %s", len(copies), copies[0].where)
+    return [DataSet(*parts) for parts in zip(train, validation, test, thresholds, strict=True)]
+
+
+def hold_out_by_content(samples: Sequence[AnySample], fraction: float) -> tuple[list[AnySample], list[AnySample]]:
+    """Holds out each class's samples with the lowest hashes, so that every seed is scored on the same ones."""
+    kept, held_out = [], []
+    for members in by_class(samples).values():
+        count = min(max(round(len(members) * fraction), 1), len(members) - 1)
+        held_out += members[:count]
+        kept += members[count:]
+    return kept, held_out
+
+
+def split(
+    data: DataSet[AnySample], *, validate: bool, fraction: float, hold_out: HoldOut[AnySample] | None = None
+) -> tuple[Sequence[AnySample], Sequence[AnySample]]:
+    """The samples to train on and those to score on. With `validate`, neither holds a test sample."""
+    hold_out = hold_out or hold_out_by_content
+    train, validation, test = data.train, data.validation, data.test
+    if not test:
+        test, validation = validation, ()
+    if not test:
+        train, test = hold_out(train, fraction)
+    if validate and not validation:
+        train, validation = hold_out(train, fraction)
+    return train, validation if validate else test
+
+
+def divide(
+    data: DataSet[Sample], scenario: ImageScenario, hold_out: HoldOut[Sample] = hold_out_by_content
+) -> DataSet[Sample]:
+    """The scenario's final parts: to train on, to score on (as `test`, whatever it came from) and for thresholds."""
+    validate = scenario.score_on == "validation"
+    train, scored = split(data, validate=validate, fraction=scenario.held_out_fraction, hold_out=hold_out)
+    if not scenario.threshold_fraction:
+        return DataSet(train, test=scored)
+    train, thresholds = hold_out(train, scenario.threshold_fraction)
+    return DataSet(train, test=scored, thresholds=thresholds)

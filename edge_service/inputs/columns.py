@@ -11,12 +11,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_service.inputs.base import month_number
+from edge_service.inputs.folders import month_number
 from edge_service.inputs.tables import Row, StoredNumber
 from protofed.errors import BadInput
 from protofed.names import folded
-
-# Reads a column of cells as numbers, whichever way its plant writes them.
 
 Floats = NDArray[np.float64]
 
@@ -27,16 +25,25 @@ _THOUSANDS = {
     ",": re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
 }
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_ERROR = re.compile(
-    r"#.*|(err|error|bad)\b.*|-?1[.,]#\w+"
-)  # of spreadsheets, of historians, and of C programs on Windows
+# The error markers of spreadsheets, of historians, and of C programs on Windows.
+_ERROR = re.compile(r"#.*|(err|error|bad)\b.*|-?1[.,]#\w+")
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
 _SIGNS = str.maketrans("\u2212\u2019", "-'")
 _OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
 _PLACEHOLDERS = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)  # and loggers these
 
+_DATE = re.compile(r"(\d{1,4}|[a-zä]{3,9})[-/.年 ] ?(\d{1,2}|[a-zä]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
+_CLOCK = re.compile(r"(上午|下午)? ?(?<!\d)(\d{1,9}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
+_HEADING = re.compile(
+    r"(time|time ?stamp|date ?time|elapsed( time)?|zeit(stempel)?|时间戳?)( ?[(\[/_].*)?|t ?[(\[_]m?s\W?"
+)
+_DAY = 86400
+_PAUSE = 10  # times the usual step
+
 
 class BadCell(BadInput):
+    """A cell that is no number, or could be either of two."""
+
     def __init__(self, index: int, cause: str) -> None:
         super().__init__(cause)
         self.index = index
@@ -48,7 +55,7 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Those that the cells prove: 1,5 proves the comma, and 1,234 proves nothing."""
+    """The decimal marks that the cells prove: 1,5 proves the comma, and 1,234 proves nothing."""
     return {mark for cell in cells if (mark := _proven_mark(cell))}
 
 
@@ -81,7 +88,7 @@ def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) 
 
 
 def _blank_placeholders(values: Floats) -> None:
-    """Unless the column's other readings go at least half as far below zero."""
+    """Make placeholders NaN, unless the column's other readings go at least half as far below zero."""
     suspect = np.isin(values, _PLACEHOLDERS)
     others = values[~suspect & np.isfinite(values)]
     if suspect.any() and others.size:
@@ -89,7 +96,7 @@ def _blank_placeholders(values: Floats) -> None:
 
 
 def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:
-    """The value and its unit."""
+    """The value and the unit of a cell that is no plain number."""
     text = _plain(cell)
     if not re.search(r"\d", text) or _ERROR.fullmatch(text):
         return _SWITCH.get(text, math.nan), ""
@@ -99,7 +106,7 @@ def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:
 
 
 def _check_units(values: Floats, units: dict[int, str]) -> None:
-    """1.2k among plain numbers, or mbar among bar, would be wrong by a factor. Zero needs no unit."""
+    """Refuse mixed units: 1.2k among plain numbers, or mbar among bar, would be wrong by a factor. Zero needs none."""
     readings = np.flatnonzero(np.abs(values) > 0).tolist()
     for index in readings:
         if units.get(index, "") != units.get(readings[0], ""):
@@ -141,7 +148,7 @@ def _mark(digits: str) -> str:
 
 
 def _digits(cell: str) -> str:
-    """Of a number that was written with a point or a comma."""
+    """The digits of a number that was written with a point or a comma."""
     if isinstance(cell, StoredNumber) or not ("." in cell or "," in cell):
         return ""
     if _EITHER.fullmatch(cell):
@@ -187,19 +194,10 @@ def _column_mark(cells: Sequence[str], marks_in_file: set[str], separator: str) 
     )
 
 
-# Finds a recording's time column, to learn which way its rows run and where it was interrupted.
-
-_DATE = re.compile(r"(\d{1,4}|[a-zä]{3,9})[-/.年 ] ?(\d{1,2}|[a-zä]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
-_CLOCK = re.compile(r"(上午|下午)? ?(?<!\d)(\d{1,9}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
-_HEADING = re.compile(
-    r"(time|time ?stamp|date ?time|elapsed( time)?|zeit(stempel)?|时间戳?)( ?[(\[/_].*)?|t ?[(\[_]m?s\W?"
-)
-_DAY = 86400
-_PAUSE = 10  # times the usual step
-
-
 @dataclass(frozen=True)
 class Timeline:
+    """A recording's time column: which way its rows run, and where it was interrupted."""
+
     place: int
     newest_first: bool
     breaks: NDArray[np.bool_]
@@ -209,11 +207,11 @@ class Timeline:
 
 
 def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Timeline | None:
-    """From a column of dates, of times of day, or both; failing those, from numbers headed Time."""
+    """Find the time among the columns not `taken`: dates, times of day or both, or else numbers headed Time."""
     sample = body[:: len(body) // 20 + 1]
     free = [place for place in range(len(head.cells)) if place not in taken]
 
-    def membership(pattern: re.Pattern[str]) -> list[int]:
+    def mostly_matching(pattern: re.Pattern[str]) -> list[int]:
         return [p for p in free if 2 * sum(bool(pattern.search(row.cell(p).lower())) for row in sample) > len(sample)]
 
     def variety(place: int) -> int:
@@ -223,7 +221,7 @@ def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Tim
         return [row.cell(place).lower() for row in body]
 
     # The start of a batch is a time too, but it changes less often.
-    clock, dated = max(membership(_CLOCK), key=variety, default=None), membership(_DATE)
+    clock, dated = max(mostly_matching(_CLOCK), key=variety, default=None), mostly_matching(_DATE)
     date = clock if clock in dated else max(dated, key=variety, default=None)
     clocks = np.zeros(len(body)) if clock is None else np.array(list(map(_seconds, cells(clock))))
     if date is not None:
@@ -251,7 +249,7 @@ def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Tim
 
 
 def _steps(times: Floats) -> Floats:
-    """A row without a time has that of the row above it."""
+    """The time from each row to the next. A row without a time has that of the row above it."""
     latest = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))
     return np.nan_to_num(np.diff(times[latest]))
 

@@ -1,42 +1,67 @@
-"""Finds a recording's headings among titles and notes, and its rows of readings below them."""
+"""Finds a table's headings among titles and notes, and a recording's rows of readings below them."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from edge_service.inputs.columns import is_number
-from edge_service.inputs.tables import Row, first_rows, listed
+from edge_service.inputs.tables import Row, listed
 from protofed.errors import BadInput, suggestion
 from protofed.names import folded, some
 
-_HEADINGS_WITHIN = 200  # rows that are not empty: a logger may first describe each of its channels
+# How many rows that are not empty are searched for the headings. A logger may first describe each of its channels.
+_TEXTS_WITHIN, _RECORDING_WITHIN = 50, 200
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum(me)?|gesamt|average|avg|mean|mittelwert|median|min(imum)?|max(imum)?|count|"
     r"std\.? ?dev|合计|总计|小计|平均值?|最[大小]值)\W*"
 )
 
 
+def first_rows(rows: Iterable[Row], *, recording: bool) -> list[Row]:
+    """The rows among which a recording, or a table of texts, has its headings."""
+    return list(islice((row for row in rows if row.width), _RECORDING_WITHIN if recording else _TEXTS_WITHIN))
+
+
+def heading_row(first: Sequence[Row], columns: Sequence[str] | None, *, recording: bool) -> Row:
+    """The row that names the most columns, or else the first that is as wide as most, since titles are narrower.
+
+    A recording may begin with a long description that names its columns too. So the widest row that names them wins,
+    the usual width is that of the later rows, and headings fill over half of it. Texts have at most a title above
+    them, but one may repeat its column's name. So there the first row wins, unless it is a single cell.
+    """
+    best = max(first, key=lambda row: (_named(row, columns), row.width if recording else row.width > 1))
+    if _named(best, columns):
+        return best
+    widths = Counter(row.width for row in (first[len(first) // 2 :] if recording else first))
+    usual = max(widths, key=lambda width: (widths[width], width))
+    wide = (row for row in first if row.width >= usual)
+    return next((row for row in wide if not recording or 2 * len(_filled(row.cells)) > usual), first[0])
+
+
 def fit(rows: Iterable[Row], columns: Sequence[str] | None) -> tuple[int, ...]:
     """How much these rows look like a recording with these columns, to choose among separators and sheets."""
-    if not (first := first_rows(rows, _HEADINGS_WITHIN)):
+    if not (first := first_rows(rows, recording=True)):
         return ()
-    head = _heading_row(first, columns)
+    head = heading_row(first, columns, recording=True)
     below = [row for row in first if row.number > head.number][-5:]
     alike = [row for row in below if row.width <= len(head.cells)]
     return _named(head, columns), sum(is_number(cell) for row in alike for cell in row.cells[:20])
 
 
 def find_headings(path: Path, rows: Sequence[Row], columns: Sequence[str] | None) -> Row:
-    if not (first := first_rows(rows, _HEADINGS_WITHIN)):
+    """A recording's row of headings. Raises BadInput if it has none."""
+    if not (first := first_rows(rows, recording=True)):
         raise BadInput(f"{path} is empty")
-    head = _heading_row(first, columns)
+    head = heading_row(first, columns, recording=True)
     if not _named(head, columns) and not _holds_names(head):
         raise BadInput(f"{path} has numbers in row {head.number} and no headings above them: add a row of column names")
     return head
 
 
 def find_columns(path: Path, head: Row, columns: Sequence[str]) -> list[int]:
+    """Where each of the job's columns stands. Raises BadInput unless there is exactly one of each name."""
     places = [head.places(name) for name in columns]
     if missing := [name for name, found in zip(columns, places, strict=True) if not found]:
         wanted = set(map(folded, columns))
@@ -57,7 +82,7 @@ def find_columns(path: Path, head: Row, columns: Sequence[str]) -> list[int]:
 
 
 def numeric_columns(path: Path, head: Row, body: Sequence[Row], time: int | None) -> list[int]:
-    """Those that a job could name: with a heading of their own, and mostly numbers."""
+    """The columns that a job could name: with a heading of their own, and mostly numbers."""
     sample = body[:: len(body) // 100 + 1]
     places, uses = [], Counter(head.cells)
     for place, name in enumerate(head.cells):
@@ -83,7 +108,7 @@ def readings(path: Path, rows: Sequence[Row], head: Row) -> list[Row]:
 
 
 def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:
-    """Exports that were joined may each have their own order of columns."""
+    """A test for a row that repeats the headings. It refuses another order of columns, as joined exports may have."""
     usual = [folded(cell) for cell in head.cells[: head.width]]
     known = set(usual) - {""}
 
@@ -96,15 +121,6 @@ def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:
         return names == usual
 
     return heads_again
-
-
-def _heading_row(first: Sequence[Row], columns: Sequence[str] | None) -> Row:
-    """The row that names the most columns, or else the first that is as full as most, since titles are narrower."""
-    if columns and _named(best := max(first, key=lambda row: (_named(row, columns), row.width)), columns):
-        return best
-    widths = Counter(row.width for row in first[len(first) // 2 :])
-    usual = max(widths, key=lambda width: (widths[width], width))
-    return next((row for row in first if row.width >= usual and 2 * len(_filled(row.cells)) > usual), first[0])
 
 
 def _named(row: Row, columns: Sequence[str] | None) -> int:
@@ -120,7 +136,7 @@ def _holds_names(row: Row) -> bool:
 
 
 def _describes(row: Row) -> bool:
-    """It holds units or a remark, and no time or reading. The unit of a ratio may be 1."""
+    """Whether the row holds units or a remark, and no time or reading. The unit of a ratio may be 1."""
     cells = [cell.strip() for cell in _filled(row.cells) if cell.strip() != "1"]
     return bool(cells) and not any(is_number(cell) or re.fullmatch(r"\d[\d\sTZ:./+-]{4,}", cell) for cell in cells)
 

@@ -1,36 +1,85 @@
-"""Images: decoding one, however it was saved, and loading a scenario's data set."""
+"""Images as a kind of input: decoding one however it was saved, and the bundled data sets."""
 
 import contextlib
 import fcntl
 import io
-import logging
 import os
 import warnings
 from http.client import HTTPException
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edge_service.inputs import folders
 from edge_service.inputs.base import DataSet, Sample, Source
+from edge_service.inputs.kinds import Findings, InputKind, Overview
 from protofed import limits
 from protofed.errors import BadInput
-from protofed.job.scenarios import ImageScenario
+from protofed.job.scenarios import ImageScenario, TextScenario
 from protofed.model.tensors import Array
-
-log = logging.getLogger(__name__)
-
-# Decodes an image, however it was saved, to 8-bit pixels of one size.
 
 # Pillow knows many more, and runs another program for some of them.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"it has more than {limits.IMAGE_PIXELS // 10**6} million pixels"
 _BAND_PIXELS = 256 * 1024
+_TWELVE_BITS = 16  # their brightest value, once 16 bits are scaled to 8
+_SIGNATURES = {
+    b"\xff\xd8\xff": ".jpg",
+    b"\x89PNG": ".png",
+    b"II*\0": ".tif",
+    b"MM\0*": ".tif",
+    b"RIFF": ".webp",
+    b"GIF8": ".gif",
+    b"BM": ".bmp",
+    b"P5": ".pgm",
+    b"P6": ".ppm",
+}
+
+
+class Images(InputKind):
+    """The default kind. An encoder is given the file, and decodes it to the size that it needs with `load_pixels`."""
+
+    name = "images"
+    suffixes = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm")
+    signatures = MappingProxyType(_SIGNATURES)
+    scenario_sources = (*InputKind.scenario_sources, "digits", "cifar10")
+
+    def blank(self) -> Source:
+        return np.zeros((32, 32, 3), np.uint8)
+
+    def check(self, path: Path) -> Findings:
+        dark = load_pixels(path, 64, 1).max() <= _TWELVE_BITS
+        note = f"{path} is almost black: if it holds 10 or 12 bits in 16, scale it to the full range"
+        return Findings(super().check(path).key, notes=[note] if dark else [])
+
+    def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
+        if scenario.source == "digits":
+            return [_digits()]
+        if scenario.source == "cifar10" and not (folder.is_dir() and folders.has_splits(folder)):
+            return [_cifar10(folder)]
+        return super().load(scenario, folder)
+
+    def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
+        """Goes by the files' names, as a large data set takes long to read."""
+        assert isinstance(scenario, ImageScenario)
+        layouts = folders.scan(folder, self, sites=scenario.has_sites)
+
+        def largest_class(layout: folders.Layout) -> int:
+            kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
+            return round(kept * (1 - scenario.threshold_fraction) * max(map(len, layout.train.values())))
+
+        return Overview(
+            sites=[layout.folder for layout in layouts] if scenario.has_sites else [],
+            classes=sorted({label for layout in layouts for label in layout.train}),
+            largest_class=max(map(largest_class, layouts)),
+        )
 
 
 def load_pixels(source: Source, size: int, channels: int, resampling: str = "bilinear") -> Array:
-    """Upright, stretched to a square, as uint8[channels, size, size]."""
+    """The image upright and stretched to a square, as uint8[channels, size, size]. Raises BadInput."""
     mode = "L" if channels == 1 else "RGB"
     image = _decode(source, mode) if isinstance(source, Path) else Image.fromarray(source).convert(mode)
     image = image.resize((size, size), Image.Resampling[resampling.upper()])
@@ -58,7 +107,7 @@ def _decode(path: Path, mode: str) -> Image.Image:
 
 
 def _converted(image: Image.Image, mode: str) -> Image.Image:
-    """A band at a time, since every step makes a copy."""
+    """The image in this mode. It is converted a band of rows at a time, since every step makes a copy."""
     result, rows = Image.new(mode, image.size), _BAND_PIXELS // image.width + 1
     for top in range(0, image.height, rows):
         band = image.crop((0, top, image.width, min(top + rows, image.height)))
@@ -74,30 +123,6 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-# Loads the data set that a scenario names.
-
-
-def load_images(scenario: ImageScenario, folder: Path) -> list[DataSet[Sample]]:
-    """One data set or, for the source `sites`, one for each share."""
-    if scenario.source == "digits":
-        return [_digits()]
-    if scenario.source == "cifar10" and not (folder.is_dir() and folders.has_splits(folder)):
-        return [_cifar10(folder)]
-    layouts = folders.scan_shares(folder, scenario, folders.IMAGES)
-    return [DataSet(_read(layout.train), _read(layout.validation), _read(layout.test)) for layout in layouts]
-
-
-def _read(classes: folders.ClassFiles) -> list[Sample]:
-    samples = []
-    for label, paths in classes.items():
-        for path in paths:
-            try:
-                samples.append(Sample.of(path, label))
-            except OSError as error:
-                log.warning("cannot read the image %s: %s; skipped", path, error.strerror)
-    return samples
 
 
 def _digits() -> DataSet[Sample]:

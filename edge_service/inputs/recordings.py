@@ -1,134 +1,51 @@
-"""Sensor recordings: tables of numbers over time, cut into windows. docs/recordings.md states the rules."""
+"""Recordings as a kind of input: tables of numbers over time, cut into windows. docs/recordings.md states the rules."""
 
+import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_service.inputs import headings, tables
+from edge_service.inputs.base import (
+    DataSet,
+    Sample,
+    Source,
+    by_class,
+    content_key,
+    divide,
+    hold_out_by_content,
+    without_copies,
+)
 from edge_service.inputs.columns import BadCell, Floats, Timeline, decimal_marks, find_timeline, read_numbers
+from edge_service.inputs.gaps import LONGEST_FILLED, fill_short_gaps, find_glitches, stretches, without_glitches
+from edge_service.inputs.kinds import Content, Findings, InputKind, Part
 from edge_service.inputs.tables import Row, check_size
+from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
 from protofed.errors import BadInput
 from protofed.job.encoders import WindowSettings
+from protofed.job.scenarios import ImageScenario, TextScenario
 from protofed.names import some
 
-# Finds a recording's lone impossible readings, fills its short gaps, and finds the stretches between long ones.
+log = logging.getLogger(__name__)
 
-LONGEST_FILLED = 3  # rows
-
-# What makes a reading lone and impossible. docs/recordings.md states the rule for users.
-_MOST_LONE = 3  # more readings that far out are a step, a burst or a train of impulses
-_FEWEST_OTHERS = 7
-_DEVIATIONS = 150  # a real spike reaches some tens, and a short recording may understate the deviation
-_RANGES = 5  # a real impulse rises and rings through the values in between
-_ACCURACY = 0.001  # of the level; a quieter column may be a coarse sensor between two of its steps
-_BLOCK = 1000  # readings that are judged at once, among three times as many
-_SHORT_SPAN = 20  # readings over which a deviation is taken, so that a drift does not inflate it
-
-
-def runs(mask: NDArray[np.bool_]) -> list[tuple[int, int]]:
-    """The start and end of each run of true values."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
-
-
-def stretches(values: Floats) -> list[tuple[int, int]]:
-    """The runs of rows in which every column has a value."""
-    return runs(np.isfinite(values.sum(axis=0)))
-
-
-def fill_short_gaps(values: Floats) -> int:
-    """In place, along a straight line, or with the nearest value at either end. Returns how many cells that was."""
-    filled = 0
-    for column in values:
-        missing = np.isnan(column)
-        if missing.any() and not missing.all():
-            short = [row for start, end in runs(missing) if end - start <= LONGEST_FILLED for row in range(start, end)]
-            column[short] = np.interp(short, np.flatnonzero(~missing), column[~missing])
-            filled += len(short)
-    return filled
-
-
-def find_glitches(column: Floats) -> NDArray[np.bool_]:
-    """Marks the lone readings that lie impossibly far from the column's others, such as a bus error's 65535.
-
-    Each is judged among a few thousand neighbours, so a long recording may hold many, and takes linear time.
-    """
-    rows = np.flatnonzero(~np.isnan(column))
-    readings, glitches = column[rows], np.zeros(len(column), np.bool_)
-    for start in range(0, len(readings), _BLOCK):
-        first = max(min(start - _BLOCK, len(readings) - 3 * _BLOCK), 0)
-        low, high = _possible_range(readings[first : first + 3 * _BLOCK])
-        block = readings[start : start + _BLOCK]
-        glitches[rows[start : start + _BLOCK]] = (block < low) | (block > high)
-    return glitches
-
-
-def _possible_range(readings: Floats) -> tuple[float, float]:
-    """The lowest and the highest reading that is no glitch. The most are tried first, as one glitch hides another."""
-    ordered = np.sort(readings)
-    for count in range(min(_MOST_LONE, len(ordered) - _FEWEST_OTHERS), 0, -1):
-        for below in range(count + 1):
-            above = count - below
-            low, high = ordered[below], ordered[-1 - above]
-            gap = min(low - ordered[below - 1] if below else np.inf, ordered[-above] - high if above else np.inf)
-            if gap > _RANGES * (high - low):
-                others = readings[(low <= readings) & (readings <= high)]
-                if gap > _DEVIATIONS * _deviation(others):
-                    return low, high
-    return ordered[0], ordered[-1]
-
-
-def _deviation(readings: Floats) -> float:
-    """The short-term standard deviation, and at least the sensor's smallest step and its usual accuracy.
-
-    A constant column shows neither. It is given room for a flag, a percentage, or a change by half of its level.
-    """
-    steps, level = np.abs(np.diff(readings)), abs(float(readings.mean()))
-    if not steps.any():
-        return max(100.0, level / 2) / _DEVIATIONS
-    span = min(_SHORT_SPAN, len(readings))
-    variances = np.sort(readings[: len(readings) // span * span].reshape(-1, span).var(axis=1))
-    if len(variances) > 2:
-        variances = variances[:-1]  # the span in which a fault sets in
-    return float(max(np.sqrt(variances.mean()), steps[steps > 0].min(), _ACCURACY * level))
-
-
-def without_glitches(
-    filled: Floats, missing: NDArray[np.bool_], glitches: NDArray[np.bool_], cuts: NDArray[np.intp]
-) -> Floats:
-    """A copy of `filled` in which each glitch is filled too, and so again is any short gap that was drawn towards it.
-
-    `missing` marks the cells that were empty, and `cuts` the rows before which time breaks off. A glitch never
-    lengthens a gap, so that windows start at the same rows with and without it.
-    """
-    values = filled.copy()
-    for index in np.flatnonzero(glitches.any(axis=1)):
-        good = ~missing[index] & ~glitches[index]
-        usual = np.median(values[index, good])
-        for part, trusted, bad in zip(
-            *(np.split(x, cuts) for x in (values[index], good, glitches[index])), strict=True
-        ):
-            if bad.any():
-                rows = np.flatnonzero(~trusted & ~np.isnan(part))
-                part[rows] = np.interp(rows, np.flatnonzero(trusted), part[trusted]) if trusted.any() else usual
-    return values
-
-
-# Reads a CSV file or a workbook as a recording. docs/recordings.md states the rules.
-
-RECORDING_SUFFIXES = {".csv", ".tsv", ".txt", *tables.WORKBOOK_SUFFIXES}
 _SEPARATORS = tables.SEPARATORS + "| "
-_REGULAR = 0.75
+_REGULAR = 0.75  # of the rows have one number of cells, in a file whose shorter rows are damaged
 _LISTED = 100  # of a file's impossible readings; a dead sensor may give a placeholder in every row
 _NAMED = 5  # in a message
 
 
 @dataclass(frozen=True)
 class ImpossibleReading:
+    """A glitch, an overload or a placeholder."""
+
     row: int
     """As an editor shows it."""
     column: str
@@ -141,6 +58,8 @@ class ImpossibleReading:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    """A file's readings, with its short gaps and glitches filled."""
+
     columns: tuple[str, ...]
     values: Floats
     """As [column, row], oldest first. Long gaps are NaN, and so is a row that is put in wherever time breaks off."""
@@ -165,8 +84,100 @@ class Recording:
         return f"{'an impossible reading is' if count == 1 else f'{count} impossible readings are'} left out ({named})"
 
 
+@dataclass(frozen=True)
+class RecordingFindings(Findings):
+    columns: Sequence[str] = ()
+    impossible: Sequence[ImpossibleReading] = ()
+
+
+@dataclass(frozen=True)
+class RecordingSample(Sample):
+    """A recording, or some of its rows. `source` has no glitches, and the key is the hash of the values with them.
+
+    So what counts as a glitch decides neither which samples are held out nor a running job's `data_sha256`.
+    """
+
+    with_glitches: Floats | None = field(default=None, compare=False)
+    name: str = field(default="", compare=False)
+
+    @property
+    def where(self) -> str:
+        return self.name or super().where
+
+
+class Recordings(InputKind):
+    """An encoder is given one window at a time, as float64[column, row]. Its settings extend `WindowSettings`."""
+
+    name = "recordings"
+    unit = "windows"
+    example = "leak/001.csv"
+    suffixes = (".csv", ".tsv", ".txt", *tables.WORKBOOK_SUFFIXES)
+    signatures = MappingProxyType({b"PK\3\4": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls"})
+    scenario_sources = (*InputKind.scenario_sources, "tennessee-eastman")
+    settings: WindowSettings
+
+    def __init__(self, settings: WindowSettings | None = None) -> None:
+        """Without a job's settings, every column of numbers is read, and windows have the default length."""
+        super().__init__(settings or WindowSettings(columns=("any",)))
+        self._columns = settings.columns if settings else None
+
+    @property
+    def overlap(self) -> int:
+        return math.ceil(self.settings.window / self.settings.step) - 1
+
+    def blank(self) -> Source:
+        return np.zeros((len(self.settings.columns), self.settings.window))
+
+    def content(self, path: Path) -> Content:
+        recording = read_recording(path, self._columns)
+        return Content(_cut_windows(path, recording, self.settings), recording.impossible_note)
+
+    def check(self, path: Path) -> RecordingFindings:
+        """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
+        recording = read_recording(path, self._columns)
+        notes = [f"{path}: {note}" for note in (*recording.notes, recording.impossible_note) if note]
+        try:
+            windows = len(_cut_windows(path, recording, self.settings))
+        except BadInput as error:
+            if self._columns:
+                raise
+            windows = 0
+            notes.append(str(error))
+        values = recording.values[:, recording.rows > 0]
+        counts = {"rows": values.shape[1], "filled": recording.filled, "missing": int(np.isnan(values).sum())}
+        counts["impossible"] = recording.impossible_count
+        by_name = np.argsort([name.casefold() for name in recording.columns])
+        key = content_key(recording.with_glitches[by_name])
+        return RecordingFindings(key, windows, notes, counts, recording.columns, recording.impossible)
+
+    def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
+        """Holds out whole recordings, or their ends, and only then cuts windows, since neighbours share rows."""
+        assert isinstance(scenario, ImageScenario)
+        if scenario.source == "tennessee-eastman":
+            recordings = [load_tennessee_eastman(folder, self.settings)]
+        else:
+            recordings = super().load(scenario, folder)
+        return [_into_windows(data, scenario, self.settings) for data in without_copies(recordings)]
+
+    def divide(self, data: DataSet[Sample], scenario: ImageScenario) -> DataSet[Sample]:
+        """`load` has divided it already."""
+        return data
+
+    def _load_file(self, path: Path, label: str) -> Sample:
+        recording = read_recording(path, self._columns)
+        _cut_windows(path, recording, self.settings)  # refuses one that has none
+        if recording.impossible:
+            log.warning("%s: %s", path, recording.impossible_note)
+        key = content_key(recording.with_glitches)
+        with_glitches = None if recording.with_glitches is recording.values else recording.with_glitches
+        return RecordingSample(key, label, recording.values, with_glitches=with_glitches, name=str(path))
+
+
+# Reading a file.
+
+
 def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
-    """These columns in this order or, given None, all that hold numbers and are not its time."""
+    """Read a CSV file or a workbook: these columns in this order or, given None, all of numbers but its time."""
     separator, rows, notes = _rows(path, columns)
     head = headings.find_headings(path, rows, columns)
     places = headings.find_columns(path, head, columns) if columns else []
@@ -235,7 +246,7 @@ def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], li
 
 
 def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) -> None:
-    """A cell too many, or one too few between spaces, would move readings under another column's name."""
+    """Refuse a cell too many, or one too few between spaces: it would move readings under another column's name."""
     width = head.width
     for row in body:
         if separator == " " and row.width != width:
@@ -248,7 +259,7 @@ def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) ->
 
 
 def _short_rows_emptied(body: Sequence[Row], notes: list[str]) -> list[Row]:
-    """Nothing tells which cell a row has lost, or whether it was cut within a number."""
+    """The rows with each short one emptied: nothing tells which cell it has lost, or whether it ends in mid-number."""
     widths = Counter(len(row.cells) for row in body)
     usual, count = widths.most_common(1)[0]
     if count < _REGULAR * len(body):  # the exporter leaves out empty cells at the end
@@ -281,42 +292,32 @@ def _column(
     return values, placeholders
 
 
-# Cuts a recording into the windows that an encoder is given.
+# Cutting windows.
 
 
-@dataclass(frozen=True, eq=False)
-class Window:
-    first_row: int
-    last_row: int
-    """As an editor shows them. The first is the upper one, even where the newest row comes first."""
-    values: Floats
-    """As [column, row], in the job's order of columns and oldest first. A view: windows overlap, so change none."""
-    with_glitches: Floats
-    """The same rows of `Recording.with_glitches`."""
+def _cut_windows(path: Path, recording: Recording, settings: WindowSettings) -> list[Part]:
+    """The windows in order of time, and at least one. They are views that overlap, so change none.
 
-
-def read_windows(path: Path, settings: WindowSettings) -> list[Window]:
-    """In order of time, and at least one."""
-    return cut_windows(path, read_recording(path, settings.columns), settings)
-
-
-def cut_windows(path: Path, recording: Recording, settings: WindowSettings) -> list[Window]:
+    Rows are numbered as an editor shows them. The first is the upper one, even where the newest row comes first.
+    """
     windows = []
-    for start in window_starts(recording.values, settings):
-        end = start + settings.window
-        first, last = sorted((int(recording.rows[start]), int(recording.rows[end - 1])))
-        windows.append(Window(first, last, recording.values[:, start:end], recording.with_glitches[:, start:end]))
+    for start in _window_starts(recording.values, settings):
+        rows = slice(start, start + settings.window)
+        first, last = sorted((int(recording.rows[rows.start]), int(recording.rows[rows.stop - 1])))
+        values, with_glitches = recording.values[:, rows], recording.with_glitches[:, rows]
+        corrected = recording.with_glitches is not recording.values and (values != with_glitches).any()
+        windows.append(Part(values, {"first_row": first, "last_row": last}, with_glitches if corrected else None))
     if not windows:
-        raise BadInput(_why_none(path, recording, settings.window))
+        raise BadInput(_why_no_window(path, recording, settings.window))
     return windows
 
 
-def window_starts(values: Floats, settings: WindowSettings) -> list[int]:
-    """No window spans a gap, and counting begins again after each."""
+def _window_starts(values: Floats, settings: WindowSettings) -> list[int]:
+    """The first row of each window. None spans a gap, and counting begins again after each gap."""
     return [row for start, end in stretches(values) for row in range(start, end - settings.window + 1, settings.step)]
 
 
-def _why_none(path: Path, recording: Recording, window: int) -> str:
+def _why_no_window(path: Path, recording: Recording, window: int) -> str:
     values = recording.values[:, recording.rows > 0]
     if (count := values.shape[1]) < window:
         return f"{path} has {count} rows of readings, and a window takes {window}: give a longer recording"
@@ -331,3 +332,55 @@ def _why_none(path: Path, recording: Recording, window: int) -> str:
     return (
         f"{path} has at most {longest} rows in one piece, and a window takes {window}: {cause}; export it without gaps"
     )
+
+
+def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings) -> DataSet[Sample]:
+    """Divide a data set of whole recordings into its final parts, and cut each part into windows."""
+    data = divide(recordings, scenario, partial(_hold_out, window=settings.window))
+
+    def cut(part: Sequence[Sample]) -> list[Sample]:
+        return [
+            _slice(recording, slice(start, start + settings.window))
+            for recording in part
+            for start in _window_starts(_values(recording), settings)
+        ]
+
+    return DataSet(cut(data.train), test=cut(data.test), thresholds=cut(data.thresholds))
+
+
+def _hold_out(recordings: Sequence[Sample], fraction: float, window: int) -> tuple[list[Sample], list[Sample]]:
+    """Hold out whole recordings where a class has enough, as that is the harder test, and otherwise their ends."""
+    kept, held_out = [], []
+    for members in by_class(recordings).values():
+        cuts = [_dividing_row(_values(member), fraction, window) for member in members]
+        if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
+            rest, chosen = hold_out_by_content(members, fraction)
+            kept += rest
+            held_out += chosen
+            continue
+        for member, cut in zip(members, cuts, strict=True):
+            kept.append(_slice(member, slice(cut)) if cut else member)
+            if cut:
+                held_out.append(_slice(member, slice(cut, None)))
+    return kept, held_out
+
+
+def _dividing_row(values: Floats, fraction: float, window: int) -> int | None:
+    """The row that leaves about `fraction` after it, and a window on either side. None if there is no such row."""
+    rows = [row for start, end in stretches(values) if end - start >= window for row in range(start, end)]
+    if len(rows) < 2 * window:
+        return None
+    return rows[-min(max(round(len(rows) * fraction), window), len(rows) - window)]
+
+
+def _slice(recording: Sample, rows: slice) -> Sample:
+    values = _values(recording)[:, rows]
+    if not isinstance(recording, RecordingSample) or recording.with_glitches is None:
+        return Sample.of(values, recording.label)
+    with_glitches = recording.with_glitches[:, rows]
+    return RecordingSample(content_key(with_glitches), recording.label, values, with_glitches=with_glitches)
+
+
+def _values(recording: Sample) -> Floats:
+    assert isinstance(recording.source, np.ndarray)
+    return recording.source

@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,9 +19,10 @@ from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import folded, printable, some
 
-# A table's rows, and how its headings are matched.
-
-_HEADINGS_WITHIN = 50  # rows that are not empty
+# No text holds a NUL, so that one reads a single column, whose commas belong to its cells.
+SEPARATORS = "\0\t,;"
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_MEMORY_PER_BYTE = 16  # .xls keeps a number in 6 bytes
 
 
 class StoredNumber(str):
@@ -50,6 +50,10 @@ class Row:
         return matches(name, self.cells) if name else []
 
 
+Fit = Callable[[Iterator[Row]], tuple[int, ...]]
+"""How well the first few rows read. Cells that are full of commas mislead csv.Sniffer; headings are better evidence."""
+
+
 def matches(name: str, choices: Sequence[str]) -> list[int]:
     """Where `name` stands among `choices`. Case and outer spaces count only to tell two of them apart."""
     wanted = folded(name)
@@ -58,6 +62,7 @@ def matches(name: str, choices: Sequence[str]) -> list[int]:
 
 
 def listed(names: Iterable[str]) -> str:
+    """Headings or sheets, for a message."""
     return some([repr(name.strip()[:80]) for name in names if name.strip()], 60)
 
 
@@ -68,21 +73,11 @@ def check_size(source: str, rows: int, columns: int) -> None:
         )
 
 
-def first_rows(rows: Iterable[Row], count: int = _HEADINGS_WITHIN) -> list[Row]:
-    return list(islice((row for row in rows if row.width), count))
-
-
-# Reads the rows of a CSV or TSV file.
-
-# No text holds a NUL, so that one reads a single column, whose commas belong to its cells.
-SEPARATORS = "\0\t,;"
-
-Fit = Callable[[Iterator[Row]], tuple[int, ...]]
-"""How well the first few rows read. Cells that are full of commas mislead csv.Sniffer; headings are better evidence."""
-
-
 def read_rows(path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool = False) -> tuple[str, list[Row]]:
-    """The separator that the file states or that fits best, and the rows. `trim` drops the spaces before a cell."""
+    """Read a CSV or TSV file. Returns the separator that it states or that fits best, and its rows.
+
+    `trim` drops the spaces before a cell.
+    """
     content = read_text(path)
     csv.field_size_limit(limits.TEXT_FILE_BYTES)  # the module's own limit would name no row
     stated = re.match(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n?|\n)', content, re.IGNORECASE)
@@ -121,14 +116,8 @@ def read_rows(path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool 
     return separator, rows
 
 
-# Reads the rows of an Excel or OpenDocument workbook.
-
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-_MEMORY_PER_BYTE = 16  # .xls keeps a number in 6 bytes
-
-
 class Workbook:
-    """Its sheets are parsed as they are asked for, by `sheet_process`."""
+    """An open Excel or OpenDocument workbook. `sheet_process` parses its sheets as they are asked for."""
 
     def __init__(self, path: Path, requests: IO[bytes], answers: IO[bytes]) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""Annotated texts: makes one corpus of a folder's annotation files."""
+"""Annotated texts as a kind of input: makes one corpus of a folder's annotation files."""
 
 import logging
 import re
@@ -6,20 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any, get_args
 
 from edge_service.inputs import folders
-from edge_service.inputs.annotations.base import DECLARATION, declared_types
-from edge_service.inputs.annotations.reading import annotation_files, read_annotations
-from edge_service.inputs.base import AnnotatedText, DataSet, Entity, TextSample
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
+from edge_service.inputs.annotations.reading import SUFFIXES, annotation_files, read_annotations
+from edge_service.inputs.base import DataSet, Entity, TextSample
+from edge_service.inputs.kinds import InputKind, Overview, require_a_site_for_each_share
 from protofed import limits
 from protofed.errors import BadInput, suggestion
-from protofed.job.scenarios import TextScenario
+from protofed.job.scenarios import ImageScenario, TextScenario, TextSource
 from protofed.names import folded, some
 
 log = logging.getLogger(__name__)
 
-# Makes one corpus of a folder's annotation files: each file's part, its types, and the texts that recur.
-
+WORK_ORDERS = Path(__file__).with_name("work_orders.jsonl")
+_SKIPS_SHOWN = 5
 # A file is suspect if it has none of a type of which, going by the other files, it should have this many.
 _MISSED_ENTITIES = 15
 
@@ -27,8 +29,60 @@ Files = Mapping[Path, Sequence[AnnotatedText]]
 Warn = Callable[[str], None]
 
 
+class Texts(InputKind):
+    """Labels are in the annotation files, not in folders' names. A learner is given `TextSample`s, and predicts texts.
+
+    The files' types and corrections depend on one another, so they are read together, and never one at a time.
+    """
+
+    name = "texts"
+    suffixes = SUFFIXES
+    scenario_sources = (*get_args(TextSource), "inbox")
+
+    def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
+        assert isinstance(scenario, TextScenario)
+        roots = [WORK_ORDERS] if scenario.bundled else _roots(folder, sites=scenario.has_sites)
+        require_a_site_for_each_share(len(roots), scenario, folder)
+        return [_corpus(root, scenario.max_length) for root in roots]
+
+    def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
+        roots = _roots(folder, sites=scenario.has_sites)
+        return Overview(roots if scenario.has_sites else [])
+
+
+def _roots(path: Path, *, sites: bool) -> list[Path]:
+    """The file or folder or, with `sites`, each folder in it. Each holds annotations, going by names alone."""
+    if not path.exists():
+        raise BadInput(f"the data folder {path} does not exist")
+    if sites and (path.is_file() or folders.has_splits(path) or not folders.subfolders(path)):
+        raise BadInput(f"{path} does not hold a folder for each site: try --set scenario.source=texts")
+    roots = folders.subfolders(path) if sites else [path]
+    for root in roots:
+        if root.is_dir() and not annotation_files(root):
+            raise BadInput(f"{root} holds no annotation files, such as .conll, .jsonl, .json or .ann")
+    return roots
+
+
+def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
+    reading = read_annotations(annotation_files(root) if root.is_dir() else [root])
+    for skip in reading.skipped[:_SKIPS_SHOWN]:
+        log.warning("skipped %s", skip)
+    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
+        log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
+    if reading.overlaps:
+        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
+    whole = assemble(root, reading.by_file(), log.warning)
+    longest = max_length or limits.TEXT_LENGTH
+    parts = (whole.train, whole.validation, whole.test)
+    data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
+    if not data.train:
+        cause = "none is within scenario.max_length" if whole.train else "`protofed data check` says why"
+        raise BadInput(f"{root} gives no texts to train on: {cause}")
+    return data
+
+
 def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
-    """The files are those of `root`, a file or a folder."""
+    """One corpus of the files that were read from `root`, a file or a folder. Each text occurs once in a part."""
     types = _annotated_types(root, files, warn)
     parts = {file: part_of(file, root) for file in files}
     samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}
@@ -40,13 +94,13 @@ def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
 
 
 def part_of(file: Path, root: Path) -> str:
-    """By the last word of its path that names one, as in test.conll, dev/1.ann or orders_train.jsonl."""
+    """The part that the file is of, by the last word that names one: test.conll, dev/1.ann or orders_train.jsonl."""
     words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
     return next(filter(None, map(folders.split_named, reversed(words))), "train")
 
 
 def _annotated_types(root: Path, files: Files, warn: Warn) -> dict[Path, frozenset[str]]:
-    """The nearest declaration above a file holds for it. The other files annotate the types that occur in them."""
+    """The types that each file annotates: those of the nearest types.txt above it, or else all that occur."""
     declared = cache(declared_types)
     scopes: dict[Path | None, dict[Path, Sequence[AnnotatedText]]] = {}
     for file, texts in files.items():
@@ -110,48 +164,3 @@ def _filled_in(later: TextSample, earlier: TextSample) -> TextSample:
     kept = _of_types(later, later.annotated)
     added = [e for e in _of_types(earlier, others) if not any(map(e.overlaps, kept))]
     return TextSample(later.text, tuple(sorted([*kept, *added])), later.annotated | others)
-
-
-# Loads the annotated texts that a scenario names.
-
-WORK_ORDERS = Path(__file__).with_name("work_orders.jsonl")
-_SKIPS_SHOWN = 5
-
-
-def load_texts(scenario: TextScenario, path: Path) -> list[DataSet[TextSample]]:
-    """One data set or, for real sites, one for each share."""
-    roots = [WORK_ORDERS] if scenario.bundled else scan_texts(path, sites=scenario.has_sites)
-    if scenario.has_sites and len(roots) != scenario.shares:
-        raise BadInput(f"{path} holds {len(roots)} sites, but scenario.shares is {scenario.shares}")
-    return [_corpus(root, scenario.max_length) for root in roots]
-
-
-def scan_texts(path: Path, *, sites: bool) -> list[Path]:
-    """The file or folder or, with `sites`, each folder in it. Each holds annotations, going by names alone."""
-    if not path.exists():
-        raise BadInput(f"the data folder {path} does not exist")
-    if sites and (path.is_file() or folders.has_splits(path) or not folders.subfolders(path)):
-        raise BadInput(f"{path} does not hold a folder for each site: try --set scenario.source=texts")
-    roots = folders.subfolders(path) if sites else [path]
-    for root in roots:
-        if root.is_dir() and not annotation_files(root):
-            raise BadInput(f"{root} holds no annotation files, such as .conll, .jsonl, .json or .ann")
-    return roots
-
-
-def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
-    reading = read_annotations(annotation_files(root) if root.is_dir() else [root])
-    for skip in reading.skipped[:_SKIPS_SHOWN]:
-        log.warning("skipped %s", skip)
-    if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
-        log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
-    if reading.overlaps:
-        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
-    whole = assemble(root, reading.by_file(), log.warning)
-    longest = max_length or limits.TEXT_LENGTH
-    parts = (whole.train, whole.validation, whole.test)
-    data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
-    if not data.train:
-        cause = "none is within scenario.max_length" if whole.train else "`protofed data check` says why"
-        raise BadInput(f"{root} gives no texts to train on: {cause}")
-    return data

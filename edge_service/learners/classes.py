@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from edge_service.encoders.seam import Encoder
 from edge_service.hardware import Host
-from edge_service.inputs.base import Sample, Source
-from edge_service.inputs.recordings import read_windows
+from edge_service.inputs.base import Sample
+from edge_service.inputs.registry import encoder_kind
 from edge_service.learners import weights
 from edge_service.learners.seam import Model, State, Turn
 from protofed import limits
@@ -30,23 +30,30 @@ from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
 
-# Prepared samples: a task, the memory, or both.
+_BATCH = 64
+_GPU_BATCH = 512
+_BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
+_CACHED_SAMPLES = 8192
+_RUNNERS_UP = 3
+_MISTAKE_BYTES = 128 * 1024  # of names, as the report of scores must fit in one message
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """A sample as the encoder has prepared it."""
+
     key: str
     label: str
     input: Array
 
 
 def union(*groups: Iterable[Example]) -> list[Example]:
-    """A set union: a remembered sample that a task brings again counts once."""
+    """Each example once: a remembered sample may come again in a task."""
     return list({example.key: example for group in groups for example in group}.values())
 
 
 def renamed(examples: Iterable[Example], names: ClassNames) -> list[Example]:
-    """Under the federation's class names, and without the retired classes."""
+    """The examples under the federation's class names, and without the retired classes."""
     return [replace(example, label=label) for example in examples if (label := names(example.label))]
 
 
@@ -71,14 +78,6 @@ def from_state(state: State, name: str = "memory") -> list[Example]:
     return [Example(key, label, prepared) for (key, label), prepared in pairs]
 
 
-# From samples to embeddings, through the job's encoder.
-
-_BATCH = 64
-_GPU_BATCH = 512
-_BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
-_CACHED_SAMPLES = 8192
-
-
 def batch_size(shape: Sequence[int], device: torch.device) -> int:
     """How many inputs of this shape to embed at once. Memory grows with their last two axes: an image's pixels."""
     most = _GPU_BATCH if device.type == "cuda" else _BATCH
@@ -86,10 +85,12 @@ def batch_size(shape: Sequence[int], device: torch.device) -> int:
 
 
 class Embedder:
+    """Takes samples to embeddings, through the job's encoder."""
+
     def __init__(self, choice: EncoderChoice, host: Host, *, frozen: bool = False) -> None:
         self.encoder: Encoder = settings.build_plugin("encoder", choice, host)
         self.network = self.encoder.build().to(host.device)
-        self.windows = choice.windows
+        self.kind = encoder_kind(choice)
         if frozen:
             self.network.requires_grad_(False)
         own = getattr(self.encoder, "frozen_sha256", "")
@@ -98,7 +99,7 @@ class Embedder:
         self._prepare_once = lru_cache(_CACHED_SAMPLES)(self._prepare)
 
     def examples(self, samples: Sequence[Sample], tick: Callable[[], None]) -> list[Example]:
-        """One that cannot be read is skipped, with a warning."""
+        """The samples, prepared. One that cannot be read is skipped, with a warning."""
         examples = []
         for sample in samples:
             tick()
@@ -134,12 +135,9 @@ class Embedder:
             return None
 
 
-# Names the nearest class, and says whether even that one is too far away.
-
-_RUNNERS_UP = 3
-
-
 class Nearest:
+    """A classifier that names the nearest class, and says whether even that one is too far away."""
+
     def __init__(self, classes: PrototypeSet, scale: float, whitening: Array | None = None) -> None:
         """Probabilities are softmax(-scale * squared distance). With `whitening`, distances are Mahalanobis's."""
         self.labels = sorted(classes)
@@ -152,7 +150,7 @@ class Nearest:
         self._centres = self._place(centres) if self.labels else centres
 
     def distances(self, embeddings: Array) -> Array:
-        """float[embedding, class]."""
+        """From each embedding to each class, as float[embedding, class]."""
         points = self._place(embeddings)
         squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self._centres.T + (self._centres**2).sum(axis=1)
         distances: Array = np.sqrt(np.maximum(squares, 0))
@@ -164,7 +162,7 @@ class Nearest:
         return [self.labels[best] for best in self.distances(embeddings).argmin(axis=1)]
 
     def verdict(self, distances: Array) -> dict[str, Any]:
-        """On one input: a row for an image, or one for each window of a recording, most of which decide."""
+        """The result for one file, from a row of distances for each of its samples. Of windows, the majority decide."""
         logits = -self._scale * distances**2
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
@@ -184,16 +182,13 @@ class Nearest:
         return points if self._whitening is None else points @ self._whitening.T
 
 
-# Classifies files, for `predict` and for an edge's own applications.
-
-
 def require_ready(model: Model) -> None:
     if not model.classifier:
         raise WrongState("the model is not ready: no class has had enough samples for a prototype")
 
 
 def classify(inputs: Sequence[str], embedder: Embedder, nearest: Nearest) -> list[dict[str, Any]]:
-    """One file at a time, so that no answer depends on what else was asked."""
+    """The results of `Learner.predict`. Files are embedded one at a time, so that no answer depends on the others."""
     results = []
     for name in inputs:
         try:
@@ -204,26 +199,24 @@ def classify(inputs: Sequence[str], embedder: Embedder, nearest: Nearest) -> lis
 
 
 def _verdict(path: Path, embedder: Embedder, nearest: Nearest) -> dict[str, Any]:
-    windows = read_windows(path, embedder.windows) if embedder.windows else []
-    sources: Sequence[Source] = [window.values for window in windows] if windows else [path]
-    distances = nearest.distances(embedder.embed([Example("", "", embedder.encoder.prepare(s)) for s in sources]))
+    parts = embedder.kind.content(path).parts
+    distances = nearest.distances(embedder.embed([Example("", "", embedder.encoder.prepare(p.source)) for p in parts]))
     verdict = nearest.verdict(distances)
-    for window, row in zip(windows, distances, strict=False):
-        own = nearest.verdict(row[None])
-        place = {"first_row": window.first_row, "last_row": window.last_row}
-        verdict.setdefault("windows", []).append(place | {key: own[key] for key in ("label", "confidence", "unknown")})
+    for part, row in zip(parts, distances, strict=True):
+        if part.place:
+            own = nearest.verdict(row[None])
+            window = {**part.place, **{key: own[key] for key in ("label", "confidence", "unknown")}}
+            verdict.setdefault("windows", []).append(window)
     return verdict
-
-
-# Counts correct answers over all, old and new classes, and what the wrong ones were.
-
-_MISTAKE_BYTES = 128 * 1024  # of names, as the report must fit in one message
 
 
 def score(
     classifiers: Mapping[str, Nearest], embedder: Embedder, state: State, held_out: Sequence[Sample], turn: Turn
 ) -> list[Tally]:
-    """Each classifier's metrics begin with its key. Answers are renamed too, since a version may predate a mapping."""
+    """Count each classifier's right answers on the held-out samples. Its metrics' names begin with its key.
+
+    Answers are renamed as labels are, since a version may be older than a mapping of classes.
+    """
     labels: list[str] = []
     answers: dict[str, list[str | None]] = {prefix: [] for prefix in classifiers}
     for batch in embedder.batches(held_out, turn.report):
@@ -254,6 +247,7 @@ def recalls(nearest: Nearest, unseen: Sequence[Example], memory: Sequence[Exampl
 def accuracy_tallies(
     labels: Sequence[str], answers: Sequence[str | None], new_classes: Collection[str], prefix: str = ""
 ) -> list[Tally]:
+    """Right answers by class, as `accuracy` and again as `old_accuracy` or `new_accuracy`, with the mistakes."""
     hits = Counter(label for label, answer in zip(labels, answers, strict=True) if label == answer)
     mistakes = {} if prefix else _commonest_mistakes(labels, answers)  # only the served classifier's
     tallies = []

@@ -1,4 +1,7 @@
-"""The learner seam. Register a class of this shape under the entry point group `protofed.learners`."""
+"""The learner seam. Register a class of the shape `Learner` under the entry point group `protofed.learners`.
+
+The types that a learner is given and returns can all be imported from here.
+"""
 
 import math
 import threading
@@ -12,14 +15,45 @@ import torch
 from edge_service.encoders.families import pretrained_model
 from edge_service.encoders.pinning import ModelFiles, Pin, pinned
 from edge_service.hardware import Host
-from edge_service.inputs.base import Source
+from edge_service.inputs.base import Entity, Sample, Source, TextSample
+from edge_service.inputs.images import Images
+from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.recordings import Recordings
+from edge_service.inputs.texts import Texts
 from protofed.errors import BadInput
 from protofed.job import settings
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
-from protofed.model.prototypes import PrototypeSet
+from protofed.model.prototypes import Prototype, PrototypeSet
 from protofed.model.scores import Tally
 from protofed.model.tensors import Array
+
+__all__ = [
+    "SEEDED",
+    "Array",
+    "Entity",
+    "Host",
+    "Images",
+    "InputKind",
+    "Learner",
+    "Model",
+    "Preparing",
+    "Prototype",
+    "PrototypeSet",
+    "Recordings",
+    "Sample",
+    "Source",
+    "Start",
+    "State",
+    "Tally",
+    "TextSample",
+    "Texts",
+    "Trained",
+    "Turn",
+    "build_learner",
+    "encoder_commit",
+    "require_same",
+]
 
 SEEDED = threading.RLock()
 """torch has one random generator for all threads. Hold this from seeding it to the last draw."""
@@ -77,21 +111,36 @@ class Turn:
 
 @dataclass(frozen=True)
 class Trained:
+    """The result of a training step. All but `state` is sent to the cloud."""
+
     tensors: Mapping[str, Array]
+    """With the names, shapes and types of version 0's."""
     state: State = field(default_factory=State)
     samples: int = 0
+    """How many it was trained on. The `samples` aggregator weighs updates by this."""
     old_prototypes: PrototypeSet = field(default_factory=dict)
+    """Each class's mean embedding before training. The `margin` aggregator compares these with the new ones."""
     new_prototypes: PrototypeSet = field(default_factory=dict)
+    """Each class's mean embedding after training."""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    """Figures from training, such as the loss."""
     parameters: Collection[str] = ()
     """The tensors that an optimiser moves. Only these are ever rounded, in a job that compresses its uploads."""
 
 
 class Learner(Protocol):
-    """Each result must follow from the arguments alone: after a crash, a new instance repeats the step.
+    """What an edge does in a round: `train`, then `prototypes` and `score` on the version that the cloud has made.
 
-    torch is seeded before every step. A learner whose update stands for all of its share's tasks so far sets
-    `cumulative = True`: at an edge that takes a share over, its first task then holds the earlier ones too.
+    Each result must follow from the arguments alone: after a crash, a new instance repeats the step. torch is seeded
+    before every step.
+
+    Tasks and held-out samples are lists of `Sample`, or of `TextSample` in a job on texts. Two class attributes are
+    optional:
+
+    - `input_kind`, a subclass of `InputKind`, says which files it reads. Without it, the encoder in its setting
+      `encoder` decides, or a scenario of texts. The default is `Images`.
+    - `cumulative = True` says that its update stands for all of its share's tasks so far. At an edge that takes a
+      share over, its first task then holds the earlier ones too.
     """
 
     Settings: ClassVar[type[settings.Settings]]
@@ -113,7 +162,12 @@ class Learner(Protocol):
         """Counts for the cloud to pool."""
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        """For each input, as typed on the command line, the object that `predict --json` prints."""
+        """One result for each input, in order. An input is a file's path or, in a job on texts, a text.
+
+        A file's result has `label`, `confidence` and `unknown`, or `error` if the file cannot be read. A text's has
+        `entities`. `edge_service.serving.results` lists all the usual keys. Any other key whose value JSON can hold
+        is passed on, to `predict --json` and to the `extra` of what `SiteClient` returns.
+        """
 
 
 @runtime_checkable

@@ -1,4 +1,7 @@
-"""The `statistics` learner: a frozen encoder and running totals, which the cloud pools into one Gaussian classifier."""
+"""The `statistics` learner: a frozen encoder and running totals, which the cloud pools into one Gaussian classifier.
+
+docs/methods.md gives its mathematics.
+"""
 
 import hashlib
 import logging
@@ -33,15 +36,12 @@ from protofed.model.tensors import Array, Scatter
 
 log = logging.getLogger(__name__)
 
-# An edge's running totals: a count and a sum for each class, and one sum of squares.
-#
-# The sums are integers, so nothing is rounded. Taking samples out restores the earlier bits, however large they were,
-# and the order in which samples came does not matter.
-
 _DIGIT_BITS = 20
 _LOWEST_PLACE = -5  # 2**-100: anything smaller counts as 0
 _ROWS_AT_ONCE = 2**14  # so many products of two digits still add up exactly in a float64
 _EMBEDDING_BITS = 22
+_LEAST_REMAINDER = 1e-3  # keeps a leave-one-out distance finite
+_LARGEST_FEATURE = 1e30  # a class's mean travels as float32, and an update that overflows it could never be sent
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +123,12 @@ class Exact:
 
 
 class Totals:
+    """An edge's running totals: a count and a sum for each class, and one sum of squares.
+
+    The sums are integers, so nothing is rounded. Taking samples out restores the earlier bits, however large they were,
+    and the order in which samples came does not matter.
+    """
+
     def __init__(self, state: State, width: int, *, one_unit: bool = False) -> None:
         """Those that `as_state` stored, or empty ones. `one_unit` says that a sample's values share a scale."""
         self._one_unit = one_unit
@@ -153,7 +159,7 @@ class Totals:
         self._counts = {name: counts[name] for name in row_of}
 
     def _rounded(self, rows: Array) -> Array:
-        """An embedding's bits far below its largest value are noise, and would double the work and the storage."""
+        """Embeddings without the bits far below their largest value: that noise would double work and storage."""
         if not self._one_unit:
             return rows
         _, exponents = np.frexp(np.abs(rows).max(axis=1, keepdims=True))
@@ -171,7 +177,10 @@ class Totals:
         return means
 
     def scatter(self) -> Scatter:
-        """Sensors read far from zero, so the squares are moved to near each class's mean before any is rounded."""
+        """The scatter within classes, as floats.
+
+        Sensors read far from zero, so the squares are moved to near each class's mean before any is rounded.
+        """
         centres = Exact.of(self._rounded(self._means))
         rest = self._sums.plus(centres.times(self._sizes), -1)
         about_centres = self._squares.plus(self._sums.products(centres), -1).plus(centres.products(rest), -1)
@@ -183,7 +192,7 @@ class Totals:
         return Scatter(matrix, int(self._sizes.sum()))
 
     def prototypes(self, min_samples: int) -> PrototypeSet:
-        """Corrections can leave a class with so few samples that its mean would give them away."""
+        """The means of the classes that are large enough. Corrections can leave so few that a mean gives them away."""
         rows = zip(self._counts.items(), self._means.astype(np.float32), strict=True)
         return {label: Prototype(mean, count) for (label, count), mean in rows if count >= min_samples}
 
@@ -191,12 +200,9 @@ class Totals:
         return State({**self._sums.tensors("sums"), **self._squares.tensors("squares")}, {"counts": self._counts})
 
 
-# The Gaussian classifier that a version describes: a mean for each class, one covariance, and equal priors.
-
-_LEAST_REMAINDER = 1e-3
-
-
 class Gaussian:
+    """The classifier that a version describes: a mean for each class, one covariance, and equal priors."""
+
     def __init__(self, model: Model, shrinkage: float) -> None:
         self.model = model
         scatter = Scatter.of(model.tensors["scatter"], model.tensors["samples"])
@@ -210,7 +216,7 @@ class Gaussian:
         self.nearest = Nearest(model.classifier, 1 / math.sqrt(2 * len(whitening)), whitening)
 
     def distances(self, label: str, embeddings: Array) -> Array:
-        """From the class `label`."""
+        """Each embedding's distance from the class `label`."""
         return self.nearest.distances(embeddings)[:, self.nearest.labels.index(label)]
 
     def left_out_distances(self, label: str, embeddings: Array) -> Array:
@@ -220,11 +226,6 @@ class Gaussian:
         squares = stretch * self.distances(label, embeddings) ** 2
         distances: Array = np.sqrt(stretch * squares / np.maximum(1 - self._sample_weight * squares, _LEAST_REMAINDER))
         return distances
-
-
-# The `statistics` learner. docs/methods.md gives its mathematics.
-
-_LARGEST_FEATURE = 1e30  # a class's mean travels as float32, and an update that overflows it could never be sent
 
 
 class StatisticsLearner:
@@ -239,9 +240,7 @@ class StatisticsLearner:
         self._last: Gaussian | None = None
         self._attempted: dict[str, Array] = {}
         self.frozen_sha256 = self._embedder.frozen_sha256
-        windows = self._embedder.windows
-        blank = np.zeros((len(windows.columns), windows.window)) if windows else np.zeros((32, 32, 3), np.uint8)
-        self._width = self._embedder.embed([Example("", "", self.prepare(blank))]).shape[1]
+        self._width = self._embedder.embed([Example("", "", self.prepare(self._embedder.kind.blank()))]).shape[1]
         if self._width > limits.FEATURE_WIDTH:
             raise BadInput(f"the encoder gives {self._width} features, past the limit of {limits.FEATURE_WIDTH}")
 
@@ -301,13 +300,13 @@ class StatisticsLearner:
         own = merge([self._totals(state).prototypes(self._settings.min_samples)], turn.names)
         memory = _stacked(renamed(from_state(state), turn.names))
         unseen = _stacked(renamed(self._embedded(turn.unseen, turn, {}), turn.names))
-        reports = {}
+        reports, of_windows = {}, self._embedder.kind.overlap is not None
         for label in own.keys() & pending.classifier.keys():
             gaussian, parts = self._gaussian(pending), []
             if label in unseen:
                 parts.append(gaussian.distances(label, unseen[label]))
             # A window that is left out still has its neighbours in the totals, so it is the last resort.
-            if label in memory and pending.classifier[label].samples > 1 and not (parts and self._embedder.windows):
+            if label in memory and pending.classifier[label].samples > 1 and not (parts and of_windows):
                 parts.append(gaussian.left_out_distances(label, memory[label]))
             reports[label] = replace(own[label], spread=Spread.of(np.concatenate(parts)) if parts else None)
         return reports
@@ -324,7 +323,7 @@ class StatisticsLearner:
         return classes.classify(inputs, self._embedder, self._gaussian(sealed).nearest)
 
     def _totals(self, state: State) -> Totals:
-        return Totals(state, self._width, one_unit=not self._embedder.windows)
+        return Totals(state, self._width, one_unit=not self._settings.shrinks_to_diagonal)
 
     def _gaussian(self, model: Model) -> Gaussian:
         if self._last is None or self._last.model is not model:
@@ -332,7 +331,10 @@ class StatisticsLearner:
         return self._last
 
     def _embedded(self, samples: Sequence[Sample], turn: Turn, done: dict[str, Array]) -> list[Example]:
-        """One at a time: its neighbours in a batch would sway a sample's last digits, and it must leave as it came."""
+        """The samples as embeddings, which `done` keeps by key.
+
+        They are embedded one at a time: a batch would sway a sample's last digits, and it must leave as it came.
+        """
         embedded = []
         for batch in self._embedder.batches(samples, turn.report):
             for example in batch:

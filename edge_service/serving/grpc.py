@@ -2,8 +2,7 @@
 
 import hmac
 import logging
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,14 +13,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from edge_service import monitoring
-from edge_service.inputs.folders import IMAGE_SUFFIXES
-from edge_service.serving import requests
 from edge_service.serving.model_cache import ModelCache
-from edge_service.serving.predictor import Spool, guess_suffix, split_name
-from edge_service.serving.requests import SOCKET, Kind, socket_target
+from edge_service.serving.predictor import EdgePredictor
+from edge_service.serving.requests import SOCKET, socket_target
 from protofed import storage
-from protofed.errors import BadInput, ProtofedError, cause_of
+from protofed.errors import BadInput, ProtofedError
 from protofed.names import printable
 from protofed.wire.channel import SITE_OPTIONS, status_code, status_details
 from protofed.wire.credentials import Address, Profile, new_token
@@ -31,130 +27,33 @@ from protofed.wire.v1.site_pb2_grpc import SiteServiceServicer, add_SiteServiceS
 
 log = logging.getLogger(__name__)
 
-# The one credential of an edge's TCP port.
-
-
-def site_token(profile_path: Path) -> str:
-    """The token that the plant's applications already have, or a new one if the profile is gone."""
-    try:
-        return (Profile.read(profile_path).token if profile_path.exists() else "") or new_token()
-    except BadInput as error:
-        raise BadInput(f"{error}; delete it, and the edge makes a new credential") from None
-
-
-class TokenInterceptor(grpc.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._token = token.encode()
-
-    def intercept_service(
-        self, continuation: Callable[[grpc.HandlerCallDetails], Any], handler_call_details: grpc.HandlerCallDetails
-    ) -> Any:
-        is_probe = handler_call_details.method.startswith(f"/{health.SERVICE_NAME}/")  # an orchestrator has no token
-        scheme, _, token = str(dict(handler_call_details.invocation_metadata).get("authorization", "")).partition(" ")
-        if is_probe or (scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token)):
-            return continuation(handler_call_details)
-        return grpc.stream_stream_rpc_method_handler(_refuse)  # in this shape it answers before reading a request
-
-
-def _refuse(requests: object, context: grpc.ServicerContext) -> NoReturn:
-    context.abort(
-        grpc.StatusCode.UNAUTHENTICATED,
-        "the edge does not know this credential: use a copy of the site.profile in its state folder",
-    )
-
-
-# site.proto's calls.
+_SERVICE = "protofed.v1.SiteService"
+_THREADS = 8
+_OPEN_CALLS = 128  # gRPC buffers the calls that wait for a thread, so further ones are told to come back
+_GRACE_SECONDS = 2
 
 
 class SiteHandlers(SiteServiceServicer):
-    def __init__(self, model_cache: ModelCache, spool: Spool) -> None:
-        self._model_cache = model_cache
-        self._spool = spool
+    """Translates between site.proto and the predictor."""
+
+    def __init__(self, predictor: EdgePredictor) -> None:
+        self._predictor = predictor
 
     def Classify(self, request: pb.ClassifyRequest, context: grpc.ServicerContext) -> pb.ClassifyResponse:
-        content, name = request.content, request.file_name[-requests.FILE_NAME_LENGTH :] or "input"
-        with _explaining(context):
-            requests.check_input(name, len(content))
-            stem, suffix = split_name(name)
-            is_image = (suffix.lower() or guess_suffix(content, table=False)) in IMAGE_SUFFIXES
-            likely = Kind.IMAGES if is_image else Kind.RECORDINGS
-            record, served = self._model_cache.find(request.job, [Kind.IMAGES, Kind.RECORDINGS], [likely])
-            suffix = suffix or guess_suffix(content, table=record.reads is Kind.RECORDINGS)
-            with self._spool.membership(content, suffix) as path, _renaming(path, name) as renamed:
-                version, (result,) = served.predict([str(path)])
-            response = _classified(record.job, version, result, renamed(result.get("error") or ""))
-            if not response.error:
-                monitoring.predictions.labels(record.job, "unknown" if response.unknown else "known").inc()
-            if response.unknown and not response.error:
-                self._model_cache.review(record.job).keep(stem, suffix, content, record.spec.unknown.review_size)
-            return response
+        with _errors_as_status(context):
+            return self._predictor.classify(request.content, request.file_name, request.job).encode()
 
     def Extract(self, request: pb.ExtractRequest, context: grpc.ServicerContext) -> pb.ExtractResponse:
-        texts = list(request.texts)
-        with _explaining(context):
-            requests.check_call(texts)
-            record, served = self._model_cache.find(request.job, [Kind.TEXTS])
-            version, results = served.predict(texts)
-            monitoring.predictions.labels(record.job, "known").inc(len(texts))
-            found = [pb.TextEntities(entities=_messages(pb.FoundEntity, result["entities"])) for result in results]
-            return pb.ExtractResponse(job=record.job, version=version, results=found)
+        with _errors_as_status(context):
+            job, version, results = self._predictor.extract(list(request.texts), request.job)
+            return pb.ExtractResponse(job=job, version=version, results=[result.encode() for result in results])
 
     def ListModels(self, request: pb.ListModelsRequest, context: grpc.ServicerContext) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(
-            models=[
-                pb.ServedModel(
-                    job=record.job,
-                    version=record.version,
-                    model_sha256=record.model_sha256,
-                    reads=pb.InputKind.Value(f"INPUT_KIND_{record.reads.name}"),
-                    classes=record.classes,
-                    standing=record.standing,
-                    ended=record.ended,
-                )
-                for record in self._model_cache.records()
-            ]
-        )
-
-
-def _classified(job: str, version: int, result: Mapping[str, Any], error: str) -> pb.ClassifyResponse:
-    return pb.ClassifyResponse(
-        job=job,
-        version=version,
-        label=result["label"],
-        confidence=result["confidence"],
-        unknown=bool(result["unknown"]),
-        novelty=result.get("novelty"),
-        runners_up=_messages(pb.RunnerUp, result.get("runners_up") or []),
-        windows=_messages(pb.WindowClass, result.get("windows") or []),
-        error=error,
-    )
-
-
-def _messages(kind: Any, entries: list[Mapping[str, Any]]) -> list[Any]:
-    """A plug-in's further keys have no place on the wire."""
-    fields = kind.DESCRIPTOR.fields_by_name
-    return [kind(**{key: value for key, value in entry.items() if key in fields}) for entry in entries]
+        return pb.ListModelsResponse(models=[model.encode() for model in self._predictor.models()])
 
 
 @contextmanager
-def _renaming(scratch: Path, name: str) -> Iterator[Callable[[str], str]]:
-    """Messages speak of the caller's file, not of our copy. Yields the function that does this to a text."""
-
-    def renamed(text: str) -> str:
-        spellings = map(str, (scratch.resolve(), scratch.absolute(), scratch, scratch.name))
-        return re.sub("|".join(map(re.escape, spellings)), lambda _: name, text) if text else ""
-
-    try:
-        yield renamed
-    except ProtofedError as error:
-        raise type(error)(renamed(str(error))) from None
-    except Exception as error:
-        log.exception("cannot classify %s", name)
-        raise ProtofedError(f"the edge failed on {name}: {renamed(cause_of(error))}; see its log") from None
-
-
-@contextmanager
-def _explaining(context: grpc.ServicerContext) -> Iterator[None]:
+def _errors_as_status(context: grpc.ServicerContext) -> Iterator[None]:
     try:
         yield
     except ProtofedError as error:
@@ -164,25 +63,20 @@ def _explaining(context: grpc.ServicerContext) -> Iterator[None]:
         context.abort(grpc.StatusCode.UNKNOWN, f"the edge failed with {type(error).__name__}: see its log")
 
 
-# Serves site.proto on a Unix socket and, if asked, on a TLS port.
-
-_SERVICE = "protofed.v1.SiteService"
-_THREADS = 8
-_OPEN_CALLS = 128  # gRPC buffers the calls that wait for a thread, so further ones are told to come back
-_GRACE_SECONDS = 2
-
-
 @contextmanager
 def serving(model_cache: ModelCache, state: Path, listen: Address | None, advertise: Address | None) -> Iterator[None]:
-    """The caller owns the state folder, so a socket that is already there is a dead edge's."""
+    """Answer requests until the context ends: on the state folder's socket and, with `listen`, on that port.
+
+    The caller owns the state folder, so a socket that is already there is a dead edge's.
+    """
     if advertise and not listen:
         raise BadInput("--advertise names the port that --listen opens: give both, or neither")
-    spool = Spool(state)
-    handlers = SiteHandlers(model_cache, spool)
+    predictor = EdgePredictor(model_cache, state)
+    handlers = SiteHandlers(predictor)
     # A server each: only the port asks for a credential, and its callers cannot use up the socket's threads.
     with ExitStack() as stack:
         try:
-            stack.enter_context(_on_socket(handlers, state, spool.folder))
+            stack.enter_context(_on_socket(handlers, state, predictor.scratch.folder))
         except (OSError, RuntimeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "its file system may not hold sockets"
             log.warning("cannot make the socket %s: %s; to predict here, use --listen", state / SOCKET, cause)
@@ -193,7 +87,7 @@ def serving(model_cache: ModelCache, state: Path, listen: Address | None, advert
 
 @contextmanager
 def _on_socket(handlers: SiteHandlers, state: Path, private: Path) -> Iterator[None]:
-    """It is made in a private folder and then moved, so that there is no moment at which others could connect."""
+    """The socket is made in a private folder and then moved, so that others can at no moment connect to it."""
     server = _server(handlers)
     with socket_target(storage.make_folder(private)) as target:
         server.add_insecure_port(target)
@@ -238,3 +132,34 @@ def _running(server: grpc.Server) -> Iterator[None]:
         yield
     finally:
         server.stop(_GRACE_SECONDS).wait(2 * _GRACE_SECONDS)
+
+
+def site_token(profile_path: Path) -> str:
+    """The token that the plant's applications already have, or a new one if the profile is gone."""
+    try:
+        return (Profile.read(profile_path).token if profile_path.exists() else "") or new_token()
+    except BadInput as error:
+        raise BadInput(f"{error}; delete it, and the edge makes a new credential") from None
+
+
+class TokenInterceptor(grpc.ServerInterceptor):
+    """Refuses every call on the port that lacks its one token, except health checks."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token.encode()
+
+    def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Any], handler_call_details: grpc.HandlerCallDetails
+    ) -> Any:
+        is_probe = handler_call_details.method.startswith(f"/{health.SERVICE_NAME}/")  # an orchestrator has no token
+        scheme, _, token = str(dict(handler_call_details.invocation_metadata).get("authorization", "")).partition(" ")
+        if is_probe or (scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token)):
+            return continuation(handler_call_details)
+        return grpc.stream_stream_rpc_method_handler(_refuse)  # in this shape it answers before reading a request
+
+
+def _refuse(requests: object, context: grpc.ServicerContext) -> NoReturn:
+    context.abort(
+        grpc.StatusCode.UNAUTHENTICATED,
+        "the edge does not know this credential: use a copy of the site.profile in its state folder",
+    )

@@ -5,15 +5,18 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from safetensors.numpy import load_file
 
 from edge_service.hardware import Host
+from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.registry import implied_kind, input_kind
+from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Model, build_learner
-from edge_service.serving.predictor import load_model
-from edge_service.serving.requests import Kind, choose
 from edge_service.serving.review import ReviewFolder
 from edge_service.serving.status import RECORD, Record, served_folder
 from protofed import storage
@@ -26,18 +29,23 @@ from protofed.names import check_name
 
 log = logging.getLogger(__name__)
 
-# One job's served version, on disk and in memory, and the learner that answers with it.
-
 _INCOMING = "incoming-"
 _QUICK_SECONDS = 10  # a build that fails more slowly rests for as long as it took
 
 
+def load_model(exported: ExportedModel) -> Model:
+    return Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {})
+
+
 class ServedJob:
+    """One job's served version, on disk and in memory, and the learner that answers with it."""
+
     def __init__(self, folder: Path, host: Host, integrity: Integrity) -> None:
         self._folder = folder
         self._host = host
         self._integrity = integrity
-        self._turn = threading.Lock()  # for the learner, which is not thread-safe
+        self._predicting = threading.Lock()  # for the learner, which is not thread-safe
+        self._kind: InputKind | None = None
         self._learner: Learner | None = None
         self._building = threading.Lock()
         self._failure: Exception | None = None
@@ -56,19 +64,21 @@ class ServedJob:
         self._sweep(_INCOMING)
 
     def holds(self) -> str:
+        """The served version's `model_sha256`. Empty if there is none, or if its files are damaged."""
         with self._swap:
             if self.record and self._sound is None:
                 self._verified(self.record)
             return self.record.model_sha256 if self.record and self._sound else ""
 
     def put(self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+        """Have `fetch` write the version's tensors to a path, check and store them, and swap that version in."""
         # Named for the content, so that a download which was cut off is resumed, and only by the same one.
         incoming = storage.make_folder(self._folder) / f"{_INCOMING}{version.tensors.sha256[:16]}"
         incoming.mkdir(exist_ok=True)
         self._sweep(incoming.name)
         tensors = incoming / "tensors.safetensors"
         fetch(tensors)
-        types = job.learner.settings.get("types") if job.reads_texts else None
+        types = job.learner.settings.get("types") if isinstance(self.kind(job), Texts) else None
         record = Record(
             folder=f"version-{version.number}-{uuid.uuid4().hex[:8]}",
             version=version.number,
@@ -105,6 +115,15 @@ class ServedJob:
         with self._swap:
             return (self._loaded or self._load(self._current(), self._integrity))[1]
 
+    def kind(self, job: JobSpec) -> InputKind:
+        """The input kind of `job`, which is the one served here."""
+        if self._kind is None:
+            try:
+                self._kind = input_kind(job)
+            except Exception:  # a plug-in can fail in any way, which must cost only its own job's requests
+                self._kind = implied_kind(job)
+        return self._kind
+
     def drop(self) -> None:
         with self._swap:
             (self._folder / RECORD).unlink(missing_ok=True)  # first, so that no crash leaves it without its model
@@ -112,7 +131,10 @@ class ServedJob:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def warm(self) -> None:
-        """Tried once for each version. Requests try again, as someone may have put the missing encoder in place."""
+        """Build the learner and load the version ahead of any request.
+
+        This is tried once for each version. Requests try again, as someone may have put a missing encoder in place.
+        """
         if self.record and not self.record.ended and not self._warmed:
             self._warmed = True
             try:
@@ -122,13 +144,13 @@ class ServedJob:
             except WrongState as error:
                 log.warning("%s", error)
 
-    def predict(self, inputs: Sequence[str]) -> tuple[int, list[dict[str, Any]]]:
-        """The number of the version that answered, and its results."""
+    @contextmanager
+    def in_use(self) -> Iterator[tuple[Learner, Model]]:
+        """The learner and the served version, for one request at a time. Raises WrongState if either is unusable."""
         self._asked = True
         learner = self._built()
-        with self._turn:
-            model = self._model_for(learner)
-            return model.number, learner.predict(model, inputs)
+        with self._predicting:
+            yield learner, self._model_for(learner)
 
     def _adopt(self, record: Record) -> None:
         record.write(self._folder)
@@ -151,10 +173,12 @@ class ServedJob:
                     waited = time.monotonic() - started
                     self._failure, self._retry_at = error, time.monotonic() + waited * (waited > _QUICK_SECONDS)
                     raise _unusable(record, error) from None
+                if self._failure:  # its plug-in may only just have been installed
+                    self._kind = None
             return learner
 
     def _encoder(self, record: Record) -> tuple[str, str]:
-        """What the version was built on. A damaged one is reported when it is loaded."""
+        """The fingerprint and commit of the version's encoder. A damaged version is reported when it is loaded."""
         try:
             version = ExportedModel.read(self._folder / record.folder, self._integrity).version
         except (BadInput, OSError):
@@ -213,11 +237,11 @@ def _unusable(record: Record, error: Exception) -> WrongState:
     return WrongState(f"the edge cannot use version {record.version} of {record.job}: {cause_of(error)}")
 
 
-# The promoted model of each job, kept so that an edge answers after a restart with the cloud down.
-
-
 class ModelCache:
-    """Any thread may read it at any time. A job is put in, revised or dropped by one thread at a time."""
+    """The served version of every job, by the job's ID.
+
+    Any thread may read it at any time. A job is put in, revised or dropped by one thread at a time.
+    """
 
     def __init__(self, state: Path, host: Host, integrity: Integrity | None = None) -> None:
         self._state = state
@@ -226,11 +250,11 @@ class ModelCache:
         self._lock = threading.Lock()
         self._jobs = {folder.name: self._open(folder) for folder in self._folder.glob("*/")}
         self._reviews: dict[str, ReviewFolder] = {}
-        for record in self.records():
+        for record, _ in self.records():
             self.review(record.job).trim(record.spec.unknown.review_size)
 
     def job_ids(self) -> list[str]:
-        """Of all jobs that take up room here, even with a first version that has not arrived."""
+        """All jobs that take up room here, even with a first version that has not arrived."""
         with self._lock:
             return sorted(self._jobs)
 
@@ -250,7 +274,7 @@ class ModelCache:
                 self._jobs[new_id] = self._jobs.pop(job_id)
 
     def serves(self, job_id: str, number: int, model_sha256: str) -> bool:
-        """A round that changes nothing gives the same hash another number."""
+        """Whether this very version is served. A round that changes nothing gives the same hash another number."""
         record = served.record if (served := self._jobs.get(job_id)) else None
         return record is not None and (record.version, self.holds(job_id)) == (number, model_sha256)
 
@@ -267,18 +291,19 @@ class ModelCache:
         log.info("%s: serving version %d", job.name, version.number)
 
     def revise(self, job_id: str, job: JobSpec, *, ended: bool) -> None:
+        """Note the job's current settings, and whether it has ended."""
         if (served := self._jobs.get(job_id)) and (before := served.record):
             served.revise(job, ended=ended)
             if job.unknown.review_size < before.spec.unknown.review_size:
                 self.review(job.name).trim(job.unknown.review_size)
 
     def end(self, job_id: str) -> None:
-        """Its model still answers, unless that of a job which goes on can."""
+        """Mark the job as ended. Its model still answers, unless that of a job which goes on can."""
         if (served := self._jobs.get(job_id)) and (record := served.record):
             served.revise(record.spec, ended=True)
 
     def drop(self, job_id: str) -> None:
-        """The review folder stays: its files are the plant's."""
+        """Stop serving the job, and delete its model. The review folder stays: its files are the plant's."""
         with self._lock:
             served = self._jobs.pop(job_id, None)
         if served:
@@ -286,21 +311,15 @@ class ModelCache:
 
     def warm(self) -> None:
         """Load the models of unended jobs, so that their first request is quick. Cheap once it is done."""
-        for _, served in self._cached():
+        for _, served in self.records():
             served.warm()
 
-    def records(self) -> list[Record]:
-        return sorted((record for record, _ in self._cached()), key=lambda record: record.job)
-
-    def find(self, job: str, kinds: Sequence[Kind], likely: Collection[Kind] = ()) -> tuple[Record, ServedJob]:
-        cached = self._cached()
-        chosen = choose([record for record, _ in cached], job, kinds, likely)
-        return next((record, served) for record, served in cached if record is chosen)
+    def records(self) -> list[tuple[Record, ServedJob]]:
+        """The jobs that have a version to serve, in order of name."""
+        with self._lock:
+            found = [(record, served) for served in self._jobs.values() if (record := served.record)]
+        return sorted(found, key=lambda entry: entry[0].job)
 
     def review(self, job: str) -> ReviewFolder:
         with self._lock:
             return self._reviews.setdefault(job, ReviewFolder(self._state, job))
-
-    def _cached(self) -> list[tuple[Record, ServedJob]]:
-        with self._lock:
-            return [(record, served) for served in self._jobs.values() if (record := served.record)]

@@ -1,80 +1,196 @@
-"""From an input to a prediction."""
+"""The one way from an input to a typed result. `predict --model` and the edge's request handlers both go through it."""
 
+import logging
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
-from safetensors.numpy import load_file
-
+from edge_service import monitoring
 from edge_service.hardware import Host, choose_device
-from edge_service.learners.seam import Model, build_learner
+from edge_service.inputs.kinds import InputKind
+from edge_service.learners.seam import Learner, Model, build_learner
+from edge_service.serving import requests
+from edge_service.serving.model_cache import ModelCache, ServedJob, load_model
+from edge_service.serving.results import IMAGES, RECORDINGS, TEXTS, Classification, Extraction, ModelInfo
+from edge_service.serving.status import Record
 from protofed import storage
-from protofed.errors import BadInput, Busy
+from protofed.errors import BadInput, Busy, ProtofedError, cause_of
 from protofed.model.exported import ExportedModel
 
-# Predicts with an exported model.
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result", Classification, Extraction)
 
 
-def load_model(exported: ExportedModel) -> Model:
-    return Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {})
+@dataclass(frozen=True)
+class Predictor:
+    """One version of a job, with the learner that can run it. It is for one thread at a time."""
+
+    job: str
+    learner: Learner
+    model: Model
+
+    @classmethod
+    def load(cls, exported: ExportedModel, device: str = "auto", models: Path | None = None) -> Self:
+        """For an exported model. `models` is a folder that holds its pretrained encoder."""
+        version, host = exported.version, Host(choose_device(device), models)
+        learner = build_learner(exported.job, host, version.frozen_sha256, version.encoder_commit)
+        try:
+            version.check_frozen(learner.frozen_sha256)
+        except BadInput as error:
+            raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
+        return cls(exported.job.name, learner, load_model(exported))
+
+    def classify(self, files: Sequence[str]) -> list[Classification]:
+        """The class of each file, in order. One that cannot be read has an `error`."""
+        return self._predict(files, Classification.of)
+
+    def extract(self, texts: Sequence[str]) -> list[Extraction]:
+        """The entities of each text, in order."""
+        return self._predict(texts, Extraction.of)
+
+    def _predict(self, inputs: Sequence[str], typed: Callable[[Mapping[str, Any]], Result]) -> list[Result]:
+        results = self.learner.predict(self.model, inputs)
+        answered_by = {"version": self.model.number, "job": self.job}
+        try:
+            if len(results) != len(inputs):
+                raise ValueError(f"there are {len(results)} for {len(inputs)} inputs")
+            return [typed({"input": name, **own, **answered_by}) for name, own in zip(inputs, results, strict=True)]
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ProtofedError(f"the learner of {self.job} gave results that cannot be used: {error}") from None
 
 
-def predict(
-    exported: ExportedModel, inputs: Sequence[str], device: str = "auto", models: Path | None = None
-) -> list[dict[str, Any]]:
-    """One result for each input, in order."""
-    version, host = exported.version, Host(choose_device(device), models)
-    learner = build_learner(exported.job, host, version.frozen_sha256, version.encoder_commit)
-    try:
-        version.check_frozen(learner.frozen_sha256)
-    except BadInput as error:
-        raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-    results = learner.predict(load_model(exported), inputs)
-    return [{**result, "version": version.number, "job": exported.job.name} for result in results]
+@dataclass(frozen=True)
+class _Served:
+    info: ModelInfo
+    kind: InputKind
+    record: Record
+    job: ServedJob
 
 
-# Learners read files, so an input's bytes are one for as long as its request lasts.
+class EdgePredictor:
+    """Answers a plant's requests with the models that its edge serves. Threads may share it.
 
-_SIGNATURES = {
-    b"\xff\xd8\xff": ".jpg",
-    b"\x89PNG": ".png",
-    b"II*\0": ".tif",
-    b"MM\0*": ".tif",
-    b"RIFF": ".webp",
-    b"GIF8": ".gif",
-    b"PK\3\4": ".xlsx",
-    b"\xd0\xcf\x11\xe0": ".xls",
-}
-# A table's first heading could start like these.
-_WEAK_SIGNATURES = {b"BM": ".bmp", b"P5": ".pgm", b"P6": ".ppm"}
+    It checks a request's size, chooses the job, counts the prediction and keeps an unknown input for review, so that
+    a handler has only to translate. Failures are ProtofedErrors.
+    """
+
+    def __init__(self, model_cache: ModelCache, state: Path) -> None:
+        self._model_cache = model_cache
+        self.scratch = _Scratch(state / "scratch")
+
+    def models(self) -> list[ModelInfo]:
+        """In order of their jobs' names."""
+        return [served.info for served in self._served()]
+
+    def classify(self, content: bytes, file_name: str = "", job: str = "") -> Classification:
+        """The class of a file that was sent as bytes. `file_name` is never opened: it gives the suffix and a name."""
+        name = file_name[-requests.FILE_NAME_LENGTH :] or "input"
+        requests.check_input(name, len(content))
+        stem, suffix = _split_name(name)
+        served = self._choose_for_file(job, suffix, content)
+        suffix = suffix or served.kind.suffix_of(content) or served.kind.suffixes[0]  # an inbox would want one
+        with (
+            self.scratch.file(content, suffix) as path,
+            _speaking_of(name, path) as renamed,
+            served.job.in_use() as (learner, model),
+        ):
+            (result,) = Predictor(served.info.job, learner, model).classify([str(path)])
+        result = Classification.of(renamed(result.document()))
+        if not result.error:
+            monitoring.predictions.labels(result.job, "unknown" if result.unknown else "known").inc()
+            if result.unknown:
+                review_size = served.record.spec.unknown.review_size
+                self._model_cache.review(result.job).keep(stem, suffix, content, review_size)
+        return result
+
+    def extract(self, texts: Sequence[str], job: str = "") -> tuple[str, int, list[Extraction]]:
+        """The job and the version that answered, and the entities of each text."""
+        requests.check_call(texts)
+        served = _choose(self._served(), job, [TEXTS])
+        with served.job.in_use() as (learner, model):
+            results = Predictor(served.info.job, learner, model).extract(texts)
+        monitoring.predictions.labels(served.info.job, "known").inc(len(texts))
+        return served.info.job, model.number, results
+
+    def _served(self) -> list[_Served]:
+        found = []
+        for record, job in self._model_cache.records():
+            kind = job.kind(record.spec)
+            info = ModelInfo(
+                job=record.job,
+                version=record.version,
+                model_sha256=record.model_sha256,
+                reads=kind.name,
+                classes=record.classes,
+                standing=record.standing,
+                ended=record.ended,
+                suffixes=() if kind.name == TEXTS else tuple(kind.suffixes),
+            )
+            found.append(_Served(info, kind, record, job))
+        return found
+
+    def _choose_for_file(self, job: str, suffix: str, content: bytes) -> _Served:
+        """A file that no served kind recognises is hardly an image, as images have well-known suffixes and headers."""
+        served = self._served()
+        kinds = [entry.kind for entry in served if entry.info.reads != TEXTS]
+        names = list(dict.fromkeys([IMAGES, RECORDINGS, *(kind.name for kind in kinds)]))
+        likely = [kind.name for kind in kinds if (suffix.lower() or kind.suffix_of(content)) in kind.suffixes]
+        return _choose(served, job, names, likely or names[1:])
 
 
-def split_name(file_name: str) -> tuple[str, str]:
+def _choose(served: Sequence[_Served], job: str, kinds: Sequence[str], likely: Collection[str] = ()) -> _Served:
+    chosen = requests.choose([entry.info for entry in served], job, kinds, likely)
+    return next(entry for entry in served if entry.info is chosen)
+
+
+def _split_name(file_name: str) -> tuple[str, str]:
     """The stem, and a suffix that is safe in a path or empty. The caller's machine may run Windows."""
     name = re.split(r"[/\\]", file_name)[-1]
     match = re.fullmatch(r"(.*)(\.[A-Za-z][A-Za-z0-9]{0,9})", name, re.DOTALL)
     return (match[1], match[2]) if match else (name, "")
 
 
-def guess_suffix(content: bytes, *, table: bool) -> str:
-    """For bytes without a name. An inbox would pass over their file if it had no suffix."""
-    signatures = _SIGNATURES if table else _SIGNATURES | _WEAK_SIGNATURES
-    return next((suffix for start, suffix in signatures.items() if content.startswith(start)), ".csv" if table else "")
+@contextmanager
+def _speaking_of(name: str, copy: Path) -> Iterator[Callable[[Any], Any]]:
+    """Within this, errors name the caller's file instead of our copy. Yields a function that does so for a result."""
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: renamed(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return list(map(renamed, value))
+        if isinstance(value, str) and copy.name in value:
+            for spelling in sorted(map(str, {copy, copy.absolute(), copy.resolve()}), key=len, reverse=True):
+                value = value.replace(spelling, copy.name)
+            return value.replace(copy.name, name)
+        return value
+
+    try:
+        yield renamed
+    except ProtofedError as error:
+        raise type(error)(renamed(str(error))) from None
+    except Exception as error:
+        log.exception("cannot classify %s", name)
+        raise ProtofedError(f"the edge failed on {name}: {renamed(cause_of(error))}; see its log") from None
 
 
-class Spool:
-    def __init__(self, state: Path) -> None:
-        self.folder = state / "scratch"
+class _Scratch:
+    """A private folder. Learners read files, so a request's bytes are a file here for as long as it lasts."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         for left in self.folder.glob("*"):  # by a killed edge. The folder stays, as a full disk would not make another
             with suppress(OSError):
                 left.unlink()
 
     @contextmanager
-    def membership(self, content: bytes, suffix: str) -> Iterator[Path]:
+    def file(self, content: bytes, suffix: str) -> Iterator[Path]:
         path = self._write(f"protofed-{uuid.uuid4().hex}{suffix}", content)
         try:
             yield path
@@ -82,7 +198,7 @@ class Spool:
             path.unlink(missing_ok=True)
 
     def _write(self, name: str, content: bytes) -> Path:
-        """With the state folder's disk full, the plant still needs its answer."""
+        """Falls back on other places, as the plant still needs its answer when the state folder's disk is full."""
         causes = []
         for place in (lambda: storage.make_folder(self.folder), lambda: "/dev/shm", tempfile.gettempdir):
             try:

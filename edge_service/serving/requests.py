@@ -4,72 +4,55 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import Protocol, TypeVar
 
+from edge_service.serving.results import ModelInfo
 from protofed import limits
 from protofed.errors import BadInput, WrongState
 from protofed.names import some
 
-# Which of the served jobs a request is for. The edge and the command line choose by the same rule.
+# The client checks these limits before it sends, and the edge because other clients do not.
+CALL_TEXTS = 1_000
+CALL_CHARACTERS = 1_000_000
+FILE_NAME_LENGTH = 1_024
+
+SOCKET = "site.sock"
+# A socket's address holds 104 bytes on some systems, and gRPC reads it as a URI.
+_PLAIN = re.compile(r"(/[A-Za-z0-9_.-]+)+")
+_LONGEST = 100
 
 _NAMES_SHOWN = 8
 
 
-class Kind(StrEnum):
-    IMAGES = "images"
-    RECORDINGS = "recordings"
-    TEXTS = "texts"
+def choose(served: Sequence[ModelInfo], job: str, kinds: Sequence[str], likely: Collection[str] = ()) -> ModelInfo:
+    """The model that a request is for: that of the job named or, without a name, the obvious one.
 
-
-class Offer(Protocol):
-    @property
-    def job(self) -> str: ...
-    @property
-    def reads(self) -> Kind: ...
-    @property
-    def standing(self) -> bool: ...
-    @property
-    def ended(self) -> bool: ...
-
-
-Chosen = TypeVar("Chosen", bound=Offer)
-
-
-def choose(served: Sequence[Chosen], job: str, kinds: Sequence[Kind], likely: Collection[Kind] = ()) -> Chosen:
-    """The job of that name or, without one, the obvious one. It reads one of `kinds`, if possible a `likely` one."""
+    It reads one of the input `kinds`, and if possible a `likely` one.
+    """
     wanted = " or ".join(kinds)
     if job:
-        if not (named := [offer for offer in served if offer.job == job]):
+        if not (named := [model for model in served if model.job == job]):
             raise _not_ready(f" of a job named {job[:80]!r}", served)
-        chosen = min(named, key=lambda offer: offer.ended)  # a name comes twice if the edge has changed clouds
+        chosen = min(named, key=lambda model: model.ended)  # a name comes twice if the edge has changed clouds
         if chosen.reads not in kinds:
             raise BadInput(f"the job {job} reads {chosen.reads}, not {wanted}")
         return chosen
-    if not (able := [offer for offer in served if offer.reads in kinds]):
+    if not (able := [model for model in served if model.reads in kinds]):
         raise _not_ready(f" that reads {wanted}" if served else "", served)
-    able = [offer for offer in able if offer.reads in likely] or able
-    for choices in (able, [offer for offer in able if offer.standing and not offer.ended]):
+    able = [model for model in able if model.reads in likely] or able
+    for choices in (able, [model for model in able if model.standing and not model.ended]):
         if len(choices) == 1:
             return choices[0]
     raise BadInput(f"the edge serves several jobs ({_names(able)}): name one, with --job or in the request")
 
 
-def _not_ready(which: str, served: Sequence[Offer]) -> WrongState:
+def _not_ready(which: str, served: Sequence[ModelInfo]) -> WrongState:
     hint = f"it serves {_names(served)}" if served else "`protofed job show JOB` says what a job waits for"
     return WrongState(f"the model is not ready: the edge has no promoted version{which} yet; {hint}")
 
 
-def _names(offers: Sequence[Offer]) -> str:
-    return some(sorted(offer.job for offer in offers), _NAMES_SHOWN)
-
-
-# How much one request may hold. The client checks before it sends, and the edge because other clients do not.
-
-CALL_TEXTS = 1_000
-CALL_CHARACTERS = 1_000_000
-FILE_NAME_LENGTH = 1_024
+def _names(models: Sequence[ModelInfo]) -> str:
+    return some(sorted(model.job for model in models), _NAMES_SHOWN)
 
 
 def check_input(name: str, size: int) -> None:
@@ -90,15 +73,6 @@ def check_call(texts: Sequence[str]) -> None:
     check_lengths(texts)
     if len(texts) > CALL_TEXTS or sum(map(len, texts)) > CALL_CHARACTERS:
         raise BadInput(f"one call takes {CALL_TEXTS:,} texts and {CALL_CHARACTERS:,} characters at most: make several")
-
-
-# Where an edge's Unix socket is, in words that gRPC and the kernel both take.
-
-SOCKET = "site.sock"
-
-# A socket's address holds 104 bytes on some systems, and gRPC reads it as a URI.
-_PLAIN = re.compile(r"(/[A-Za-z0-9_.-]+)+")
-_LONGEST = 100
 
 
 @contextmanager

@@ -23,6 +23,8 @@ _STEM_LENGTH = 40
 
 
 class ReviewFolder:
+    """STATE/review/JOB. It holds each content once, and drops the oldest files when it is full."""
+
     def __init__(self, state: Path, job: str) -> None:
         self.path = state / "review" / job
         self._lock = threading.Lock()
@@ -58,6 +60,7 @@ class ReviewFolder:
                 os.utime(path, ns=(time.time_ns(),) * 2)
 
     def trim(self, size: int) -> None:
+        """Delete the oldest files until at most `size` are left."""
         with self._attempt():
             self._sweep()
             self._look()
@@ -75,7 +78,7 @@ class ReviewFolder:
                     log.warning("cannot keep unknown inputs in %s: %s", self.path, self._complaint)
 
     def _look(self) -> None:
-        """Only new names are examined, as there may be 100,000."""
+        """List the files again. Only new names are examined, as there may be 100,000."""
         known, self._files = self._files, {}
         for name in self.names():
             with suppress(FileNotFoundError):

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_service.serving.requests import Kind
 from edge_service.serving.review import ReviewFolder
 from protofed import storage
 from protofed.errors import BadInput
@@ -24,7 +23,7 @@ class Record(Settings):
     classes: tuple[str, ...]
     ended: bool
     spec: JobSpec
-    """As it is now. The model's folder has it as it was."""
+    """The job as it is now. The model's folder has it as it was."""
 
     @property
     def job(self) -> str:
@@ -33,10 +32,6 @@ class Record(Settings):
     @property
     def standing(self) -> bool:
         return self.spec.standing
-
-    @property
-    def reads(self) -> Kind:
-        return kind_of(self.spec)
 
     def write(self, job_folder: Path) -> None:
         storage.write_document(job_folder / RECORD, FORMAT, self.model_dump(mode="json"))
@@ -52,6 +47,8 @@ class Record(Settings):
 
 @dataclass(frozen=True)
 class ServedModel:
+    """A served model, as `edge status` and the edge's metrics show it."""
+
     job_id: str
     job: str
     version: int
@@ -63,18 +60,12 @@ class ServedModel:
     review_files: int
 
 
-def kind_of(job: JobSpec) -> Kind:
-    if job.reads_texts:
-        return Kind.TEXTS
-    return Kind.RECORDINGS if job.windows else Kind.IMAGES
-
-
 def served_folder(state: Path) -> Path:
     return state / "served"
 
 
 def served_models(state: Path) -> list[ServedModel]:
-    """In order of their jobs' names."""
+    """The models in an edge's state folder, in order of their jobs' names."""
     models = []
     for folder in served_folder(state).glob("*/"):
         with suppress(BadInput):  # its first version is still on its way, or it is being dropped

@@ -2,16 +2,19 @@
 
 import json
 import logging
+import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
-from edge_service.inputs.folders import class_of
+from edge_service.inputs.folders import class_of, is_litter
+from edge_service.inputs.registry import input_kind
+from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Preparing
-from edge_service.tasks.intake import ClassFiles, Scanner, TextFiles
-from edge_service.tasks.ledger import FILE_NAME, Files, Ledger, delete_ledger
+from edge_service.tasks.intake import Changes, ClassFiles, TextFiles
+from edge_service.tasks.ledger import FILE_NAME, Files, Ledger, delete_ledger, signature
 from edge_service.tasks.pool import Pool, Role
 from edge_service.tasks.queue import Tasks
 from protofed.errors import BadInput
@@ -25,11 +28,17 @@ log = logging.getLogger(__name__)
 _IDLE_LOAD = 0.005
 _LONGEST_PAUSE_SECONDS = 60
 _LONGEST_COPY_SECONDS = 60  # a file that changes for longer is a log that is being written, and nothing waits for it
+_DEEPEST = 32  # folders
+_GONE = "gone"  # in place of a signature
 
 
 class Inbox:
+    """A job's inbox. Each `look` takes what has arrived into the ledger, and `tasks` cuts tasks from that."""
+
     def __init__(self, state: Path, folder: Path, job: JobSpec, learner: Learner) -> None:
-        self._ledger = ledger = _open_ledger(state / FILE_NAME, "" if job.reads_texts else learner.frozen_sha256)
+        kind = input_kind(job)
+        self._of_texts = isinstance(kind, Texts)  # these are stored whole, so they do not depend on the encoder
+        self._ledger = ledger = _open_ledger(state / FILE_NAME, "" if self._of_texts else learner.frozen_sha256)
         self._folder = folder
         self._scanner = Scanner(folder)
         self._files = Files(ledger)
@@ -37,10 +46,10 @@ class Inbox:
         self.settling = 0
         self._settling_since: dict[str, float] = {}
         self._intake: TextFiles | ClassFiles
-        if job.reads_texts:
+        if self._of_texts:
             self._intake = TextFiles(folder, ledger, self._files)
         elif isinstance(learner, Preparing):
-            self._intake = ClassFiles(folder, ledger, self._files, learner.prepare, job.windows)
+            self._intake = ClassFiles(folder, ledger, self._files, kind, learner.prepare)
         else:
             raise BadInput(f"the learner {job.learner.name} has no `prepare`, so it cannot read an inbox")
 
@@ -51,7 +60,7 @@ class Inbox:
 
     @property
     def pause_seconds(self) -> float:
-        """Until the next look."""
+        """How long to wait before the next look."""
         thrifty = 0 if self.settling else min(self._scanner.seconds / _IDLE_LOAD, _LONGEST_PAUSE_SECONDS)
         return max(self.scenario.poll_seconds, thrifty)
 
@@ -82,13 +91,70 @@ class Inbox:
 
     def _classes_of(self, paths: Iterable[str]) -> set[str]:
         labels = set()
-        for folder in () if self.tasks.job.reads_texts else {path.rpartition("/")[0] for path in paths}:
+        for folder in () if self._of_texts else {path.rpartition("/")[0] for path in paths}:
             with suppress(BadInput):  # the file is skipped, with the reason, once it has settled
-                labels.add(folded(class_of(f"{folder}/file")))
+                labels.add(folded(class_of(f"{folder}/file", inbox=True)))
         return labels
 
     def close(self) -> None:
         self._ledger.close()
+
+
+class Scanner:
+    """Finds what has changed in a folder by listing it, since a network share sends no notifications."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._watched: dict[str, tuple[str, float]] = {}
+        self.seconds = 0.0
+        """The processor time that the last look took."""
+
+    def look(self, known: Mapping[str, str], settle_seconds: float) -> Changes:
+        """Compare the folder with the `known` signatures.
+
+        A change has settled once two looks `settle_seconds` apart agree. Files' own times cannot tell: clocks differ.
+        """
+        started, now = time.thread_time(), time.monotonic()
+        problems: dict[str, str] = {}
+        present = dict(self._walk("", problems))
+        unseen = tuple(problems)  # a share that does not answer has lost nothing
+        absent = {path: _GONE for path in known if path not in present and not path.startswith(unseen)}
+        watched = {}
+        for path, found in (present | absent).items():
+            if known.get(path) != found:
+                earlier, since = self._watched.get(path, (found, now))
+                watched[path] = found, since if earlier == found else now
+        self._watched = watched
+        settled = {path: found for path, (found, since) in watched.items() if now - since >= settle_seconds}
+        self.seconds = time.thread_time() - started
+        return Changes(
+            settled={path: found for path, found in settled.items() if path in present},
+            settling=watched.keys() - settled.keys(),
+            gone=[path for path in settled if path in absent],
+            problems=list(problems.values()),
+        )
+
+    def _walk(self, inner: str, problems: dict[str, str]) -> Iterator[tuple[str, str]]:
+        try:
+            with os.scandir(self._folder / inner) as listing:
+                entries = [entry for entry in listing if not is_litter(entry.name)]
+        except OSError as error:
+            problems[inner] = f"cannot read the folder {self._folder / inner}: {error.strerror}"
+            return
+        for entry in entries:
+            try:
+                if entry.is_file():
+                    yield inner + entry.name, signature(entry.stat())
+                elif entry.is_dir():
+                    if inner and (entry.is_symlink() or inner.count("/") > _DEEPEST):  # it may lead round for ever
+                        cause = "it is a link below a top folder, or lies too deep"
+                        problems[f"{inner}{entry.name}/"] = f"{entry.path} is not read: {cause}"
+                    else:
+                        yield from self._walk(f"{inner}{entry.name}/", problems)
+            except FileNotFoundError:
+                continue  # it has just been moved
+            except OSError as error:
+                problems[inner + entry.name] = f"cannot read {entry.path}: {error.strerror}"
 
 
 def prepared_with(state: Path) -> str:
@@ -99,7 +165,7 @@ def prepared_with(state: Path) -> str:
 
 
 def _open_ledger(path: Path, frozen_sha256: str) -> Ledger:
-    """What one encoder has prepared means nothing to another."""
+    """The ledger, begun anew if another encoder has filled it: what one has prepared means nothing to another."""
     ledger = Ledger(path)
     if ledger.fact("frozen_sha256", frozen_sha256) != frozen_sha256:
         taught = ledger.tasks_done or ledger.rows("SELECT 1 FROM samples WHERE role = ? LIMIT 1", Role.TAUGHT)

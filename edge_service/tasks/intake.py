@@ -1,124 +1,60 @@
-"""Finds what has changed in an inbox's folder, and takes those files in."""
+"""Takes an inbox's new and changed files in: judges each one, and offers its samples to the pool."""
 
 import hashlib
 import json
 import logging
-import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 
-from edge_service.inputs.annotations.base import DECLARATION, declared_types
-from edge_service.inputs.annotations.reading import read_annotations
-from edge_service.inputs.base import AnnotatedText, Reading, Sample, Source
-from edge_service.inputs.folders import IMAGE_SUFFIXES, class_of, in_reading_order, is_litter
-from edge_service.inputs.recordings import RECORDING_SUFFIXES, Window, cut_windows, read_recording
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
+from edge_service.inputs.annotations.reading import Reading, read_annotations
+from edge_service.inputs.base import Source, content_key
+from edge_service.inputs.folders import class_of, in_reading_order
+from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.texts import assemble, part_of
-from edge_service.tasks.ledger import Files, Ledger, Verdict
+from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
 from edge_service.tasks.pool import Piece, Pool, input_payload, text_payload
 from protofed import limits
 from protofed.errors import BadInput, cause_of
-from protofed.job.encoders import WindowSettings
 from protofed.model.tensors import Array
 from protofed.names import folded, natural_order, printable, some
 
 log = logging.getLogger(__name__)
 
-# Finds what has changed in a folder, by looking: a network share sends no notifications.
+_RETRY_SECONDS = 60
 
-_DEEPEST = 32
-_GONE = "gone"
+_TextsByFile = Mapping[str, Sequence[AnnotatedText]]
 
 
 @dataclass(frozen=True)
 class Changes:
+    """What one look at the inbox found. Paths are relative to it."""
+
     settled: Mapping[str, str]
-    """The signature of each new or changed file that has stopped changing, by its relative path."""
+    """The signature of each new or changed file that has stopped changing."""
     settling: Set[str]
+    """Files that may still be changing."""
     gone: list[str]
     problems: list[str]
-
-
-class Scanner:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._watched: dict[str, tuple[str, float]] = {}
-        self.seconds = 0.0
-        """The processor time that the last look took."""
-
-    def look(self, known: Mapping[str, str], settle_seconds: float) -> Changes:
-        """A change has settled once two looks that far apart agree. Files' times count for nothing: clocks differ."""
-        started, now = time.thread_time(), time.monotonic()
-        problems: dict[str, str] = {}
-        present = dict(self._walk("", problems))
-        unseen = tuple(problems)  # a share that does not answer has lost nothing
-        absent = {path: _GONE for path in known if path not in present and not path.startswith(unseen)}
-        watched = {}
-        for path, found in (present | absent).items():
-            if known.get(path) != found:
-                earlier, since = self._watched.get(path, (found, now))
-                watched[path] = found, since if earlier == found else now
-        self._watched = watched
-        settled = {path: found for path, (found, since) in watched.items() if now - since >= settle_seconds}
-        self.seconds = time.thread_time() - started
-        return Changes(
-            settled={path: found for path, found in settled.items() if path in present},
-            settling=watched.keys() - settled.keys(),
-            gone=[path for path in settled if path in absent],
-            problems=list(problems.values()),
-        )
-
-    def _walk(self, inner: str, problems: dict[str, str]) -> Iterator[tuple[str, str]]:
-        try:
-            with os.scandir(self._folder / inner) as listing:
-                entries = [entry for entry in listing if not is_litter(entry.name)]
-        except OSError as error:
-            problems[inner] = f"cannot read the folder {self._folder / inner}: {error.strerror}"
-            return
-        for entry in entries:
-            try:
-                if entry.is_file():
-                    yield inner + entry.name, signature(entry.stat())
-                elif entry.is_dir():
-                    if inner and (entry.is_symlink() or inner.count("/") > _DEEPEST):  # it may lead round for ever
-                        cause = "it is a link below a top folder, or lies too deep"
-                        problems[f"{inner}{entry.name}/"] = f"{entry.path} is not read: {cause}"
-                    else:
-                        yield from self._walk(f"{inner}{entry.name}/", problems)
-            except FileNotFoundError:
-                continue  # it has just been moved
-            except OSError as error:
-                problems[inner + entry.name] = f"cannot read {entry.path}: {error.strerror}"
-
-
-def signature(stat: os.stat_result) -> str:
-    """The last part changes with a file's permissions too, and when a copy sets its time back."""
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-
-
-# Takes in the images or recordings of class folders.
-
-_RETRY_SECONDS = 60
+    """Why some folders or files could not be looked at."""
 
 
 class ClassFiles:
+    """Takes in the files of class folders, one at a time."""
+
     def __init__(
-        self,
-        folder: Path,
-        ledger: Ledger,
-        files: Files,
-        prepare: Callable[[Source], Array],
-        windows: WindowSettings | None,
+        self, folder: Path, ledger: Ledger, files: Files, kind: InputKind, prepare: Callable[[Source], Array]
     ) -> None:
         self._folder = folder
         self._ledger = ledger
         self._files = files
+        self._kind = kind
         self._prepare = prepare
-        self._windows = windows
         # A share that failed to give a file may give it later, with no change to show for it.
         skipped = ledger.rows("SELECT path FROM files WHERE verdict = ?", Verdict.SKIPPED)
         self._retry_at = {os.fsdecode(path): 0.0 for (path,) in skipped}
@@ -136,13 +72,13 @@ class ClassFiles:
                 self._decide(sha256, pool)
 
     def _register(self, path: str, found: str) -> None:
+        """Record a file with its class and its hash, or why it is skipped. `found` is its signature."""
         try:
-            suffixes, kind = (RECORDING_SUFFIXES, "a recording") if self._windows else (IMAGE_SUFFIXES, "an image")
-            if Path(path).suffix.lower() not in suffixes:
-                raise BadInput(f"it is not named as {kind} is: expected one of {' '.join(sorted(suffixes))}")
-            spelling = class_of(path, self._is_class)
-            with (self._folder / path).open("rb") as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            if not self._kind.holds(Path(path)):
+                one = f"{'an' if self._kind.noun[0] in 'aeiou' else 'a'} {self._kind.noun}"
+                raise BadInput(f"it is not named as {one} is: expected one of {' '.join(sorted(self._kind.suffixes))}")
+            spelling = class_of(path, inbox=True, is_class=self._is_class)
+            sha256 = content_key(self._folder / path)
             self._files.add(path, found, sha256, self._class(spelling))
         except BadInput as error:
             self._skip(path, found, str(error))
@@ -166,7 +102,7 @@ class ClassFiles:
         return name
 
     def _undecided(self, pool: Pool) -> list[str]:
-        """Contents, in the order in which they were seen."""
+        """The hashes of the files that are new, or queued in a class that has room, in the order of their arrival."""
         query = "SELECT sha256 FROM files WHERE verdict = ? AND class = ? ORDER BY rowid"
         return [
             sha256
@@ -177,7 +113,7 @@ class ClassFiles:
         ]
 
     def _decide(self, sha256: str, pool: Pool) -> None:
-        """All the copies of one content are judged together, since they may disagree on its class."""
+        """Judge all the copies of one content together, since they may disagree on its class."""
         rows = self._ledger.rows("SELECT path, class FROM files WHERE sha256 = ? ORDER BY rowid", sha256)
         labels: Mapping[str, str] = {os.fsdecode(path): label for path, label in rows}
         known = self._ledger.rows("SELECT class, whole FROM contents WHERE sha256 = ?", sha256)
@@ -188,7 +124,7 @@ class ClassFiles:
         if first and not (whole and labels[first] == was):
             outcome = self._read(first, sha256, labels[first], pool)
         elif first:
-            outcome = (Verdict.ACCEPTED, self._note_again(first, sha256))
+            outcome = (Verdict.ACCEPTED, self._note_again(first))
         with self._ledger.transaction():
             for path, label in labels.items():
                 if path == first or (candidates == {label} and outcome[0] is not Verdict.ACCEPTED):
@@ -204,7 +140,7 @@ class ClassFiles:
             return Verdict.QUEUED, ""
         file = self._folder / path
         try:
-            pieces, overlap, note = self._pieces(file, sha256)
+            pieces, note = self._pieces(file, sha256)
             cause = ""
         except Exception as error:  # a decoder's own bug, on one odd file, must not stop the rest
             cause = cause_of(error).replace(str(file), file.name)
@@ -216,42 +152,47 @@ class ClassFiles:
                 self._undecodable.add(sha256)
                 self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
             return Verdict.SKIPPED, cause
-        whole = pool.offer(label, pieces, overlap)
+        whole = pool.offer(label, pieces, self._kind.overlap)
         with self._ledger.transaction(synced=False):
             self._ledger.sql("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (sha256, label, whole))
         if whole and note:
             log.warning("%s: %s", path, note)
         return (Verdict.ACCEPTED, note) if whole else (Verdict.QUEUED, "")
 
-    def _note_again(self, path: str, sha256: str) -> str:
-        """The note of a recording that was taken in before, and has since been renamed, touched or copied."""
-        if self._windows:
-            with suppress(Exception):  # its samples are in, whether or not it can be read now
-                return self._pieces(self._folder / path, sha256)[2]
+    def _note_again(self, path: str) -> str:
+        """The note of a file that was taken in before, and has since been renamed, touched or copied."""
+        with suppress(Exception):  # its samples are in, whether or not it can be read now
+            return self._sources(self._folder / path)[1]
         return ""
 
-    def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], int | None, str]:
-        """The file's samples, with how many on either side each shares rows, and a note for `edge status`."""
-        if self._windows is None:
-            payload = self._payload(file)
-            return [Piece(sha256, lambda: payload)], None, ""
-        recording = read_recording(file, self._windows.columns)
-        pieces, note = [], recording.impossible_note
-        for window in cut_windows(file, recording, self._windows):
-            values = window.values
-            if self._known_with_glitch(window):  # only those very values can leave the totals again
-                values = window.with_glitches
+    def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], str]:
+        """The file's samples as the pool takes them, and a note for `edge status`."""
+        sources, note = self._sources(file)
+        keys = [sha256 if isinstance(source, Path) else content_key(source) for source in sources]
+        if self._kind.overlap is None:  # the encoder may be the first to open the file, and to find it damaged
+            payloads = [partial(bytes, self._payload(source)) for source in sources]
+        else:  # of a long recording, only the windows for which there is room
+            payloads = [partial(self._payload, source) for source in sources]
+        return list(map(Piece, keys, payloads)), note
+
+    def _sources(self, file: Path) -> tuple[list[Source], str]:
+        """The file's samples, and a note on what was corrected in them."""
+        content = self._kind.content(file)
+        sources: list[Source] = []
+        note = content.corrections
+        for part in content.parts:
+            if part.uncorrected is not None and self._is_sample(content_key(part.uncorrected)):
+                sources.append(part.uncorrected)  # only those very values can leave the totals again
                 note = (
-                    f"{recording.impossible_note}, except from windows that were taken in earlier: "
+                    f"{content.corrections}, except from windows that were taken in earlier: "
                     "to unlearn those, keep the file in a retired class"
                 )
-            pieces.append(Piece(Sample.of(values, "").key, partial(self._payload, values)))
-        return pieces, math.ceil(self._windows.window / self._windows.step) - 1, note
+            else:
+                sources.append(part.source)
+        return sources, note
 
-    def _known_with_glitch(self, window: Window) -> bool:
-        if (window.values == window.with_glitches).all():
-            return False
-        return bool(self._ledger.rows("SELECT 1 FROM samples WHERE key = ?", Sample.of(window.with_glitches, "").key))
+    def _is_sample(self, key: str) -> bool:
+        return bool(self._ledger.rows("SELECT 1 FROM samples WHERE key = ?", key))
 
     def _payload(self, source: Source) -> bytes:
         return input_payload(self._prepare(source))
@@ -263,13 +204,9 @@ class ClassFiles:
             return False
 
 
-# Takes in annotation files. Their types and their corrections depend on one another, so all are read together.
-
-Texts = Mapping[str, Sequence[AnnotatedText]]
-"""By their file's relative path."""
-
-
 class TextFiles:
+    """Takes in annotation files. Their types and their corrections depend on one another, so all are read together."""
+
     def __init__(self, folder: Path, ledger: Ledger, files: Files) -> None:
         self._folder = folder
         self._ledger = ledger
@@ -291,8 +228,8 @@ class TextFiles:
             reading = read_annotations([self._folder])
             declarations = self._declarations()
             files = self._settled_files(reading, settling)
-            news = self._news(files)
-            order = sorted(files, key=lambda path: path in news)  # of two labellings of a text, the later holds
+            changed = self._changed(files)
+            order = sorted(files, key=lambda path: path in changed)  # of two labellings of a text, the later holds
             settled = {self._folder / path: files[path] for path in order}
             texts = assemble(self._folder, settled, warnings.append).train
         except BadInput as error:  # such as a types.txt that names nothing: no file is safe to learn from
@@ -301,7 +238,7 @@ class TextFiles:
                     self._files.judge(path, Verdict.SKIPPED, str(error))
             return
         # Only a new file speaks for its texts. Otherwise, deleting a correction would bring the mistake back.
-        offered = news if declarations == self._ledger.fact("declarations", declarations) else files
+        offered = changed if declarations == self._ledger.fact("declarations", declarations) else files
         keys = {text.key for path in offered for text in files[path]}
         stored = {text.key: text_payload(text) for text in texts if text.key in keys}
         whole = pool.offer("", [Piece(key, partial(bytes, stored[key]), _hash(stored[key])) for key in sorted(stored)])
@@ -312,10 +249,10 @@ class TextFiles:
             self._ledger.note("warnings", json.dumps(list(map(printable, warnings))))
             if whole:
                 self._ledger.note("declarations", declarations)
-                for path, digest in news.items():
+                for path, digest in changed.items():
                     self._ledger.sql("INSERT OR REPLACE INTO text_files VALUES (?, ?)", (os.fsencode(path), digest))
 
-    def _settled_files(self, reading: Reading, settling: Set[str]) -> Texts:
+    def _settled_files(self, reading: Reading, settling: Set[str]) -> _TextsByFile:
         """The files for training, in order of arrival. A brat pair is left out while either half is being copied."""
         found = {os.path.relpath(file, self._folder): texts for file, texts in reading.by_file().items()}
         unsettled = {Path(path).with_suffix(".ann") for path in settling if path.lower().endswith(".txt")}
@@ -327,8 +264,8 @@ class TextFiles:
             if part_of(self._folder / path, self._folder) == "train"
         }
 
-    def _news(self, files: Texts) -> dict[str, str]:
-        """The digests of those that say something else than before. One that has only been moved does not."""
+    def _changed(self, files: _TextsByFile) -> dict[str, str]:
+        """The digest of each file whose texts or entities have changed. One that has only been moved is left out."""
         before = {os.fsdecode(path): digest for path, digest in self._ledger.rows("SELECT * FROM text_files")}
         known = set(before.values())
         digests = {path: _hash(json.dumps(list(map(astuple, texts))).encode()) for path, texts in files.items()}

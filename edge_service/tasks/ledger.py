@@ -1,4 +1,4 @@
-"""The inbox's SQLite file: which files it has seen, and what has become of each."""
+"""The inbox's SQLite file: which files it has seen, and what has become of each file and sample."""
 
 import logging
 import os
@@ -14,8 +14,6 @@ from protofed.errors import BadInput
 from protofed.names import printable
 
 log = logging.getLogger(__name__)
-
-# The inbox's SQLite file: which files it has seen, and what has become of each sample.
 
 FORMAT = 1
 FILE_NAME = "inbox.db"
@@ -74,7 +72,7 @@ def delete_ledger(folder: Path) -> None:
 
 
 class Ledger:
-    """The watcher's thread writes it and the agent's reads it, each within `transaction`."""
+    """The open file. The thread that watches the inbox writes it and the agent's reads it, each in a `transaction`."""
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._lock = threading.RLock()
@@ -100,7 +98,7 @@ class Ledger:
 
     @contextmanager
     def transaction(self, *, synced: bool = True) -> Iterator[None]:
-        """All or nothing. One inside another is part of it.
+        """Make the changes within this context all or nothing. A transaction inside another is part of it.
 
         A power cut can take back one that is not `synced`, until one that is has followed it.
         """
@@ -131,7 +129,7 @@ class Ledger:
         return int(self.fact("tasks_done", 0))
 
     def note(self, name: str, value: object) -> bool:
-        """Whether that is news. An idle edge writes nothing."""
+        """Store a fact, and say whether it has changed. Only a change is written, so an idle edge writes nothing."""
         with self._lock:
             if changed := self.fact(name) != value:
                 self.sql("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
@@ -142,10 +140,9 @@ class Ledger:
             self._connection.close()
 
 
-# The ledger's account of the files that are in the inbox now.
-
-
 class Verdict(StrEnum):
+    """What has become of a file."""
+
     NEW = "new"
     """Seen, and not yet read."""
     QUEUED = "queued"
@@ -155,7 +152,14 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+def signature(stat: os.stat_result) -> str:
+    """Changes whenever the file does. Its last part also shows new permissions, and a copy that set its time back."""
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
 class Files:
+    """The ledger's record of the files that are in the inbox now, by their relative paths."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.reload()
@@ -172,7 +176,7 @@ class Files:
         self.signatures[path] = signature
 
     def remove(self, path: str) -> None:
-        """Its copies are judged again: with it gone, one in another class is a correction."""
+        """Forget a file, and have its copies judged again: with it gone, one in another class is a correction."""
         with self._ledger.transaction():
             for (sha256,) in self._ledger.rows("SELECT sha256 FROM files WHERE path = ?", os.fsencode(path)):
                 self._ledger.sql("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
@@ -190,7 +194,7 @@ class Files:
             log.warning("skipped %s: %s", path, reason)
 
     def reconsider(self, path: str) -> None:
-        """It is read again as if it were new."""
+        """Have the file read again, as if it were new."""
         if path in self.signatures:
             self.signatures[path] = ""
         self._ledger.rows("UPDATE files SET signature = '' WHERE path = ?", os.fsencode(path))

@@ -14,9 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_service.inputs import images, recording_sets, splits
-from edge_service.inputs.base import AnySample, DataSet, Sample, TextSample, by_class
-from edge_service.inputs.texts import load_texts
+from edge_service.inputs.base import AnySample, DataSet, Sample, TextSample, by_class, split, without_copies
+from edge_service.inputs.registry import input_kind
 from protofed.errors import BadInput
 from protofed.job.learners import LearnerChoice
 from protofed.job.policies import ClassNames
@@ -26,22 +25,59 @@ from protofed.names import folded, some
 
 log = logging.getLogger(__name__)
 
-# All randomness derives from the job's seed and a purpose, so that a repeated step draws the same numbers.
-
-
-def generator(seed: int, *purpose: str | int) -> np.random.Generator:
-    return np.random.default_rng(int.from_bytes(hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()))
-
-
-# Deals one share of a data set of images or windows out as tasks.
-
 # A learner that trains holds its whole task in memory, and embeds it. So a large site's samples come in turns.
 _TURN_SAMPLES = 2000  # of all classes, which is about as many as a round's episodes draw
 _TURN_SAMPLES_PER_CLASS = 30  # at least
 _CLASSES_NAMED = 20
 
 
+class Stream(Protocol):
+    """A share's tasks and held-out samples.
+
+    They follow from the job, the data and the share alone, so any edge that takes the share over deals the same.
+    """
+
+    def task(self, index: int) -> Sequence[Any]:
+        """The share's task number `index`, from 0."""
+
+    def held_out(self, tasks_done: int, known: Collection[str]) -> Sequence[Any]:
+        """The share's samples to score on, given the classes that the model knows."""
+
+    def thresholds(self, tasks_done: int) -> Sequence[Any]:
+        """Samples that no task brings, of the classes in this share's first `tasks_done` tasks."""
+
+
+def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
+    """Load the scenario's data from its folder. Returns the share's stream, and a hash of which samples there are."""
+    scenario = job.scenario
+    assert not isinstance(scenario, InboxScenario), "nothing is dealt in a standing job"
+    data = input_kind(job).load(scenario, folder)
+    deal: Callable[[int], Stream]
+    if isinstance(scenario, TextScenario):
+        deal = partial(TextStream, scenario, job.seed, data)
+    else:
+        deal = partial(ClassStream, job, data)
+    sha256 = _sha256(data)
+    if scenario.baseline is None:
+        return deal(share), sha256
+    every = [deal(number) for number in range(1, scenario.shares + 1)]
+    return Baseline(every if scenario.baseline == "pooled" else [every[scenario.baseline - 1]], every), sha256
+
+
+def _sha256(data_sets: Sequence[DataSet[AnySample]]) -> str:
+    parts = [part for data in data_sets for part in (data.train, data.validation, data.test)]
+    parts += [data.thresholds for data in data_sets if data.thresholds]
+    return hashlib.sha256(json.dumps([sorted((s.label, s.key) for s in part) for part in parts]).encode()).hexdigest()
+
+
+def generator(seed: int, *purpose: str | int) -> np.random.Generator:
+    """Random numbers that follow from the job's seed and a purpose, so that a repeated step draws the same ones."""
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()))
+
+
 class ClassStream:
+    """Deals one share of a data set of classes out as tasks. docs/job-file.md describes the streams."""
+
     def __init__(self, job: JobSpec, data_sets: Sequence[DataSet[Sample]], share: int) -> None:
         assert isinstance(job.scenario, ImageScenario)
         self._job = job
@@ -51,9 +87,8 @@ class ClassStream:
         self._all_classes = sorted({sample.label for data in data_sets for sample in data.train})
         per_task = scenario.classes_per_task
         self._classes_per_task = max(len(self._all_classes), 1) if per_task == "all" else per_task
-        data = splits.without_copies(data_sets)[share - 1 if scenario.has_sites else 0]
-        if not job.windows:  # windows overlap, so their recordings were divided before they were cut
-            data = splits.divide(data, scenario)
+        kind = input_kind(job)
+        data = kind.divide(without_copies(data_sets)[share - 1 if scenario.has_sites else 0], scenario)
         mine = slice(None) if own_site else slice(share - 1, None, scenario.shares)
         self._pools, self._thresholds = by_class(data.train), by_class(data.thresholds)
         if scenario.pool == "disjoint" and scenario.stream != "scattered":
@@ -61,7 +96,7 @@ class ClassStream:
             self._thresholds = {name: pool[mine] for name, pool in self._thresholds.items()}
         self._held_out = {name: pool[: scenario.held_out_per_class][mine] for name, pool in by_class(data.test).items()}
         if unscored := sorted(self._pools.keys() - self._held_out.keys()):
-            noun = "window" if job.windows else "image"
+            noun = kind.unit.removesuffix("s")
             log.warning("no %s of %s is held out, so the scores leave them out", noun, some(unscored))
         self._dealing_shares = [share] if own_site else range(1, scenario.shares + 1)
         self._chosen: dict[tuple[int, int], list[str]] = {}  # every step goes through the earlier tasks again
@@ -137,9 +172,8 @@ class ClassStream:
     def _choose_classes(self, share: int, index: int) -> list[str]:
         names = list(self._pools)
         if self._scenario.stream == "recurring":
-            chosen = generator(self._job.seed, "classes", share, index).permutation(len(names))[
-                : self._classes_per_task
-            ]
+            order = generator(self._job.seed, "classes", share, index).permutation(len(names))
+            chosen = order[: self._classes_per_task]
         elif self._scenario.stream == "scattered":
             names = self._owned[share]
             chosen = self._stage(np.arange(len(names)), max(map(len, self._owned.values())), index)
@@ -150,7 +184,7 @@ class ClassStream:
         return sorted(names[i] for i in chosen if names[i] in self._pools)
 
     def _stage(self, order: NDArray[np.int64], classes: int, index: int) -> NDArray[np.int64]:
-        """The rounds are spread over as many stages as it takes to deal that many classes."""
+        """The part of `order` that task `index` brings. The rounds are spread over enough stages for `classes`."""
         stages = np.array_split(order, max(math.ceil(classes / self._classes_per_task), 1))
         return stages[min(index, index * len(stages) // self._job.rounds)]
 
@@ -170,18 +204,15 @@ class ClassStream:
         return [pool[i] for i in generator(self._job.seed, "shares", name).permutation(len(pool))]
 
 
-# Deals one share of a corpus out, with the types that its site annotates.
-
-
 class TextStream:
-    """Every task is all of the share's texts, as every round of the paper trains on all of a site's."""
+    """One share of a corpus. Every task is all of its texts, as every round of the paper trains on all of a site's."""
 
     def __init__(self, scenario: TextScenario, seed: int, corpora: Sequence[DataSet[TextSample]], share: int) -> None:
         # Copies are sought within a corpus only: two sites may well label one text, each with its own types.
-        corpora = [splits.without_copies([corpus])[0] for corpus in corpora]
+        corpora = [without_copies([corpus])[0] for corpus in corpora]
         validate, fraction = scenario.score_on == "validation", scenario.held_out_fraction
-        parts = [splits.split(corpus, validate=validate, fraction=fraction) for corpus in corpora]
-        tests = [splits.split(corpus, validate=False, fraction=fraction) for corpus in corpora]
+        parts = [split(corpus, validate=validate, fraction=fraction) for corpus in corpora]
+        tests = [split(corpus, validate=False, fraction=fraction) for corpus in corpora]
         held_out_anywhere = {sample.key for _, held_out in (*parts, *tests) for sample in held_out}
 
         train, held_out = parts[share - 1 if scenario.has_sites else 0]
@@ -212,7 +243,7 @@ def _by_content(samples: Sequence[TextSample]) -> list[TextSample]:
 
 
 def _deal(pool: list[TextSample], scenario: TextScenario, share: int) -> list[TextSample]:
-    """The shares draw from the pool in turn. A list that is shorter than their number starts again.
+    """The texts of one share. The shares draw from the pool in turn, and a list of sizes or types is repeated.
 
     Pooled texts keep all their labels, as if one site had annotated them.
     """
@@ -242,7 +273,7 @@ def _sizes(scenario: TextScenario, total: int) -> list[int]:
 
 
 def _as_labelled(sample: TextSample, types: Collection[str] | None) -> TextSample:
-    """As a site that annotates only these types would have it."""
+    """The text as a site that annotates only these types would have it."""
     if types is None:
         return sample
     wanted = set(map(folded, types))
@@ -251,22 +282,6 @@ def _as_labelled(sample: TextSample, types: Collection[str] | None) -> TextSampl
         entities=tuple(entity for entity in sample.entities if folded(entity.type) in wanted),
         annotated=frozenset(name for name in sample.annotated if folded(name) in wanted),
     )
-
-
-# Opens the stream of tasks that a job's scenario describes.
-
-
-class Stream(Protocol):
-    """A pure function of the job, the data and the share: any edge that takes the share over deals the same tasks."""
-
-    def task(self, index: int) -> Sequence[Any]:
-        """The share's task number `index`, from 0."""
-
-    def held_out(self, tasks_done: int, known: Collection[str]) -> Sequence[Any]:
-        """The share's samples to score on, given the classes that the model knows."""
-
-    def thresholds(self, tasks_done: int) -> Sequence[Any]:
-        """Samples that no task brings, of the classes in this share's first `tasks_done` tasks."""
 
 
 class Baseline:
@@ -292,32 +307,5 @@ class Baseline:
 
 
 def _union(groups: Iterable[Sequence[AnySample]]) -> list[AnySample]:
-    """Shares that draw from a common pool may bring the same sample."""
+    """Each sample once, as shares that draw from a common pool may bring the same one."""
     return list(dict.fromkeys(chain.from_iterable(groups)))
-
-
-def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
-    """The stream, and a hash of which samples it is dealt from."""
-    scenario = job.scenario
-    assert not isinstance(scenario, InboxScenario), "nothing is dealt in a standing job"
-    deal: Callable[[int], Stream]
-    if isinstance(scenario, TextScenario):
-        texts = load_texts(scenario, folder)
-        deal, sha256 = partial(TextStream, scenario, job.seed, texts), _sha256(texts)
-    else:
-        data = (
-            recording_sets.load_recordings(scenario, job.windows, folder)
-            if job.windows
-            else images.load_images(scenario, folder)
-        )
-        deal, sha256 = partial(ClassStream, job, data), _sha256(data)
-    if scenario.baseline is None:
-        return deal(share), sha256
-    every = [deal(number) for number in range(1, scenario.shares + 1)]
-    return Baseline(every if scenario.baseline == "pooled" else [every[scenario.baseline - 1]], every), sha256
-
-
-def _sha256(data_sets: Sequence[DataSet[AnySample]]) -> str:
-    parts = [part for data in data_sets for part in (data.train, data.validation, data.test)]
-    parts += [data.thresholds for data in data_sets if data.thresholds]
-    return hashlib.sha256(json.dumps([sorted((s.label, s.key) for s in part) for part in parts]).encode()).hexdigest()

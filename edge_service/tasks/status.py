@@ -21,7 +21,7 @@ class ClassStatus:
     taught: int
     held_out: int
     waiting: int
-    """For a round."""
+    """For a round to teach them."""
     held_back: int
     unused: int
     """Windows that share rows with held-out ones, or that were held out and have been replaced."""
@@ -45,7 +45,7 @@ class InboxStatus:
 
 
 def read_status(state: Path, job: JobSpec) -> InboxStatus:
-    """`state` is the job's folder."""
+    """Read the ledger in `state`, the job's folder. Without one, the status is empty."""
     if not (state / FILE_NAME).exists():
         return InboxStatus()
     with closing(Ledger(state / FILE_NAME, read_only=True)) as ledger, ledger.transaction():

@@ -25,8 +25,6 @@ from protofed.wire.proxy import choose_proxy
 if TYPE_CHECKING:
     from ops_cli.doctor import Finding, Subject
 
-# `protofed data`.
-
 data_app = typer.Typer(name="data", help="Look at data before a job uses it.")
 
 
@@ -39,26 +37,10 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Say what is read from images, recordings or annotations, and what is skipped."""
-    from edge_service.inputs.annotations.reading import read_annotations
-    from edge_service.inputs.folders import IMAGES
-    from edge_service.inputs.recording_sets import RECORDINGS
-    from ops_cli.data_check import kind_of, report_annotations, report_classes
+    from ops_cli.data_check import check_data
     from protofed.job.spec import read_job
 
-    job = read_job(locate_job(job_file)) if job_file else None
-    if not path.exists():
-        raise BadInput(f"{path} does not exist")
-    if job and not job.reads_texts:
-        report_classes(path, RECORDINGS if job.windows else IMAGES, job, as_json)
-        return
-    reading = read_annotations([path])
-    if not job and not reading.texts and (kind := kind_of(path)):
-        report_classes(path, kind, None, as_json)
-    else:
-        report_annotations(path, reading, as_json)
-
-
-# `protofed doctor`.
+    check_data(path, read_job(locate_job(job_file)) if job_file else None, as_json)
 
 
 def doctor(

@@ -1,33 +1,36 @@
-"""`protofed predict`."""
+"""`protofed predict`: asks an exported model, or a running edge, about files or texts."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edge_service.serving.requests import Kind, choose
+from edge_service.inputs.folders import files_below
+from edge_service.serving.requests import choose
+from edge_service.serving.results import RECORDINGS, TEXTS, Classification, Extraction, ModelInfo
 from ops_cli.commands.common import AsJson, Device, ModelsFolder
 from ops_cli.output import Format, print_json, print_table, say
 from protofed.errors import BadInput
 
 if TYPE_CHECKING:
-    from edge_service.client import SiteClient
-
-Result = dict[str, Any]
+    from edge_service.serving.predictor import Predictor
 
 
 @dataclass(frozen=True)
-class _Predictor:
+class _Model:
     """An exported model, or one that an edge serves."""
 
     title: str
-    reads: Kind
+    reads: str
+    suffixes: Collection[str]
     own_files: Sequence[Path]
-    results_for: Callable[[list[str]], list[Result]]
+    """Those that --out must not replace."""
+    classify: Callable[[list[str]], list[Classification]]
+    extract: Callable[[list[str]], list[Extraction]]
 
 
 def predict(
@@ -55,18 +58,14 @@ def predict(
         raise BadInput("give exactly one of --model DIR, --state DIR (an edge here) and --site PROFILE (one elsewhere)")
     options = {"--column": column, "--sheet": sheet, "--literal": literal, "--format": format_, "--out": out}
     for_texts = [option for option, value in options.items() if value]
-    with (
-        _exported(model, job, device, models)
-        if model
-        else _served(state, site, job, {Kind.TEXTS} if for_texts else _likely_kinds(inputs[0]))
-    ) as predictor:
-        if predictor.reads is not Kind.TEXTS:
+    opened = _exported(model, job, device, models) if model else _served(state, site, job, inputs[0], bool(for_texts))
+    with opened as chosen:
+        if chosen.reads != TEXTS:
             if for_texts:
                 raise BadInput(
-                    f"{for_texts[0]} is for texts, and {predictor.title} classifies {predictor.reads}: leave it out"
+                    f"{for_texts[0]} is for texts, and {chosen.title} classifies {chosen.reads}: leave it out"
                 )
-            files = [file for name in inputs for file in _expand(name, predictor.reads)]
-            _show_classes(predictor.results_for(files), as_json)
+            _show_classes(chosen.classify([file for name in inputs for file in _expand(name, chosen)]), as_json)
             return
 
         from ops_cli.text_inputs import files_among, read_inputs
@@ -75,73 +74,86 @@ def predict(
         format_ = choose_format(format_, as_json, out)
         tables = read_inputs(inputs, column, sheet, literal)
         if out:
-            check_destination(out, [*map(Path, files_among(inputs, literal)), *predictor.own_files])
-        write_results(format_, tables, predictor.results_for([text for table in tables for text in table.texts]), out)
+            check_destination(out, [*map(Path, files_among(inputs, literal)), *chosen.own_files])
+        results = chosen.extract([text for table in tables for text in table.texts])
+        write_results(format_, tables, [result.document() for result in results], out)
 
 
 @contextmanager
-def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[_Predictor]:
-    from edge_service.serving.status import kind_of
+def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[_Model]:
+    from edge_service.inputs.registry import input_kind
     from protofed.model.exported import ExportedModel
 
     exported = ExportedModel.read(folder)
     if job and job != exported.job.name:
         raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
 
-    def results_for(samples: list[str]) -> list[Result]:
-        from edge_service.serving import predictor  # slow, so every mistake is reported before it
+    def predictor() -> "Predictor":
+        from edge_service.serving.predictor import Predictor  # slow, so every mistake is reported before it
 
-        return predictor.predict(exported, samples, device, models)
+        return Predictor.load(exported, device, models)
 
-    yield _Predictor(f"the model in {folder}", kind_of(exported.job), list(folder.glob("model.*")), results_for)
+    kind = input_kind(exported.job)
+    yield _Model(
+        title=f"the model in {folder}",
+        reads=kind.name,
+        suffixes=kind.suffixes,
+        own_files=list(folder.glob("model.*")),
+        classify=lambda files: predictor().classify(files),
+        extract=lambda texts: predictor().extract(texts),
+    )
 
 
 @contextmanager
-def _served(state: Path | None, site: Path | None, job: str, likely: set[Kind]) -> Iterator[_Predictor]:
+def _served(state: Path | None, site: Path | None, job: str, first_input: str, of_texts: bool) -> Iterator[_Model]:
     from edge_service.client import SiteClient
 
     with SiteClient.remote(site) if site else SiteClient.local(state or "") as edge:
-        served = choose(edge.models(), job, list(Kind), likely)
+        models = edge.models()
+        likely = {TEXTS} if of_texts else _likely_kinds(first_input, models)
+        served = choose(models, job, [model.reads for model in models], likely)
 
-        def results_for(samples: list[str]) -> list[Result]:
-            if served.reads is Kind.TEXTS:
-                return [asdict(extraction) for extraction in edge.extract(samples, served.job)]
-            return [_classify(edge, name, served.job, served.version) for name in samples]
+        def classify(file: str) -> Classification:
+            try:
+                return edge.classify(file, served.job)
+            except BadInput as error:  # a file that cannot even be sent stops nothing either
+                return Classification(file, unknown=True, error=str(error), version=served.version, job=served.job)
 
-        yield _Predictor(f"the job {served.job}", served.reads, [site] if site else [], results_for)
-
-
-def _classify(edge: "SiteClient", name: str, job: str, version: int) -> Result:
-    try:
-        result = asdict(edge.classify(name, job))
-    except BadInput as error:  # a file that cannot even be sent stops nothing either
-        unread = {"label": None, "confidence": 0.0, "unknown": True, "error": str(error)}
-        return {"input": name, **unread, "version": version, "job": job}
-    return {key: value for key, value in result.items() if value or key not in ("windows", "error")}
-
-
-def _show_classes(results: Sequence[Result], as_json: bool) -> None:
-    # A plug-in's learner may leave these out.
-    results = [{**r, "novelty": r.get("novelty"), "runners_up": r.get("runners_up", [])} for r in results]
-    if as_json:
-        print_json(results)
-    elif answers := [result for result in results if "error" not in result]:
-        print_table([_row(answer) for answer in answers])
-    if errors := [result["error"] for result in results if "error" in result]:
-        for error in errors:
-            say(f"error: {error}", style="red")
-        raise typer.Exit(2)
+        yield _Model(
+            title=f"the job {served.job}",
+            reads=served.reads,
+            suffixes=served.suffixes,
+            own_files=[site] if site else [],
+            classify=lambda files: list(map(classify, files)),
+            extract=lambda texts: edge.extract(texts, served.job),
+        )
 
 
-def _row(answer: Mapping[str, Any]) -> dict[str, object]:
-    return {
-        "INPUT": answer["input"],
-        "LABEL": answer["label"],
-        "CONFIDENCE": f"{answer['confidence']:.1%}",
-        "UNKNOWN": "yes" if answer.get("unknown") else "no",
-        "RUNNER-UP": next((f"{other['label']} {other['confidence']:.1%}" for other in answer["runners_up"]), "-"),
-        "VERSION": answer["version"],
-    }
+def _likely_kinds(name: str, models: Sequence[ModelInfo]) -> set[str]:
+    """What an argument looks like, of the kinds that an edge serves.
+
+    Other kinds come before recordings, whose suffixes are also those of notes and of tables of texts.
+    """
+    suffixes = {path.suffix.lower() for path in _paths(name)}
+    fitting = {model.reads for model in models if suffixes.intersection(model.suffixes)}
+    if others := fitting - {RECORDINGS}:
+        return others
+    if _is_folder(name):
+        return fitting or {model.reads for model in models} - {TEXTS}
+    return fitting | {TEXTS}
+
+
+def _expand(name: str, model: _Model) -> list[str]:
+    """The file, or those in the folder that the model reads."""
+    if not _is_folder(name):
+        return [name]
+    if files := [str(path) for path in _paths(name) if path.suffix.lower() in model.suffixes]:
+        return files
+    raise BadInput(f"the folder {name} holds no {model.reads}")
+
+
+def _paths(name: str) -> list[Path]:
+    return files_below(Path(name)) if _is_folder(name) else [Path(name)]
 
 
 def _is_folder(name: str) -> bool:
@@ -149,38 +161,23 @@ def _is_folder(name: str) -> bool:
     return os.path.isdir(name)  # noqa: PTH112
 
 
-def _suffixes(kind: Kind) -> Collection[str]:
-    from edge_service.inputs.folders import IMAGE_SUFFIXES
-
-    if kind is Kind.IMAGES:
-        return IMAGE_SUFFIXES
-
-    from edge_service.inputs.recordings import RECORDING_SUFFIXES  # slower, with its readers
-
-    return RECORDING_SUFFIXES
-
-
-def _files(name: str, kind: Kind) -> list[str]:
-    """Those of this kind among what an argument names."""
-    from edge_service.inputs.folders import files_below
-
-    paths = files_below(Path(name)) if _is_folder(name) else [Path(name)]
-    suffixes = _suffixes(kind)
-    return [str(path) for path in paths if path.suffix.lower() in suffixes]
+def _show_classes(results: Sequence[Classification], as_json: bool) -> None:
+    if as_json:
+        print_json([result.document() for result in results])
+    elif answers := [result for result in results if not result.error]:
+        print_table(list(map(_row, answers)))
+    if errors := [result.error for result in results if result.error]:
+        for error in errors:
+            say(f"error: {error}", style="red")
+        raise typer.Exit(2)
 
 
-def _likely_kinds(name: str) -> set[Kind]:
-    """What an argument looks like, for an edge that serves several kinds. A table could be a recording or texts."""
-    if _files(name, Kind.IMAGES):
-        return {Kind.IMAGES}
-    if _is_folder(name):
-        return {Kind.RECORDINGS} if _files(name, Kind.RECORDINGS) else {Kind.IMAGES, Kind.RECORDINGS}
-    return {Kind.RECORDINGS, Kind.TEXTS} if _files(name, Kind.RECORDINGS) else {Kind.TEXTS}
-
-
-def _expand(name: str, kind: Kind) -> list[str]:
-    if not _is_folder(name):
-        return [name]
-    if files := _files(name, kind):
-        return files
-    raise BadInput(f"the folder {name} holds no {kind}")
+def _row(answer: Classification) -> dict[str, object]:
+    return {
+        "INPUT": answer.input,
+        "LABEL": answer.label,
+        "CONFIDENCE": f"{answer.confidence:.1%}",
+        "UNKNOWN": "yes" if answer.unknown else "no",
+        "RUNNER-UP": next((f"{other.label} {other.confidence:.1%}" for other in answer.runners_up), "-"),
+        "VERSION": answer.version,
+    }

@@ -1,4 +1,4 @@
-"""The rules that make an annotated text of a record, in every format."""
+"""What all annotation formats share: how a record becomes an annotated text, and how a site declares its types."""
 
 import re
 import unicodedata
@@ -7,12 +7,28 @@ from dataclasses import dataclass
 from itertools import accumulate, product
 from pathlib import Path
 
-from edge_service.inputs.base import AnnotatedText, Entity, read_text
+from edge_service.inputs.base import Entity, content_key, read_text
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import check_class_name, folded
 
-# What a reader finds in a file, and the rules that make an annotated text of it in every format.
+DECLARATION = "types.txt"
+"""The file in which a site lists the entity types that it annotates."""
+
+Stretch = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class AnnotatedText:
+    """A text as it was read. Its entities are sorted, never overlap, and neither start nor end with whitespace."""
+
+    text: str
+    entities: tuple[Entity, ...]
+
+    @property
+    def key(self) -> str:
+        """The same for the same text, however it is annotated."""
+        return content_key(self.text)
 
 
 @dataclass(frozen=True)
@@ -27,19 +43,19 @@ class Record:
 
 @dataclass(frozen=True)
 class Fault:
-    """Stands for a whole text: without its faulty span, the text would teach that an entity is none."""
+    """Why a record cannot be used. The whole text is left out: without its faulty span, it would teach a mistake."""
 
     line: int | None
     reason: str
 
 
 def with_plain_ends(content: str) -> str:
-    """A line end converted twice is still one."""
+    """The content with a line feed for every line end. One that was converted twice is still one."""
     return content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def lines(content: str) -> Iterator[str]:
-    """Unlike `splitlines`, leaves U+2028 and its kin in the text, and holds one line at a time."""
+    """The lines, one at a time. Unlike `splitlines`, this leaves U+2028 and its kin in the text."""
     return (match[0] for match in re.finditer("^.*", with_plain_ends(content), re.MULTILINE))
 
 
@@ -49,7 +65,7 @@ def check_length(length: int) -> None:
 
 
 def check_marked(text: str, stretches: Iterable[tuple[int, int]]) -> None:
-    """Checking a span takes time and memory for each of its characters."""
+    """Refuse spans that are too long in all, as checking one takes time and memory for each of its characters."""
     if sum(min(abs(end - start), len(text)) for start, end in stretches) > limits.MARKED_CHARACTERS:
         raise BadInput(
             f"its spans overlap so much that they are past the limit of {limits.MARKED_CHARACTERS:,} characters "
@@ -58,7 +74,10 @@ def check_marked(text: str, stretches: Iterable[tuple[int, int]]) -> None:
 
 
 def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
-    """Of overlapping spans the longest wins, then the earliest. `spellings` gains the types that are new."""
+    """The record as a checked text. Raises BadInput.
+
+    Of overlapping spans the longest wins, then the earliest. `spellings` gains the types that are new.
+    """
     text = record.text
     check_length(len(text))
     if not text.strip():
@@ -88,9 +107,7 @@ def _checked(text: str, span: Entity) -> Entity:
     return Entity(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()), name)
 
 
-# Finds how a tool counted characters, from the text that it quotes for each span.
-
-Stretch = tuple[int, int]
+# Tools count characters in different ways. The text that they quote for each span shows which was used.
 
 
 @dataclass(frozen=True)
@@ -154,13 +171,11 @@ def bare(text: str) -> str:
     return re.sub(r"\s|\\n", "", text)
 
 
-# A site declares the types that it annotates in a file named types.txt.
-
-DECLARATION = "types.txt"
-
-
 def declared_types(folder: Path) -> list[str] | None:
-    """One to a line, or with commas, semicolons or tabs between them. None if the folder declares nothing."""
+    """The types in the folder's types.txt, or None if it has none.
+
+    They stand one to a line, or with commas, semicolons or tabs between them.
+    """
     path = next((path for path in folder.glob("*") if path.name.lower() == DECLARATION), None)
     if path is None:
         return None

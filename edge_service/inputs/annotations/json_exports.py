@@ -10,10 +10,10 @@ from edge_service.inputs.annotations.base import Fault, Quoted, bare, lines, loc
 from edge_service.inputs.base import Entity
 from protofed.errors import BadInput
 
-# The records of a JSON array or of JSON Lines, each with its place in the file.
-
 _DECODER = json.JSONDecoder(strict=False)  # a tab typed into a text is only a tab
 _GAP = re.compile(r"[\s,]*")
+_SPAN_KEYS = ("label", "labels", "entities", "annotations")  # doccano's, in its several layouts
+_UNANNOTATED = "nobody has annotated the task (predictions and cancelled annotations do not count)"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Value:
 
 
 def json_values(content: str) -> Iterator[Value | Fault]:
+    """The records of a JSON array or of JSON Lines, each with its place in the file."""
     if re.match(r"\s*(\[|\{[ \t]*[\r\n])", content):
         return _document(with_plain_ends(content))
     # Files that were joined end to end keep their byte-order marks.
@@ -31,7 +32,7 @@ def json_values(content: str) -> Iterator[Value | Fault]:
     return (_line(number, row) for number, row in enumerate(rows, 1) if row)
 
 
-def offset(value: object) -> int:
+def _offset(value: object) -> int:
     """Data frames and spreadsheets write 4 as 4.0 or "4"."""
     if not (match := re.fullmatch(r"(-?[0-9]{1,9})(\.0+)?", str(value).strip())):
         raise BadInput(f"{str(value)[:40]!r} is not an offset: expected a whole number of characters")
@@ -69,12 +70,8 @@ def _fault(line: int, error: Exception, extent: str = "") -> Fault:
     return Fault(line, f"not valid JSON{extent} ({cause}): correct it or export it again")
 
 
-# Reads one record of a doccano export, in any of its layouts.
-
-_SPAN_KEYS = ("label", "labels", "entities", "annotations")
-
-
 def read_doccano(record: object) -> tuple[str, list[Entity]]:
+    """The text and spans of one record of a doccano export, in any of its layouts."""
     match record:
         case {"text": str(text), **rest} | {"data": str(text), **rest}:
             # doccano exports the extra keys of what it imported, so the other keys may hold spans that are stale.
@@ -89,15 +86,10 @@ def _entity(span: object) -> Entity:
     match span:
         case [start, end, label, *_] | {"start_offset": start, "end_offset": end, "label": label}:
             if isinstance(label, str):
-                return Entity(offset(start), offset(end), label)
+                return Entity(_offset(start), _offset(end), label)
             if isinstance(label, int):  # each project has its own numbers, so sites would not agree on them
                 raise BadInput(f'the label {str(label)[:40]} is a number, not a name: export as "JSONL (Text label)"')
     raise BadInput(f'{str(span)[:60]} is not a span: expected two offsets and a type, such as [0, 4, "Part"]')
-
-
-# Reads one task of a Label Studio export, in JSON or JSON-MIN.
-
-_UNANNOTATED = "nobody has annotated the task (predictions and cancelled annotations do not count)"
 
 
 def is_label_studio_task(record: object) -> bool:
@@ -107,6 +99,7 @@ def is_label_studio_task(record: object) -> bool:
 
 
 def read_label_studio(task: object) -> tuple[str, list[Entity]]:
+    """The text and spans of one task of a Label Studio export, in JSON or JSON-MIN."""
     if not isinstance(task, dict):
         raise BadInput("this is not a Label Studio task: export the project again as JSON")
     if isinstance(fields := task.get("data"), dict):
@@ -145,7 +138,7 @@ def _mark(value: object) -> tuple[Quoted, list[str]]:
     match value:
         case {"start": start, "end": end, "labels": [_, *_] as labels, **rest}:
             if all(isinstance(label, str) for label in labels):
-                return Quoted([(offset(start), offset(end))], str(rest.get("text") or "")), list(labels)
+                return Quoted([(_offset(start), _offset(end))], str(rest.get("text") or "")), list(labels)
     raise BadInput(f"{str(value)[:60]} is not a labelled span of plain text: give it a label, or remove it")
 
 

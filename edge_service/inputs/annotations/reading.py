@@ -1,37 +1,77 @@
 """Finds annotation files, and gives each to the reader of its format."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
 from edge_service.inputs.annotations import brat, conll, json_exports
-from edge_service.inputs.annotations.base import DECLARATION, Fault, Record, annotated
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, Fault, Record, annotated
 from edge_service.inputs.annotations.json_exports import Value, json_values
-from edge_service.inputs.base import Entity, ReadFile, Reading, Skipped, read_text
+from edge_service.inputs.base import Entity, read_text
 from edge_service.inputs.folders import files_below
 from protofed import limits
 from protofed.errors import BadInput
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _CONLL_SUFFIXES = {".conll", ".conll03", ".conll2003", ".bio", ".bioes", ".bilou", ".bmes", ".iob", ".iob1", ".iob2"}
-_SUFFIXES = {*_JSON_SUFFIXES, *_CONLL_SUFFIXES, ".ann", ".txt", ".tsv"}
+SUFFIXES = (".ann", ".txt", ".tsv", *sorted(_JSON_SUFFIXES | _CONLL_SUFFIXES))
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|copying|changelog)([-_.].*)?(?<!\.ann)|notice|.*\.(conf|md)|~\$.*|.*~")
 
 
+@dataclass(frozen=True)
+class Skipped:
+    """A text or a whole file that was left out."""
+
+    file: str
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f', line {self.line}'}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class ReadFile:
+    file: str
+    format: str
+    samples: int
+
+
+@dataclass
+class Reading:
+    """What was read from some annotation files, and what was left out."""
+
+    texts: list[AnnotatedText] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    overlaps: int = 0  # spans dropped because they overlap another
+    files: list[ReadFile] = field(default_factory=list)
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """How many entities there are of each type, in order of name."""
+        return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
+
+    def by_file(self) -> dict[Path, list[AnnotatedText]]:
+        texts = iter(self.texts)
+        return {Path(file.file): list(islice(texts, file.samples)) for file in self.files}
+
+
 def annotation_files(folder: Path) -> list[Path]:
-    """By name alone and in order of name, subfolders included. A brat pair is listed as its .ann file."""
-    return [path for path in _candidates(folder) if path.suffix.lower() in _SUFFIXES]
+    """The files below a folder that are named as annotations, in order. A brat pair is listed as its .ann file."""
+    return [path for path in _candidates(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def read_annotations(paths: Sequence[Path]) -> Reading:
-    """Each path is a file or a folder, and must exist. Whatever in them cannot be read is listed as skipped."""
+    """Read files and folders, which must exist. Whatever in them cannot be read is listed as skipped."""
     reading = Reading()
     files = []
     for path in paths:
         if path.is_dir():
             for file in _candidates(path):
-                if file.suffix.lower() in _SUFFIXES:
+                if file.suffix.lower() in SUFFIXES:
                     files.append(file)
                 else:
                     reason = "not named as annotations are: if it holds some, end its name with .conll or .jsonl"

@@ -15,69 +15,6 @@ from protofed.model.prototypes import Prototype, check_prototypes
 from protofed.model.tensor_file import FileDigest, Integrity, TensorFile
 from protofed.model.version import Version
 
-# The model card: what a person should know of an exported model, in Markdown.
-
-
-def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float]) -> str:
-    classifier, settings = version.classifier or {}, job.learner.settings
-    types = settings.get("types")
-    facts = {
-        "Learner": job.learner.name,
-        "Encoder": _encoder(job),
-        "Input": _input(job),
-        "Types": ", ".join(map(str, types)) if isinstance(types, list) else "",
-        "Data set": job.data_set,
-        "SHA-256": version.model_sha256,
-    }
-    sections = [
-        f"# {_text(job.name)}, version {version.number}",
-        "A protofed model. Use it with `protofed predict --model THIS_FOLDER INPUT...`.",
-        "\n".join(f"- {name}: {_text(value)}" for name, value in facts.items() if value),
-        "## Scores",
-        _table(("Metric", "On the edges' held-out data"), ((name, f"{value:.1%}") for name, value in metrics.items()))
-        if metrics
-        else "This version was not scored.",
-    ]
-    if classifier:
-        rows = ((name, str(prototype.samples)) for name, prototype in sorted(classifier.items()))
-        sections += ["## Classes", _table(("Class", "Samples behind its prototype"), rows)]
-    return "\n\n".join([*sections, "## Limits", "\n".join(f"- {limit}" for limit in _limits(job, version))]) + "\n"
-
-
-def _encoder(job: JobSpec) -> str:
-    if job.encoder:
-        return str(job.encoder.settings.get("model", job.encoder.name))
-    return str(job.learner.settings.get("encoder", ""))
-
-
-def _input(job: JobSpec) -> str:
-    if windows := job.windows:
-        return f"recordings of {windows.window} rows or more, with the columns {', '.join(windows.columns)}"
-    return "texts" if job.reads_texts else "images"
-
-
-def _limits(job: JobSpec, version: Version) -> Iterable[str]:
-    yield "The scores say nothing of data from other lines, sensors or writers than those of the edges that trained it."
-    if any(prototype.radius for prototype in (version.classifier or {}).values()):
-        yield "An input far from every class is flagged unknown. A new fault that looks like a known one is not."
-    elif version.classifier:
-        yield "It has no thresholds, so it flags no input as unknown."
-    if version.frozen_sha256:
-        yield "Frozen weights are not in this folder: `predict` needs the same encoder, under that encoder's licence."
-    yield "Weights, prototypes and counts reveal something of the training data. Share the folder accordingly."
-
-
-def _table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join([f"| {' | '.join(headings)} |", "|---|---|", *(f"| {_text(a)} | {b} |" for a, b in rows)])
-
-
-def _text(text: str) -> str:
-    """Users' names stay text when the page is rendered. An underscore inside a word is no markup."""
-    return re.sub(r"[\\`*<>\[\]|&~$]|\b_|_\b", r"\\\g<0>", text)
-
-
-# The folder that `model export` writes and `predict` reads.
-
 FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has the encoder's commit
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
@@ -107,6 +44,8 @@ class _Description(BaseModel, strict=True):
 
 @dataclass(frozen=True)
 class ExportedModel:
+    """A folder with a version's description (model.json), its tensors and its model card."""
+
     folder: Path
     job: JobSpec
     version: Version
@@ -161,6 +100,7 @@ class ExportedModel:
 
     @classmethod
     def read(cls, folder: Path, integrity: Integrity | None = None) -> "ExportedModel":
+        """The model in a folder, checked against its hash. Raises BadInput."""
         if not (folder / _DESCRIPTION).exists():
             inner = folder / "model"
             hint = f"did you mean {inner}?" if inner.is_dir() else "`protofed model export` and `run` write one"
@@ -180,7 +120,7 @@ class ExportedModel:
 
     @classmethod
     def _checked(cls, folder: Path, described: _Description, tensors: FileDigest) -> "ExportedModel":
-        """Anyone can work out a hash, so one that matches does not vouch for the content."""
+        """Check the content as well as the hash: anyone can work out one that matches."""
         classifier = {name: entry.prototype for name, entry in described.classifier.items()}
         version = Version(described.version, tensors, classifier, described.frozen_sha256, {}, described.encoder_commit)
         if version.model_sha256 != described.model_sha256:
@@ -195,3 +135,66 @@ class ExportedModel:
 
 def _damaged(folder: Path, cause: str) -> BadInput:
     return BadInput(f"the model in {folder} is damaged: {cause}; export it again")
+
+
+def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float]) -> str:
+    """What a person should know of an exported model, in Markdown."""
+    classifier, settings = version.classifier or {}, job.learner.settings
+    types = settings.get("types")
+    facts = {
+        "Learner": job.learner.name,
+        "Encoder": _encoder(job),
+        "Input": _input(job),
+        "Types": ", ".join(map(str, types)) if isinstance(types, list) else "",
+        "Data set": job.data_set,
+        "SHA-256": version.model_sha256,
+    }
+    sections = [
+        f"# {_text(job.name)}, version {version.number}",
+        "A protofed model. Use it with `protofed predict --model THIS_FOLDER INPUT...`.",
+        "\n".join(f"- {name}: {_text(value)}" for name, value in facts.items() if value),
+        "## Scores",
+        _table(("Metric", "On the edges' held-out data"), ((name, f"{value:.1%}") for name, value in metrics.items()))
+        if metrics
+        else "This version was not scored.",
+    ]
+    if classifier:
+        rows = ((name, str(prototype.samples)) for name, prototype in sorted(classifier.items()))
+        sections += ["## Classes", _table(("Class", "Samples behind its prototype"), rows)]
+    return "\n\n".join([*sections, "## Limits", "\n".join(f"- {limit}" for limit in _limits(job, version))]) + "\n"
+
+
+def _encoder(job: JobSpec) -> str:
+    if job.encoder:
+        return str(job.encoder.settings.get("model", job.encoder.name))
+    return str(job.learner.settings.get("encoder", ""))
+
+
+def _input(job: JobSpec) -> str:
+    if windows := job.windows:
+        return f"recordings of {windows.window} rows or more, with the columns {', '.join(windows.columns)}"
+    if job.reads_texts:
+        return "texts"
+    # A plug-in may declare a kind of input, and need not be installed where its model is exported.
+    plugins = (part.name for part in (job.learner, job.encoder) if part and part.name not in part.built_in)
+    return next((f"the files that the plug-in {name} reads" for name in plugins), "images")
+
+
+def _limits(job: JobSpec, version: Version) -> Iterable[str]:
+    yield "The scores say nothing of data from other lines, sensors or writers than those of the edges that trained it."
+    if any(prototype.radius for prototype in (version.classifier or {}).values()):
+        yield "An input far from every class is flagged unknown. A new fault that looks like a known one is not."
+    elif version.classifier:
+        yield "It has no thresholds, so it flags no input as unknown."
+    if version.frozen_sha256:
+        yield "Frozen weights are not in this folder: `predict` needs the same encoder, under that encoder's licence."
+    yield "Weights, prototypes and counts reveal something of the training data. Share the folder accordingly."
+
+
+def _table(headings: tuple[str, str], rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join([f"| {' | '.join(headings)} |", "|---|---|", *(f"| {_text(a)} | {b} |" for a, b in rows)])
+
+
+def _text(text: str) -> str:
+    """Escaped, so that users' names stay text when the page is rendered. An underscore inside a word is no markup."""
+    return re.sub(r"[\\`*<>\[\]|&~$]|\b_|_\b", r"\\\g<0>", text)

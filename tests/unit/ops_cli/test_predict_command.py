@@ -5,27 +5,35 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-import edge_service
+from edge_service.serving.predictor import Predictor
 from ops_cli.main import app
 from protofed.errors import BadInput
+from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
 
 ORDERS = "id,text\n1,水泵漏水\n"
 
 
+def job(**learner):
+    return JobSpec.check({"name": "job", "rounds": 1, "scenario": {"source": "inbox"}, "learner": learner})
+
+
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    """Stands in for an exported model and for the edge's code, and records what they are asked."""
-    model = SimpleNamespace(job=SimpleNamespace(reads_texts=True, windows=None), calls=[])
+    """Stands in for an exported model and for its learner, and records what they are asked."""
+    model = SimpleNamespace(job=job(name="entities", types=["part"]), calls=[])
 
-    def predict(exported, inputs, device, models):
-        model.calls.append((inputs, device, models))
-        if exported.job.reads_texts:
-            return [{"input": text, "entities": []} for text in inputs]
-        return [{"input": name, "label": "crack", "confidence": 0.5, "unknown": False, "version": 2} for name in inputs]
+    def load(exported, device, models):
+        def predict(sealed, inputs):
+            model.calls.append((inputs, device, models))
+            if exported.job.learner.name == "entities":
+                return [{"input": text, "entities": []} for text in inputs]
+            return [{"input": name, "label": "crack", "confidence": 0.5, "unknown": False} for name in inputs]
+
+        return Predictor("job", SimpleNamespace(predict=predict), SimpleNamespace(number=2))
 
     monkeypatch.setattr(ExportedModel, "read", lambda folder: model)
-    monkeypatch.setattr(edge_service, "prediction", SimpleNamespace(predict=predict), raising=False)
+    monkeypatch.setattr(Predictor, "load", load)
     monkeypatch.chdir(tmp_path)
     Path("orders.csv").write_bytes(ORDERS.encode())
     Path("model").mkdir()
@@ -72,13 +80,13 @@ def test_a_mistake_is_found_before_the_model_runs(model, arguments, cause):
 
 @pytest.mark.parametrize("option", ["--column a", "--sheet a", "--literal", "--format csv", "--out a.csv"])
 def test_an_image_model_refuses_the_options_for_texts(model, option):
-    model.job.reads_texts = False
+    model.job = job()
     assert predict("a.png").split()[6:] == ["a.png", "crack", "50.0%", "no", "-", "2"]
     with pytest.raises(BadInput, match=f"{option.split()[0]} is for texts"):
         predict(f"a.png {option}")
 
 
 def test_a_folder_gives_a_model_for_recordings_only_its_recordings(model):
-    model.job.reads_texts, model.job.windows = False, True
+    model.job = job(encoder={"name": "conv1d", "columns": ["flow"]})
     Path("photo.png").touch()
     assert [result["input"] for result in json.loads(predict(". --json"))] == ["orders.csv"]

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from edge_service.inputs.annotations.base import AnnotatedText
 from edge_service.inputs.annotations.reading import read_annotations
-from edge_service.inputs.base import AnnotatedText, Entity
+from edge_service.inputs.base import Entity
+from edge_service.inputs.tables import Row
 from ops_cli.output import Format
-from ops_cli.text_inputs import Row, Table
+from ops_cli.text_inputs import Table
 from ops_cli.text_outputs import choose_format, write_results
 from protofed.errors import BadInput
 

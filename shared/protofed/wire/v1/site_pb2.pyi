@@ -41,7 +41,7 @@ Global___InputKind: _TypeAlias = InputKind  # noqa: Y015
 
 @_typing.final
 class ClassifyRequest(_message.Message):
-    """One image or recording."""
+    """One file."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -86,6 +86,7 @@ class ClassifyResponse(_message.Message):
     RUNNERS_UP_FIELD_NUMBER: _builtins.int
     WINDOWS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     """The number of the version that answered."""
@@ -99,6 +100,8 @@ class ClassifyResponse(_message.Message):
     """The distance over the class's threshold, so above 1 is unknown. Absent if the model has no thresholds."""
     error: _builtins.str
     """Why the input cannot be read. Otherwise empty."""
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
     @_builtins.property
     def runners_up(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunnerUp]:
         """The next classes, likeliest first."""
@@ -119,10 +122,11 @@ class ClassifyResponse(_message.Message):
         runners_up: _abc.Iterable[Global___RunnerUp] | None = ...,
         windows: _abc.Iterable[Global___WindowClass] | None = ...,
         error: _builtins.str = ...,
+        extra_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "label", b"label", "novelty", b"novelty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "confidence", b"confidence", "error", b"error", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "unknown", b"unknown", "version", b"version", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "confidence", b"confidence", "error", b"error", "extra_json", b"extra_json", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "unknown", b"unknown", "version", b"version", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
@@ -143,17 +147,21 @@ class RunnerUp(_message.Message):
 
     LABEL_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     confidence: _builtins.float
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
         confidence: _builtins.float = ...,
+        extra_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "label", b"label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "extra_json", b"extra_json", "label", b"label"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,11 +178,14 @@ class WindowClass(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
     first_row: _builtins.int
     last_row: _builtins.int
     label: _builtins.str
     confidence: _builtins.float
     unknown: _builtins.bool
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
     def __init__(
         self,
         *,
@@ -183,10 +194,11 @@ class WindowClass(_message.Message):
         label: _builtins.str = ...,
         confidence: _builtins.float = ...,
         unknown: _builtins.bool = ...,
+        extra_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "extra_json", b"extra_json", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -258,16 +270,20 @@ class TextEntities(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTITIES_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
     @_builtins.property
     def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___FoundEntity]: ...
     def __init__(
         self,
         *,
         entities: _abc.Iterable[Global___FoundEntity] | None = ...,
+        extra_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "extra_json", b"extra_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -284,12 +300,15 @@ class FoundEntity(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     text: _builtins.str
     start: _builtins.int
     end: _builtins.int
     confidence: _builtins.float
     """The model's probability that exactly this span has this type."""
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
     def __init__(
         self,
         *,
@@ -298,10 +317,11 @@ class FoundEntity(_message.Message):
         start: _builtins.int = ...,
         end: _builtins.int = ...,
         confidence: _builtins.float = ...,
+        extra_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "end", b"end", "start", b"start", "text", b"text", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "end", b"end", "extra_json", b"extra_json", "start", b"start", "text", b"text", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,16 +379,25 @@ class ServedModel(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    PLUGIN_KIND_FIELD_NUMBER: _builtins.int
+    SUFFIXES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     model_sha256: _builtins.str
     reads: Global___InputKind.ValueType
+    """Unspecified for a kind that a plug-in has added."""
     standing: _builtins.bool
     """The job has no last round."""
     ended: _builtins.bool
+    plugin_kind: _builtins.str
+    """The name of the kind that it reads, if a plug-in has added that. Otherwise empty."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its classes or entity types, in order of name."""
+
+    @_builtins.property
+    def suffixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of the files that it classifies, in lower case and with the dot. None for texts."""
 
     def __init__(
         self,
@@ -380,10 +409,12 @@ class ServedModel(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         standing: _builtins.bool = ...,
         ended: _builtins.bool = ...,
+        plugin_kind: _builtins.str = ...,
+        suffixes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "ended", b"ended", "job", b"job", "model_sha256", b"model_sha256", "reads", b"reads", "standing", b"standing", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "ended", b"ended", "job", b"job", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "suffixes", b"suffixes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

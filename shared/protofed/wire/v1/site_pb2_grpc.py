@@ -65,7 +65,7 @@ class SiteServiceServicer:
     """
 
     def Classify(self, request, context):
-        """Names the class of one image or recording. An unknown one is kept in the job's review folder.
+        """Names the class of one file, such as an image or a recording. An unknown one is kept in the job's review folder.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

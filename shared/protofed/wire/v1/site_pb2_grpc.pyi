@@ -39,7 +39,7 @@ class SiteServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SiteServiceAsyncStub: ...
     Classify: _grpc.UnaryUnaryMultiCallable[_site_pb2.ClassifyRequest, _site_pb2.ClassifyResponse]
-    """Names the class of one image or recording. An unknown one is kept in the job's review folder."""
+    """Names the class of one file, such as an image or a recording. An unknown one is kept in the job's review folder."""
     Extract: _grpc.UnaryUnaryMultiCallable[_site_pb2.ExtractRequest, _site_pb2.ExtractResponse]
     """Finds the entities in texts."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_site_pb2.ListModelsRequest, _site_pb2.ListModelsResponse]
@@ -56,7 +56,7 @@ class SiteServiceAsyncStub(SiteServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Classify: _aio.UnaryUnaryMultiCallable[_site_pb2.ClassifyRequest, _site_pb2.ClassifyResponse]  # type: ignore[assignment]
-    """Names the class of one image or recording. An unknown one is kept in the job's review folder."""
+    """Names the class of one file, such as an image or a recording. An unknown one is kept in the job's review folder."""
     Extract: _aio.UnaryUnaryMultiCallable[_site_pb2.ExtractRequest, _site_pb2.ExtractResponse]  # type: ignore[assignment]
     """Finds the entities in texts."""
     ListModels: _aio.UnaryUnaryMultiCallable[_site_pb2.ListModelsRequest, _site_pb2.ListModelsResponse]  # type: ignore[assignment]
@@ -76,7 +76,7 @@ class SiteServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _site_pb2.ClassifyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_site_pb2.ClassifyResponse, _abc.Awaitable[_site_pb2.ClassifyResponse]]:
-        """Names the class of one image or recording. An unknown one is kept in the job's review folder."""
+        """Names the class of one file, such as an image or a recording. An unknown one is kept in the job's review folder."""
 
     @_abc_1.abstractmethod
     def Extract(

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from edge_service.inputs.recordings import read_recording, read_windows
+from edge_service.inputs.recordings import Recordings, read_recording
 from edge_service.tasks.scenario import open_stream
 from protofed.job.encoders import WindowSettings
 from protofed.job.spec import JobSpec
@@ -109,9 +109,9 @@ def test_a_long_recording_may_hold_many_glitches_and_the_note_stays_short(tmp_pa
 
 def test_a_glitch_beside_a_gap_neither_leaks_into_it_nor_moves_the_windows(tmp_path):
     path = write_recording(tmp_path / "a.csv", steady({(0, 50): 65535} | {(0, row): np.nan for row in (51, 52, 53)}))
-    windows = read_windows(path, WindowSettings(columns=COLUMNS))  # as `predict` reads them
-    assert [window.first_row for window in windows] == [2, 22, 42, 62, 82]
-    assert max(window.values[0].max() for window in windows) < 90
+    windows = Recordings(WindowSettings(columns=COLUMNS)).content(path).parts  # as `predict` reads them
+    assert [window.place["first_row"] for window in windows] == [2, 22, 42, 62, 82]
+    assert max(window.source[0].max() for window in windows) < 90
 
 
 def test_a_glitch_keeps_its_row_number_where_the_newest_row_comes_first(tmp_path):

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from edge_service.inputs import images
+from edge_service.inputs.images import Images
 from protofed.errors import BadInput
 from protofed.job.scenarios import ImageScenario
 from tests.harness.cloud import closed_port
@@ -12,7 +12,7 @@ from tests.harness.pictures import write_classes
 
 
 def load(folder, **scenario):
-    return images.load_images(ImageScenario.check(scenario), folder)
+    return Images().load(ImageScenario.check(scenario), folder)
 
 
 def counts(samples):
@@ -37,6 +37,12 @@ def test_litter_is_ignored_and_subfolders_and_upper_case_suffixes_are_read(tmp_p
         (tmp_path / litter).write_text("x")
     assert counts(load(tmp_path)[0].train) == {"rows": 2, "dots": 2}
     assert [record.getMessage().rpartition(": ")[2] for record in caplog.records] == ["dots/notes.txt"]
+
+
+def test_a_data_sets_classes_may_be_named_as_dates_or_hold_other_classes_names(tmp_path):
+    write_classes(tmp_path / "2026-03", ["rows"], count=2)
+    write_classes(tmp_path, ["rows"], count=1, seed=1)
+    assert counts(load(tmp_path)[0].train) == {"2026-03": 2, "rows": 1}
 
 
 def test_sites_that_spell_a_class_differently_have_one_class(tmp_path):

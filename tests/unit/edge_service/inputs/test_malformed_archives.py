@@ -12,7 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_service.inputs import images, recording_sets
+from edge_service.inputs.images import Images
+from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
 from protofed import limits
 from protofed.job.encoders import WindowSettings
 from protofed.job.scenarios import ImageScenario
@@ -44,7 +45,7 @@ def load_runs(path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "ARCHIVE_BYTES", 2 * MIB)
         patch.setattr(limits, "ARCHIVE_MEMBERS", 100)
-        return recording_sets.load_tennessee_eastman(path, WindowSettings(columns=("xmv_1",), window=4))
+        return load_tennessee_eastman(path, WindowSettings(columns=("xmv_1",), window=4))
 
 
 TAR = tar({f"tep/{name}": RUN.encode() for name in NAMES[:2]})
@@ -100,7 +101,7 @@ def cifar10():
 
 
 def load_images(folder):
-    return images.load_images(ImageScenario(source="cifar10"), folder)
+    return Images().load(ImageScenario(source="cifar10"), folder)
 
 
 @given(damaged(gzip.compress(tar({"cifar-10-batches-py/data_batch_1": b"pixels"}), mtime=0)))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from edge_service.inputs import folders
 from edge_service.inputs.base import Sample
-from edge_service.inputs.images import load_pixels
+from edge_service.inputs.images import Images, load_pixels
 from protofed import limits
 from tests.harness.bounds import MIB, attempt, in_a_process, refusal
 from tests.harness.mutations import damaged
@@ -67,7 +67,7 @@ def test_a_large_image_is_held_at_most_twice(saved):
     side = 3000
     deep = saved("deep.png", png(side, side, 16, 0, bytes(side * (2 * side + 1))))
     clear = saved("clear.png", png(side, side, 8, 6, bytes(side * (4 * side + 1))))
-    imports, small = "from edge_service.inputs.images import load_pixels", saved("small.png", SAMPLES["png"][0])
+    imports, small = "from edge_service.inputs.images import Images, load_pixels", saved("small.png", SAMPLES["png"][0])
     (_, before), (first, _), (second, after) = in_a_process(imports, "load_pixels(path, 16, 3)", small, deep, clear)
     assert first == second == ""
     assert after - before < 3 * 4 * side**2 / MIB
@@ -82,4 +82,4 @@ def test_too_many_class_folders_are_refused(tmp_path):
     for number in range(limits.CLASSES + 1):
         (tmp_path / str(number)).mkdir()
         (tmp_path / str(number) / "1.png").touch()
-    assert "limit of 1000" in refusal(lambda: folders.scan(tmp_path, sites=False))
+    assert "limit of 1000" in refusal(lambda: folders.scan(tmp_path, Images(), sites=False))

@@ -6,7 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from edge_service.inputs import recording_sets
+from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
 from edge_service.tasks.scenario import open_stream
 from ops_cli.run_plan import plan_run
 from protofed.errors import BadInput
@@ -104,7 +104,7 @@ def runs(tmp_path_factory):
 
 @pytest.mark.parametrize("given", ["tep.tar.xz", ".", "plain", "plain/tep"])
 def test_tennessee_eastman_is_read_from_its_archive_or_its_files(runs, given):
-    data = recording_sets.load_tennessee_eastman(runs / given, WindowSettings(columns=("XMV_1", "xmeas_2"), window=4))
+    data = load_tennessee_eastman(runs / given, WindowSettings(columns=("XMV_1", "xmeas_2"), window=4))
     assert [run.label for run in data.train[::21]] == ["normal", "fault-21"]
     assert [run.source[:, 0].tolist() for run in data.train[:2]] == [[1.41, 1.01], [1001.41, 1001.01]]
     assert data.test[21].source[1].tolist() == [21161.01, 21162.01, 21163.01, 21164.01, 21165.01]
@@ -125,7 +125,7 @@ def test_tennessee_eastman_validates_on_the_ends_of_the_training_runs(runs):
 def test_other_data_than_tennessee_eastman_is_explained(runs, tmp_path, given, column, message):
     (tmp_path / "cut.tar.xz").write_bytes((runs / "tep.tar.xz").read_bytes()[:2000])
     with pytest.raises(BadInput, match=message):
-        recording_sets.load_tennessee_eastman(tmp_path / given, WindowSettings(columns=(column,)))
+        load_tennessee_eastman(tmp_path / given, WindowSettings(columns=(column,)))
 
 
 def test_the_example_deals_all_22_classes_to_three_edges(public_data):

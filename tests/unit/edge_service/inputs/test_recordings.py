@@ -4,7 +4,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from edge_service.inputs.recordings import read_recording, read_windows
+from edge_service.inputs.recordings import Recordings, read_recording
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.encoders import WindowSettings
@@ -31,11 +31,11 @@ def german(text):
 
 
 def windows(path, columns=("a", "b"), window=4, stride=None):
-    return read_windows(path, WindowSettings(columns=columns, window=window, stride=stride))
+    return Recordings(WindowSettings(columns=columns, window=window, stride=stride)).content(path).parts
 
 
 def spans(path, **settings):
-    return [(window.first_row, window.last_row) for window in windows(path, **settings)]
+    return [(window.place["first_row"], window.place["last_row"]) for window in windows(path, **settings)]
 
 
 LAYOUTS = {
@@ -86,12 +86,12 @@ def test_ordinary_exports_give_the_same_values(write, layout, columns):
 def test_rows_are_put_in_order_of_time_however_it_is_written(write, times, direction):
     rows = [f"{time};{a};{b}\n" for time, (a, b) in zip(times, ROWS, strict=True)][::direction]
     (window,) = windows(write("Date;" * times[0].count(";") + "Time (s);a;b\n" + "".join(rows)))
-    assert (window.first_row, window.last_row, window.values.tolist()) == (2, 5, VALUES)
+    assert (window.place["first_row"], window.place["last_row"], window.source.tolist()) == (2, 5, VALUES)
 
 
 def test_a_batchs_start_and_a_duration_are_not_taken_for_the_time(write):
     rows = [f"2026-03-01 07:00,2026-03-01 08:0{n},{a},{b}\n" for n, (a, b) in enumerate(ROWS)]
-    assert windows(write("batch,time,a,b\n" + "".join(rows[::-1])))[0].values.tolist() == VALUES
+    assert windows(write("batch,time,a,b\n" + "".join(rows[::-1])))[0].source.tolist() == VALUES
     cycles = table("a,b,cycle\n", "{n},1,0:0{}\n", [[n] for n in (1, 0, 5, 2, 7, 3, 9, 4, 8)])
     assert spans(write(cycles), window=9) == [(2, 10)]
 
@@ -99,7 +99,7 @@ def test_a_batchs_start_and_a_duration_are_not_taken_for_the_time(write):
 def test_windows_start_every_stride_and_name_their_rows(write):
     path = write(table("Title\n\na,b\n", "{n},1\n", [()] * 11))
     assert spans(path) == [(4, 7), (6, 9), (8, 11), (10, 13)]
-    assert [window.values[0, 0] for window in windows(path, stride=3)] == [0, 3, 6]
+    assert [window.source[0, 0] for window in windows(path, stride=3)] == [0, 3, 6]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
         sheet.append([datetime.datetime(2026, 3, 1, 0, minute), *cells])
     book.save(path := tmp_path / "line.XLSX")
     (window,) = windows(path)
-    assert (window.first_row, window.values.tolist()) == (3, [[0.5, 1.5, 2.5, 1.234], [1, 0, 0, 1]])
+    assert (window.place["first_row"], window.source.tolist()) == (3, [[0.5, 1.5, 2.5, 1.234], [1, 0, 0, 1]])
     assert "only 'Data' is read" in read_recording(path, None).notes[0]
 
 

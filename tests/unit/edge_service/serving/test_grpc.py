@@ -22,7 +22,7 @@ from protofed.wire.credentials import Address, Profile
 from protofed.wire.v1 import site_pb2 as pb
 from protofed.wire.v1.site_pb2_grpc import SiteServiceStub
 from tests.harness.command import ROOT, wait_for
-from tests.harness.plugins import install_plugins
+from tests.harness.plugins import installed_here
 from tests.harness.streams import path_of
 
 ANY_PORT = Address("127.0.0.1", 0)
@@ -168,8 +168,13 @@ def test_an_unreadable_input_is_named_as_the_caller_named_it(edge, model_cache, 
     assert not (state / "review").exists()
 
 
-def test_a_plug_in_reads_recordings_beside_a_job_for_images(edge, model_cache, classes, images, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(install_plugins(tmp_path / "site-packages", PLUG_IN, learner="rows = Rows"))
+@pytest.fixture
+def plug_in(tmp_path):
+    with installed_here(tmp_path / "site-packages", PLUG_IN, learner="rows = Rows"):
+        yield
+
+
+def test_a_plug_in_reads_recordings_beside_a_job_for_images(edge, model_cache, classes, images, plug_in):
     classes(1).onto(model_cache)
     learner = {"name": "rows", "encoder": {"name": "conv1d", "columns": ["flow"]}}
     classes(1).but(name="pumps", learner=learner).onto(model_cache)

@@ -84,7 +84,7 @@ def test_a_full_disk_fails_no_prediction(edge, model_cache, state, classes, png,
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", full)
-    monkeypatch.setattr(review.disk, "publish", full)
+    monkeypatch.setattr(review.storage, "publish", full)
     assert [edge.classify(png(number)).label for number in range(2)] == ["rows", "rows"]
     assert [*state.glob("review/plant/*"), *state.glob("scratch/*")] == []
     assert caplog.text.count("No space left") == 1

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from edge_service.inputs.folders import class_of
-from edge_service.tasks.intake import Scanner
+from edge_service.tasks.inbox import Scanner
 from protofed.errors import BadInput
 from tests.harness.plants import drop
 
@@ -59,7 +59,7 @@ def test_what_is_new_is_the_next_task_and_the_files_are_left_alone(site):
     ],
 )
 def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
-    assert class_of(path) == name
+    assert class_of(path, inbox=True) == name
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
 )
 def test_a_file_in_no_class_is_named(path):
     with pytest.raises(BadInput):
-        class_of(path)
+        class_of(path, inbox=True)
 
 
 def test_files_that_are_tidied_away_or_deleted_on_a_file_server_keep_their_class(site):

@@ -1,0 +1,73 @@
+"""Finds a job's input kind. No built-in learner or encoder is imported for that, so it needs no torch."""
+
+import copy
+
+from edge_service.inputs.images import Images
+from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.recordings import Recordings
+from edge_service.inputs.texts import Texts
+from protofed.errors import BadInput, ProtofedError
+from protofed.job.encoders import EncoderChoice
+from protofed.job.settings import Component, Seam, find_plugin
+from protofed.job.spec import JobSpec
+
+
+def input_kind(job: JobSpec) -> InputKind:
+    """The kind that the job's learner declares, or else its encoder, or else the one that its keys imply.
+
+    A plug-in that is not installed here declares nothing. One that cannot be loaded raises a ProtofedError.
+    """
+    kind = _declared("learner", job.learner) or (job.encoder and _declared("encoder", job.encoder))
+    if not kind:
+        return implied_kind(job)
+    if job.scenario.source not in kind.scenario_sources:
+        raise BadInput(
+            f"the job reads {kind.name}, which scenario.source {job.scenario.source} does not hold: "
+            f"use one of {', '.join(kind.scenario_sources)}"
+        )
+    return kind
+
+
+def implied_kind(job: JobSpec) -> InputKind:
+    """The kind that the job's own keys imply, whatever its plug-ins declare."""
+    return Texts() if job.reads_texts else _implied_by(job.encoder)
+
+
+def encoder_kind(encoder: EncoderChoice) -> InputKind:
+    """The kind that the encoder declares, or else the one that its settings imply."""
+    return _declared("encoder", encoder) or _implied_by(encoder)
+
+
+def _implied_by(encoder: EncoderChoice | None) -> InputKind:
+    return Recordings(encoder.windows) if encoder and encoder.windows else Images()
+
+
+def _declared(seam: Seam, choice: Component) -> InputKind | None:
+    if choice.name in choice.built_in:
+        return None
+    try:
+        entry = find_plugin(seam, choice)
+    except BadInput:
+        return None
+    try:
+        plugin = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise ProtofedError(f"cannot load the {seam} {choice.name!r} from {entry.value}: {error}") from None
+    if (kind := getattr(plugin, "input_kind", None)) is None:
+        return None
+    where = f"the input_kind of the {seam} {choice.name!r}"
+    if not (isinstance(kind, type) and issubclass(kind, InputKind)):
+        raise ProtofedError(f"{where} must be a subclass of InputKind, not {kind!r}")
+    declared = kind(plugin.Settings.check(copy.deepcopy(choice.settings), seam))
+    _check_declaration(declared, where)
+    return declared
+
+
+def _check_declaration(kind: InputKind, where: str) -> None:
+    suffixes = getattr(kind, "suffixes", ())
+    if not (getattr(kind, "name", "") and isinstance(suffixes, tuple | list) and suffixes):
+        raise ProtofedError(f"{where} needs a name and a tuple of suffixes, such as 'vectors' and ('.vec',)")
+    if isinstance(kind, Texts) != (kind.name == Texts.name):  # an edge's callers go by the name
+        raise ProtofedError(f"{where} must be named {Texts.name!r} if it extends Texts, and only then")
+    if odd := [suffix for suffix in suffixes if suffix != "." + suffix.lower().rpartition(".")[2]]:
+        raise ProtofedError(f"{where} has the suffix {odd[0]!r}: write it in lower case, with one dot in front")

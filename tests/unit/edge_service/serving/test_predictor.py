@@ -1,0 +1,104 @@
+"""A plug-in learner's results, on their way to the caller."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from ops_cli.main import app
+from protofed.errors import ProtofedError, WrongState
+from tests.harness.plugins import installed_here
+
+PLUGIN = """
+import numpy as np
+from protofed.job.settings import Settings
+
+class Learner:
+    Settings = Settings
+
+    def __init__(self, settings, host):
+        self.frozen_sha256 = FROZEN_SHA256
+
+    def predict(self, sealed, inputs):
+        return RESULTS
+"""
+OF_FILES = """[
+    {
+        "label": "crack",
+        "confidence": 0.5,
+        "depth": np.float32(0.25),
+        "regions": [{"box": np.arange(2), "of": name}],
+        "runners_up": [{"label": "dent", "confidence": 0.25, "rank": 2}],
+        "windows": [{"first_row": 2, "last_row": 9, "label": "crack", "confidence": 1.0, "unknown": False, "hz": 50}],
+    }
+    for name in inputs
+]"""
+OF_TEXTS = """[
+    {
+        "urgent": True,
+        "entities": [{"type": "part", "text": text, "start": 0, "end": 1, "confidence": 1.0, "term": "pump"}],
+    }
+    for text in inputs
+]"""
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch, model_cache, classes):
+    """Serves and exports the job `own`, whose learner returns `results`."""
+
+    def serve(results, source="inbox", code=""):
+        promoted = classes(3).but(name="own", learner="own-results", scenario={"source": source})
+        plugin = PLUGIN.replace("RESULTS", results).replace("FROZEN_SHA256", repr(promoted.version.frozen_sha256))
+        installed = installed_here(tmp_path / "packages", plugin + code, learner="own-results = Learner")
+        stack.enter_context(installed)
+        promoted.onto(model_cache).export(Path("model"))
+
+    monkeypatch.chdir(tmp_path)
+    Path("part.png").touch()
+    with ExitStack() as stack:
+        yield serve
+
+
+def printed(arguments):
+    return json.loads(CliRunner().invoke(app, f"predict {arguments} --json", catch_exceptions=False).stdout)
+
+
+def test_a_learners_own_fields_of_a_file_reach_the_client_and_the_command(edge, serve):
+    serve(OF_FILES)
+    own = {"depth": 0.25, "regions": [{"box": [0, 1], "of": "part.png"}]}
+    answer = edge.classify("part.png")
+    assert (answer.extra, answer.runners_up[0].extra, answer.windows[0].extra) == (own, {"rank": 2}, {"hz": 50})
+    window = {"first_row": 2, "last_row": 9, "label": "crack", "confidence": 1.0, "unknown": False, "hz": 50}
+    expected = {"input": "part.png", "label": "crack", "confidence": 0.5, "unknown": False, "novelty": None}
+    expected |= {"runners_up": [{"label": "dent", "confidence": 0.25, "rank": 2}], "windows": [window]}
+    expected |= {"version": 3, "job": "own", **own}
+    assert printed("--state edge part.png") == printed("--model model part.png") == [expected]
+
+
+def test_a_learners_own_fields_of_a_text_reach_the_client_and_the_command(edge, serve):
+    serve(OF_TEXTS, "texts")
+    (answer,) = edge.extract(["泵"])
+    assert (answer.extra, answer.entities[0].extra) == ({"urgent": True}, {"term": "pump"})
+    entity = {"type": "part", "text": "泵", "start": 0, "end": 1, "confidence": 1.0, "term": "pump"}
+    expected = {"input": "泵", "entities": [entity], "version": 3, "job": "own", "urgent": True}
+    assert printed("--state edge 泵") == printed("--model model 泵") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("results", "cause"),
+    [("[]", "there are 0 for 1 inputs"), ("[{'seen': {1}}]", "JSON cannot hold a set"), ("['crack']", "not a mapping")],
+)
+def test_results_that_cannot_be_used_are_blamed_on_the_learner(edge, serve, results, cause):
+    serve(results)
+    with pytest.raises(ProtofedError, match=f"the learner of own gave results that cannot be used: .*{cause}"):
+        edge.classify("part.png")
+
+
+def test_a_plug_in_that_cannot_be_imported_fails_only_its_own_job(edge, serve, model_cache, classes, images):
+    serve("[]", code="raise RuntimeError('no licence')")
+    classes(1).onto(model_cache)
+    assert edge.classify(images["rows"], "plant").label == "rows"
+    with pytest.raises(WrongState, match="cannot use version 3 of own: RuntimeError: no licence"):
+        edge.classify(images["rows"], "own")
