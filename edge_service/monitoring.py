@@ -1,4 +1,7 @@
-"""An edge's alerts and its Prometheus metrics. docs/monitoring.md lists both."""
+"""An edge's alerts and its Prometheus metrics. docs/monitoring.md lists both.
+
+An alert is something that needs a person. The list is kept in the state folder, where `edge status` reads it.
+"""
 
 import collections
 import logging
@@ -16,8 +19,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Summary, disabl
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_service.erasing import job_names
 from edge_service.serving.status import served_models
+from edge_service.state import MARKER, job_names
 from protofed import storage
 from protofed.alerts import Alert, AlertKind
 from protofed.errors import BadInput
@@ -25,21 +28,28 @@ from protofed.names import printable
 
 log = logging.getLogger(__name__)
 
-# What needs a person at an edge. `edge status` reads the list from the state folder, which needs no torch.
-
 FORMAT = 1
 _FILE_NAME = "alerts.json"
 # A full disk takes no note of being full, so the edge says so by locking a file that is there already.
-_DISK_FLAG = "edge.json"
+_DISK_FLAG = MARKER
 _DISK_FULL = Alert(
     AlertKind.DISK_FULL, "cannot learn, as the disk of its state folder is full or failing: free some room"
 )
 _PROBE_BYTES = 1024**2
 _FAULT_SECONDS = 12  # a little longer than the pause before whatever failed is tried again
 
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_REGISTRY = CollectorRegistry()
+
+last_contact = Gauge("protofed_last_contact_timestamp_seconds", "When the cloud last answered.", registry=_REGISTRY)
+steps = Counter("protofed_steps", "Steps, by how they ended.", ["phase", "outcome"], registry=_REGISTRY)
+step_seconds = Summary("protofed_step_seconds", "Time spent on steps.", ["phase"], registry=_REGISTRY)
+transferred = Counter("protofed_transferred_bytes", "Bytes of tensor files.", ["direction"], registry=_REGISTRY)
+predictions = Counter("protofed_predictions", "Inputs that were answered.", ["job_name", "outcome"], registry=_REGISTRY)
+
 
 class AlertList:
-    """Any thread may change it. `refresh` is called every second or so, and writes only what has changed."""
+    """The alerts of a running edge. Any thread may change them."""
 
     def __init__(self, state: Path) -> None:
         self._state = state
@@ -48,6 +58,8 @@ class AlertList:
         self._from_cloud: list[Alert] = []
         self._stored = _read(state)
         self.edge = self._stored[0]
+        self.turned_away = ""
+        """The cloud's reason, while it refuses this edge a session or work."""
         self._disk_flag: IO[bytes] | None = None
         self._disk_full = False
         self._disk_suspect = True
@@ -69,7 +81,7 @@ class AlertList:
         self._from_cloud = list(alerts)
 
     def note_failure(self, error: BaseException) -> bool:
-        """Whether the disk is to blame. It is tried in any case, as an error may have lost its cause on the way."""
+        """Return whether the disk is to blame. It is probed in any case, as an error may have lost its cause."""
         self._disk_suspect = True
         if at_fault := storage.is_storage_fault(error):
             self._faulty_until = time.monotonic() + _FAULT_SECONDS
@@ -77,17 +89,21 @@ class AlertList:
 
     @property
     def own(self) -> list[Alert]:
-        """Those that the cloud is told of."""
+        """The alerts that the cloud is told of."""
         with self._lock:
             return sorted({*self._own.values(), *[_DISK_FULL] * self._disk_full})
 
     @property
     def all(self) -> list[Alert]:
+        """The edge's own alerts, and those of the cloud's that say something else."""
         own = [alert.about(self.edge) for alert in self.own]
+        if reason := printable(self.turned_away):
+            own.append(Alert(AlertKind.SITS_OUT, f"is turned away by the cloud ({reason})").about(self.edge))
         said = {(alert.kind, alert.edge, alert.job_id) for alert in own}
         return [*own, *(alert for alert in self._from_cloud if (alert.kind, alert.edge, alert.job_id) not in said)]
 
     def refresh(self) -> None:
+        """Check the disk, and store the alerts if they have changed. Call it every second or so."""
         self._check_disk()
         edge, alerts = self.edge, self.all
         if (edge, alerts) != self._stored:
@@ -115,7 +131,7 @@ class AlertList:
 
 
 def read_alerts(state: Path) -> list[Alert]:
-    """Those of the edge that runs in this folder, or that last did."""
+    """The alerts of the edge that runs in this folder, or that last did."""
     edge, alerts = _read(state)
     full = storage.is_locked(state / _DISK_FLAG) or not _has_room(state, probe=False)
     others = [alert for alert in alerts if (alert.kind, alert.job_id) != (AlertKind.DISK_FULL, "")]
@@ -130,7 +146,7 @@ def _read(state: Path) -> tuple[str, list[Alert]]:
 
 
 def _has_room(folder: Path, *, probe: bool) -> bool:
-    """A quota or a failing disk shows only when something is written."""
+    """Whether the disk takes more. `probe` writes to it, as a quota or a failing disk shows only then."""
     try:
         if probe:
             with tempfile.TemporaryFile(dir=folder) as file:
@@ -141,24 +157,14 @@ def _has_room(folder: Path, *, probe: bool) -> bool:
         return False
 
 
-# An edge's Prometheus metrics. docs/monitoring.md lists them.
-
-disable_created_metrics()  # type: ignore[no-untyped-call]
-_OWN = CollectorRegistry()
-
-last_contact = Gauge("protofed_last_contact_timestamp_seconds", "When the cloud last answered.", registry=_OWN)
-steps = Counter("protofed_steps", "Steps, by how they ended.", ["phase", "outcome"], registry=_OWN)
-step_seconds = Summary("protofed_step_seconds", "Time spent on steps.", ["phase"], registry=_OWN)
-transferred = Counter("protofed_transferred_bytes", "Bytes of tensor files.", ["direction"], registry=_OWN)
-predictions = Counter("protofed_predictions", "Inputs that were answered.", ["job_name", "outcome"], registry=_OWN)
-
-
 class EdgeMetrics(Collector):
+    """The counters above, and the gauges that are read from the state folder at each scrape."""
+
     def __init__(self, state: Path) -> None:
         self._state = state
 
     def collect(self) -> Iterator[Metric]:
-        yield from _OWN.collect()
+        yield from _REGISTRY.collect()
         served = GaugeMetricFamily("protofed_served_version", "The version that answers.", labels=["job_name"])
         for model in served_models(self._state):
             served.add_metric([model.job], model.version)

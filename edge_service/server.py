@@ -1,4 +1,4 @@
-"""Starts an edge: its state folder, its credential, its session."""
+"""Starts an edge: opens its state folder, serves its cached models, connects to the cloud, and runs the agent."""
 
 import gc
 import logging
@@ -20,7 +20,6 @@ from edge_service.state import EdgeStore, first_free_site
 from protofed import allocator, storage
 from protofed.alerts import AlertKind
 from protofed.errors import Unauthenticated
-from protofed.wire import credentials
 from protofed.wire.credentials import Address, Profile
 from protofed.wire.listening import exposing
 
@@ -46,7 +45,7 @@ class EdgeOptions:
 
 
 def serve(options: EdgeOptions) -> NoReturn:
-    """Run until interrupted, or until the cloud turns the edge away."""
+    """Run until interrupted, or until the cloud revokes or replaces the edge."""
     allocator.keep_freed_blocks(megabytes=512)
     gc.freeze()  # or each full collection would walk all that torch has made
     with ExitStack() as stack:
@@ -55,18 +54,16 @@ def serve(options: EdgeOptions) -> NoReturn:
         stack.enter_context(storage.own_folder(folder))
         neighbours = Neighbours(options.state / "running" if options.replica else None)
         store = EdgeStore(folder)
-        if options.invite:
-            _update_trust(store.profile_path, options.invite)
         profile = store.credential(options.invite)
         if options.cloud:
             profile = replace(profile, address=str(options.cloud))
         stack.enter_context(exposing(options.metrics, monitoring.EdgeMetrics(folder)))
-        link = stack.enter_context(closing(CloudClient(profile, partial(_note_contact, options.health_file))))
+        cloud = stack.enter_context(closing(CloudClient(profile, partial(_note_contact, options.health_file))))
         data, host = options.data or folder / "data", Host(device, options.models or folder / "models")
         if options.replica and (data / folder.name).is_dir():  # replicas share one mount, and plants share no inbox
             data /= folder.name
         model_cache = ModelCache(folder, host, store.integrity) if options.serves else None
-        agent = Agent(link, store, host, data, lambda: options.threads or neighbours.fair_threads(), model_cache)
+        agent = Agent(cloud, store, host, data, lambda: options.threads or neighbours.fair_threads(), model_cache)
         stack.enter_context(closing(agent))
         trouble = gpu_trouble(options.device)
         agent.alerts.set("", "device", AlertKind.GPU_UNUSED, trouble and f"is {trouble}")
@@ -77,8 +74,8 @@ def serve(options: EdgeOptions) -> NoReturn:
             agent.resume()
         try:
             if options.invite:
-                link.enrol(options.invite.token, folder.name if options.replica else options.name)
-            name = link.open_session(host.description)
+                cloud.enrol(options.invite.token, folder.name if options.replica else options.name)
+            name = cloud.open_session(host.description)
             log.info("connected to %s as %s, on %s", profile.address, name, host.description)
             agent.run()
         except Unauthenticated as error:
@@ -92,13 +89,3 @@ def _note_contact(health_file: Path | None) -> None:
     if health_file:
         with suppress(OSError):  # on a full disk the edge is unhealthy, and goes on
             health_file.touch()
-
-
-def _update_trust(profile_path: Path, invite: Profile) -> None:
-    """An invite from the edge's own cloud says which CAs to trust from now on."""
-    stored = Profile.read(profile_path) if profile_path.exists() else invite
-    if stored.ca_certificate != invite.ca_certificate and credentials.same_service(
-        stored.ca_certificate, invite.ca_certificate
-    ):
-        replace(stored, ca_certificate=invite.ca_certificate).write(profile_path)
-        log.info("now trusting the CAs in the invite")

@@ -1,4 +1,7 @@
-"""The edge's calls to the cloud. Every one is safe to repeat, and is repeated until the cloud answers."""
+"""The edge's calls to the cloud, and the two threads that keep the cloud informed while the agent is busy.
+
+Every call is safe to repeat and, unless it says otherwise, is repeated until the cloud answers.
+"""
 
 import logging
 import threading
@@ -12,7 +15,7 @@ from typing import TypeVar
 from edge_service.monitoring import AlertList
 from protofed import limits
 from protofed.alerts import Alert
-from protofed.errors import Damaged, ProtofedError, Transient, WrongState
+from protofed.errors import Busy, Damaged, ProtofedError, Transient, WrongState
 from protofed.model.prototypes import PrototypeSet
 from protofed.model.scores import Scores, Tally
 from protofed.model.tensor_file import Arriving
@@ -39,6 +42,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_STATUS_SECONDS = 0.5
 
 
 class CloudClient:
@@ -57,6 +61,8 @@ class CloudClient:
         """The edge's, once it has a session."""
         self.while_away: Callable[[], None] = lambda: None
         """Called between attempts, when the edge has no step under way and the cloud does not answer."""
+        self.turned_away = ""
+        """Why the cloud will not let the edge work for now, such as that the edge is too old and must be upgraded."""
         self._present_at: float | None = time.monotonic()  # None during a poll
 
     @property
@@ -70,19 +76,19 @@ class CloudClient:
 
     def enrol(self, invite_secret: str, proposed_name: str) -> None:
         request = pb.EnrolRequest(invite_secret=invite_secret, proposed_name=proposed_name)
-        self._persist(lambda: self._stub.Enrol(request, timeout=CALL_SECONDS), self.while_away)
+        self._persist_between_steps(lambda: self._stub.Enrol(request, timeout=CALL_SECONDS))
 
     def open_session(self, device: str) -> str:
-        """The edge's name."""
+        """Open a session, which fences off the edge's earlier ones, and return the edge's name."""
         request = pb.OpenSessionRequest(device=device, software_version=installed_version("protofed"))
-        response = self._persist(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS), self.while_away)
+        response = self._persist_between_steps(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS))
         self._session, self.name = response.session, response.name
         return response.name
 
     def next_assignment(
         self, stored_job_ids: Sequence[str], known_memberships: str | None = None, blocked_job_ids: Sequence[str] = ()
     ) -> pb.NextAssignmentResponse:
-        """Left as a message: an assignment that this edge cannot read must still be answered, with a failure."""
+        """Wait for work. It is not decoded: even an assignment that the edge cannot read must be answered."""
         request = pb.NextAssignmentRequest(
             session=self._session,
             stored_job_ids=stored_job_ids,
@@ -91,12 +97,12 @@ class CloudClient:
         )
         self._present_at = None
         try:
-            return self._persist(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS), self.while_away)
+            return self._persist_between_steps(lambda: self._stub.NextAssignment(request, timeout=CALL_SECONDS))
         finally:
             self._present_at = time.monotonic()
 
     def heartbeat(self, step: Step, progress: float) -> bool:
-        """Whether the step is still wanted. This one call is not repeated: the next heartbeat is due soon."""
+        """Report progress, and return whether the step is still wanted. Not repeated: the next one is due soon."""
         request = pb.HeartbeatRequest(session=self._session, step=codec.encode_step(step), progress=progress)
         response = self._attempt(lambda: self._stub.Heartbeat(request, timeout=OFFLINE_SECONDS))
         self.heartbeat_seconds = max(HEARTBEAT_SECONDS, min(response.pause_seconds, LONGEST_HEARTBEAT_SECONDS))
@@ -104,12 +110,12 @@ class CloudClient:
         return not response.cancel
 
     def report_status(self, alerts: Sequence[Alert]) -> None:
-        """Not repeated: it is said again soon."""
+        """Replace the cloud's list of this edge's alerts. Not repeated: `StatusReporter` sends it again soon."""
         request = pb.ReportStatusRequest(session=self._session, alerts=codec.encode_alerts(alerts))
         self._attempt(lambda: self._stub.ReportStatus(request, timeout=OFFLINE_SECONDS))
 
     def announce(self, job_id: str, task: int) -> None:
-        """Not repeated either: the inbox's watcher has other things to do, and says it again soon."""
+        """Say that the inbox has samples for this task. Not repeated: its watcher says it again soon."""
         request = pb.AnnounceTaskRequest(session=self._session, job_id=job_id, task=task)
         self._attempt(lambda: self._stub.AnnounceTask(request, timeout=OFFLINE_SECONDS))
 
@@ -127,7 +133,7 @@ class CloudClient:
         return self._persist(lambda: self._stub.DescribeVersion(request, timeout=CALL_SECONDS))
 
     def fetch(self, job_id: str, version: Version, path: Path, *, start: bool = False) -> None:
-        """The file is not forced onto the disk: after a restart it is hashed before use."""
+        """Download the version's tensors. They are not forced onto the disk: after a restart they are hashed again."""
         partial = path.with_suffix(".partial")
         request = pb.FetchVersionRequest(session=self._session, job_id=job_id, version=version.number, start=start)
 
@@ -176,7 +182,7 @@ class CloudClient:
         self._persist(lambda: self._stub.ReportScores(request, timeout=CALL_SECONDS))
 
     def report_failure(self, step: Step, reason: str, *, refused: bool = False) -> None:
-        """`refused` says that the work is done, but that the edge's own checks refuse the result."""
+        """Give the step up. `refused` says that the work is done, but that the edge's own checks refuse the result."""
         reason = printable(reason[: limits.REASON_LENGTH])
         request = pb.ReportFailureRequest(
             session=self._session, step=codec.encode_step(step), reason=reason, refused=refused
@@ -189,7 +195,18 @@ class CloudClient:
         self._on_contact()
         return result
 
-    def _persist(self, call: Callable[[], Result], meanwhile: Callable[[], None] = lambda: None) -> Result:
+    def _persist_between_steps(self, call: Callable[[], Result]) -> Result:
+        """Repeat a call that the edge cannot work without. Meanwhile it goes on serving, and tends its jobs."""
+
+        def on_failure(error: Transient) -> None:
+            self.turned_away = str(error) if isinstance(error, Busy) else ""
+            self.while_away()
+
+        result = self._persist(call, on_failure)
+        self.turned_away = ""
+        return result
+
+    def _persist(self, call: Callable[[], Result], on_failure: Callable[[Transient], None] = lambda _: None) -> Result:
         pause, complaint = _FIRST_PAUSE_SECONDS, ""
         while True:
             try:
@@ -198,7 +215,7 @@ class CloudClient:
                 if str(error) != complaint:
                     complaint = str(error)
                     log.warning("%s (still trying)", complaint)
-                meanwhile()
+                on_failure(error)
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:
@@ -207,21 +224,19 @@ class CloudClient:
                 return result
 
 
-# Threads that keep the cloud informed while the agent is busy: of a step's progress, and of the edge's alerts.
-
-_STATUS_SECONDS = 0.5
-
-
 @contextmanager
-def beating(link: CloudClient, step: Step) -> Iterator[Callable[[float], None]]:
-    """Yields the function that takes the progress. It raises WrongState once the step is no longer wanted."""
+def beating(cloud: CloudClient, step: Step) -> Iterator[Callable[[float], None]]:
+    """Send heartbeats for a step.
+
+    Yields the function that takes the progress, and that raises WrongState once the step is no longer wanted.
+    """
     over = threading.Event()
     progress = 0.0
 
     def beat() -> None:
-        while not over.wait(link.heartbeat_seconds):
+        while not over.wait(cloud.heartbeat_seconds):
             try:
-                if not link.heartbeat(step, progress):
+                if not cloud.heartbeat(step, progress):
                     over.set()
             except Transient:
                 pass  # work goes on while the cloud is away
@@ -244,8 +259,8 @@ def beating(link: CloudClient, step: Step) -> Iterator[Callable[[float], None]]:
 class StatusReporter:
     """Keeps the edge's alerts current, and keeps it online while it loads an encoder or fetches a model."""
 
-    def __init__(self, link: CloudClient, alerts: AlertList) -> None:
-        self._link = link
+    def __init__(self, cloud: CloudClient, alerts: AlertList) -> None:
+        self._cloud = cloud
         self._alerts = alerts
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="status", daemon=True)
@@ -263,15 +278,15 @@ class StatusReporter:
         sent: list[Alert] | None = None
         sent_at = 0.0
         while not self._stop.is_set():
-            self._alerts.edge = self._link.name or self._alerts.edge
+            self._alerts.edge = self._cloud.name or self._alerts.edge
+            self._alerts.turned_away = self._cloud.turned_away
             self._alerts.refresh()
-            own, due = self._alerts.own, time.monotonic() - sent_at > LONGEST_HEARTBEAT_SECONDS
+            own, silent = self._alerts.own, self._cloud.silent_seconds > LONGEST_HEARTBEAT_SECONDS
             # Alerts are repeated, as the cloud forgets them when it restarts.
-            if self._link.name and (
-                own != sent or (due and (own or self._link.silent_seconds > LONGEST_HEARTBEAT_SECONDS))
-            ):
-                with suppress(ProtofedError, ValueError):  # the agent deals with the first; the second is a closed link
-                    self._link.report_status(own)
+            due = (own or silent) and time.monotonic() - sent_at > LONGEST_HEARTBEAT_SECONDS
+            if self._cloud.name and (own != sent or due):
+                with suppress(ProtofedError, ValueError):  # the agent deals with one; the other is a closed channel
+                    self._cloud.report_status(own)
                     sent, sent_at = own, time.monotonic()
             self._stop.wait(_STATUS_SECONDS)
         self._alerts.close()

@@ -1,266 +1,227 @@
-"""Does one job's steps at an edge: it joins the learner, its tasks, the state folder and the cloud."""
+"""Runs one job at an edge: opens its learner and its task source, has them follow the cloud, and does its steps.
 
-import json
+The source decides when the job opens. A scenario opens at its first assignment, which says what share to deal. An
+inbox opens as soon as the edge knows of the job, as its files are what starts rounds.
+"""
+
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from enum import Enum, auto
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from edge_service import monitoring
 from edge_service.agent.cloud_client import CloudClient
+from edge_service.agent.steps import Steps
 from edge_service.hardware import Host
-from edge_service.learners.seam import (
-    SEEDED,
-    Learner,
-    Model,
-    Start,
-    State,
-    Trained,
-    Turn,
-    build_learner,
-    encoder_commit,
-)
-from edge_service.state import JobStore, StagedUpdate
-from edge_service.tasks.queue import Tasks
-from edge_service.tasks.scenario import Stream, generator, open_stream
-from protofed.errors import BadInput, refusing
-from protofed.job.policies import ClassNames
-from protofed.model.prototypes import check_prototypes
-from protofed.model.scores import Fall, Tally, compare_recalls
-from protofed.model.tensor_file import TensorFile
-from protofed.model.tensors import BLOCK_VALUES, STEPS, Array, pack_difference
-from protofed.model.version import Version
-from protofed.rounds import Assignment, JobMembership, Phase, Step
+from edge_service.learners.seam import build_learner
+from edge_service.monitoring import AlertList
+from edge_service.stages import JobStore, StateLost
+from edge_service.state import EdgeStore, Membership, may_start_afresh
+from edge_service.tasks.inbox import Inbox, prepared_with
+from edge_service.tasks.ledger import delete_ledger
+from edge_service.tasks.source import InboxSource, Progress, ScenarioSource, StaleLedger
+from protofed import storage
+from protofed.alerts import AlertKind
+from protofed.errors import BadInput, ProtofedError, cause_of
+from protofed.job.spec import JobSpec
+from protofed.rounds import Assignment, JobMembership
 
 log = logging.getLogger(__name__)
 
-# Packs an update, with error feedback: what one round's rounding leaves out is added to the next round's change.
-
-_RESIDUAL = "compression residual/"
-
-
-def learners_own(state: State) -> State:
-    """The residuals are staged with the learner's state, so they too count only once a version includes the update."""
-    return replace(state, tensors={name: t for name, t in state.tensors.items() if not name.startswith(_RESIDUAL)})
+_REOPEN_SECONDS = 30
+_REST_SECONDS = 300
+_DISK_REST_SECONDS = 10
 
 
-def compressed(trained: Trained, base: Mapping[str, Array], before: State, bits: int) -> Trained:
-    tensors, state = dict(trained.tensors), dict(trained.state.tensors)
-    for name in trained.parameters:
-        values = tensors[name]
-        alike = name in base and (values.dtype, values.shape) == (base[name].dtype, base[name].shape)
-        if alike and values.dtype == np.float32 and values.size >= BLOCK_VALUES:
-            change = values - base[name] + before.tensors.get(_RESIDUAL + name, 0)
-            tensors[name], tensors[STEPS + name], state[_RESIDUAL + name] = pack_difference(change, bits)
-    return replace(trained, tensors=tensors, state=replace(trained.state, tensors=state))
+class CannotCarryOn(ProtofedError):
+    """A scenario that has worked here no longer opens, say for want of a mount. The job waits, and does not fail."""
 
 
-# Brings an edge and the cloud into step again when either has been restored from a backup.
-#
-# The edge then lacks the stage that the cloud says it has included. Its newest stage takes that place: what the edge
-# has learnt stays learnt, and counts once.
+@dataclass(frozen=True)
+class Edge:
+    """What all of an edge's jobs share."""
+
+    cloud: CloudClient
+    store: EdgeStore
+    host: Host
+    data: Path
+    threads: Callable[[], int]
+    """How many threads are this edge's fair share of its host at the moment."""
+    alerts: AlertList
 
 
-class Alignment(Enum):
-    IN_STEP = auto()
-    STATE_LOST = auto()
-    """The cloud has included rounds of this edge that it has no state for. It sits out."""
-    LEDGER_VOID = auto()
-    """The ledger counts as taught what neither side holds. The edge must read its inbox anew."""
+class JobRunner:
+    def __init__(self, job_id: str, job: JobSpec, edge: Edge) -> None:
+        self._job_id = job_id
+        self._edge = edge
+        self._store = JobStore(storage.make_folder(edge.store.job_folder(job_id)))
+        self._stored: Membership | None = None
+        with suppress(BadInput):  # the cloud has all that a damaged record held
+            self._stored = Membership.read(self._store.folder)
+        folder = (edge.data / job.data_set).absolute()
+        self.record = replace(self._stored, job=job, folder=folder) if self._stored else Membership(job, folder)
+        self.standing = job.standing
+        self.listed = True
+        """False while the cloud does not list the job."""
+        self.steps: Steps | None = None
+        """None while the job is not open."""
+        self._share = 0  # that a scenario is open for
+        self._pinned_threads = 0
+        self._fingerprints: tuple[str, ...] = ()  # that an inbox's learner was asked for, and its own
+        self._reopen_at = self._rest_until = -math.inf
+        self._problem_expires = False
+        self.remember()
 
-
-def realign_scenario(store: JobStore, assignment: Assignment) -> None:
-    """A scenario's tasks can be dealt again, so they keep their numbers."""
-    included = assignment.last_included_round
-    if not included or store.has_stage(included):
-        return
-    if newest := store.keep_newest_stage():
-        store.renumber(newest, included, store.tasks_learnt(newest))
-        older, name = "the cloud" if included < newest else "this edge", assignment.job.name
-        log.warning(
-            "%s: %s has been restored from a backup; going on with what round %d left here", name, older, newest
-        )
-    else:  # as for an edge that takes the share over
-        log.warning("%s: this edge's state of the job is gone; going on with an empty memory", assignment.job.name)
-        store.begin_empty()
-        store.renumber(0, included, 0)
-
-
-def realign_standing(store: JobStore, tasks: Tasks, membership: JobMembership, *, afresh: bool = False) -> Alignment:
-    """Give the edge's state the cloud's numbers, and have it sent again. With `afresh`, an empty state will do."""
-    _finish(store, tasks)
-    included, done = membership.last_included_round, membership.tasks_done
-    if tasks.done <= done and (not included or store.is_included(included, done, membership.included_sha256)):
-        return Alignment.IN_STEP
-    if (newest := store.keep_newest_stage()) is None:
-        if not included:
-            return Alignment.LEDGER_VOID
-        if tasks.done or not afresh:
-            return Alignment.STATE_LOST
-        store.begin_empty()
-    state, note = store.state(newest := newest or 0), json.dumps([newest, included, done, membership.included_sha256])
-    tasks.renumber(store.tasks_learnt(newest), done, resend=bool(state.tensors or state.notes), note=note)
-    _finish(store, tasks)
-    log.warning("%s: the cloud's record of this edge differs from its own; going on with its own", membership.job.name)
-    return Alignment.IN_STEP
-
-
-def _finish(store: JobStore, tasks: Tasks) -> None:
-    """The ledger notes what the stage must become, so a crash between the two changes loses nothing."""
-    if tasks.renumbering:
-        newest, included, done, sha256 = json.loads(tasks.renumbering)
-        if store.has_stage(newest):
-            store.renumber(newest, included, done, sha256)
-        tasks.finish_renumbering()
-
-
-# Does one job's steps: it joins the learner, the share's tasks, the store and the link.
-
-
-class Worker:
-    def __init__(self, learner: Learner, stream: Stream, link: CloudClient, store: JobStore) -> None:
-        self._learner = learner
-        self._recalls: Callable[..., Sequence[Tally]] | None = getattr(learner, "recalls", None)
-        self._stream = stream
-        self._link = link
-        self._store = store
-
-    @classmethod
-    def of_scenario(cls, first: Assignment, link: CloudClient, store: JobStore, host: Host, data: Path) -> "Worker":
-        folder = (data / first.job.data_set).resolve()
-        stream, data_sha256 = open_stream(first.job, folder, first.share)
-        if store.pinned("data_sha256", data_sha256) != data_sha256:  # trained samples could now be held-out ones
-            raise BadInput(f"the samples in {folder} are not those that the job began with")
-        built_on = (first.version.frozen_sha256, first.version.encoder_commit) if first.version else ()
-        worker = cls(build_learner(first.job, host, *built_on), stream, link, store)
-        worker.check_encoder(first)
-        return worker
-
-    def check_encoder(self, assignment: Assignment) -> None:
+    def perform(
+        self, assignment: Assignment, membership: JobMembership | None, report: Callable[[float], None]
+    ) -> None:
+        """Do one step. A standing job needs its current `membership`, as the assignment lacks some of the counts."""
+        steps = self._prepare_inbox(assignment, membership) if membership else self._prepare_share(assignment)
         try:
-            if assignment.version:
-                assignment.version.check_frozen(self._learner.frozen_sha256)
-        except BadInput as error:
-            if not assignment.start_job:
+            steps.perform(assignment, report)
+        except StateLost as error:
+            if self.standing:
                 raise
-            encoder = assignment.start_job.learner.settings.get("encoder")
-            raise BadInput(f"the model to start from was made with learner.encoder={encoder}; {error}") from None
+            raise CannotCarryOn(f"cannot carry on with {assignment.job.name}: {error}") from None
+        if assignment.step.takes_update:
+            self._clear_problem()
 
-    def perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
-        step, version = assignment.step, assignment.version
-        state = self._store.settle(assignment)
-        # Version 0 must not depend on which edge builds it.
-        random = generator(assignment.job.seed, step.phase, step.round, assignment.share if step.round else 0)
-        seed = int(random.integers(2**63))
-        names = ClassNames(assignment.job.classes, (version.classifier or version.pooled) if version else ())
-        last_round = None if assignment.job.standing else assignment.job.rounds
-        turn = Turn(step.round, random, report, names, effort=assignment.effort, last_round=last_round)
-        wanted, start = list(filter(None, (version, assignment.promoted))), assignment.start_job is not None
-        models = [self._model(step.job_id, version, wanted, start=start) for version in wanted]
-
-        with SEEDED:
-            _seed_torch(seed)
-            if step.takes_update:
-                update = self._store.staged(assignment) or self._make_update(assignment, models, state, turn)
-                send = partial(self._upload, step, update) if update else None
-            elif step.phase is Phase.SEALING:
-                turn = replace(turn, unseen=self._stream.thresholds(assignment.tasks_done))
-                prototypes = self._learner.prototypes(models[0], learners_own(state), turn)
-                with refusing():
-                    prototypes = check_prototypes(prototypes)
-                send = partial(self._link.report_prototypes, step, prototypes)
-            else:
-                send = partial(self._link.report_scores, step, *self._score(assignment, models, state, turn))
-        # Outside the lock, as it lasts for as long as the cloud is away.
-        with refusing():
-            send() if send else self._link.sit_out(step)
-
-    def falls(self, membership: JobMembership, served: Model, promoted: Version) -> dict[str, Fall]:
-        """The classes whose recall on this edge's samples the promoted version would lower past the tolerance."""
-        state, held_out = learners_own(self._store.state(membership.last_included_round)), self._stream.held_out(0, ())
-        if not held_out and not state.tensors:
-            return {}
-        promoted.check_frozen(self._learner.frozen_sha256)
-        turn = Turn(
-            0,
-            generator(membership.job.seed),
-            lambda _: None,
-            ClassNames(membership.job.classes, promoted.classifier or ()),
+    def follow(self, membership: JobMembership) -> None:
+        """Take on a standing job's settings and the cloud's count of this edge's tasks. Call it after every poll."""
+        self.listed = True
+        cancelled_at = (self.record.cancelled_at or time.time()) if membership.ended else None
+        self.remember(job=membership.job, cancelled_at=cancelled_at)
+        if membership.frozen_sha256:
+            self.remember(frozen_sha256=membership.frozen_sha256, encoder_commit=membership.encoder_commit)
+        if membership.ended or membership.frozen_sha256 not in ("", *self._fingerprints):
+            self.close()
+        self.tend()
+        if not self.steps:
+            return
+        progress = Progress(
+            membership.last_included_round, membership.tasks_done, membership.tasks_spent, membership.included_sha256
         )
-        models, count = (
-            (served, self._model(membership.job_id, promoted, [promoted])),
-            self._recalls or self._learner.score,
-        )
-        with SEEDED:
-            changes = compare_recalls(*(count(model, state, held_out, turn) for model in models))
-        tolerance = membership.job.promotion.tolerance
-        return {label: fall for label, falls in changes.items() for fall in reversed(falls) if fall.exceeds(tolerance)}
-
-    def _score(self, assignment: Assignment, models: list[Model], state: State, turn: Turn) -> list[Sequence[Tally]]:
-        """The counts of the sealed version, then of the one that it is measured against, then its own for the gate."""
-        # The last round scores every class, even at an edge that has missed some tasks.
-        dealt = assignment.job.rounds if turn.round == turn.last_round else assignment.tasks_done
-        state, held_out = learners_own(state), self._stream.held_out(dealt, models[0].classifier)
-        tallies = [self._learner.score(models[0], state, held_out, turn)]
-        if len(models) > 1 and self._recalls and assignment.job.standing:
-            return [*tallies, *(self._recalls(model, state, held_out, turn) for model in reversed(models))]
-        return [*tallies, *(self._learner.score(model, state, held_out, turn) for model in models[1:])]
-
-    def _upload(self, step: Step, update: StagedUpdate) -> None:
         try:
-            self._link.upload(step, update.header, update.path)
-        except BadInput:
-            self._store.discard(step.round)  # asked again once the cause is mended, the edge trains again
-            raise
-        monitoring.transferred.labels("out").inc(update.header.tensors.size)
+            self.steps.source.follow(membership.job, progress)
+        except StateLost as error:
+            self.sit_out(error)
+        except StaleLedger as error:
+            log.warning("%s: %s", membership.job.name, error)
+            self.close()
+            delete_ledger(self._store.folder)
+            self.tend()
 
-    def _make_update(
-        self, assignment: Assignment, models: list[Model], state: State, turn: Turn
-    ) -> StagedUpdate | None:
-        """None from an edge of a standing job that has learnt nothing: it would only dilute the others' updates."""
-        task: Sequence[Any] = ()
-        if assignment.step.phase is Phase.INITIALISING:
-            earlier = assignment.start_job
-            start = Start(models[0].tensors, earlier.learner.settings) if earlier else None
-            trained = Trained(self._learner.initialise(start))
-        else:
-            task = self._task(assignment)
-            if assignment.job.standing and not (task or state.tensors or state.notes):
-                return None
-            trained = self._learner.train(models[0], learners_own(state), task, turn)
-            if assignment.job.uploads.compressed:
-                trained = compressed(trained, models[0].tensors, state, assignment.job.uploads.bits)
-            figures = "".join(f", {name} {value:.3f}" for name, value in trained.metrics.items())
-            log.info("%s: round %d: trained on %d samples%s", assignment.job.name, turn.round, trained.samples, figures)
-        corrected = {was for sample in task if (was := getattr(sample, "was", None))}
-        return self._store.stage(
-            assignment, trained, self._learner.frozen_sha256, encoder_commit(self._learner), corrected
-        )
+    def tend(self) -> None:
+        """Do what a standing job needs even while the cloud is away. Call it often.
 
-    def _task(self, assignment: Assignment) -> Sequence[Any]:
-        done = assignment.tasks_done
-        if assignment.job.standing or not getattr(self._learner, "cumulative", False):
-            return self._stream.task(done)
-        missed = range(self._store.tasks_learnt(assignment.last_included_round), done)
-        return list(dict.fromkeys(sample for index in (*missed, done) for sample in self._stream.task(index)))
+        That includes opening it again: what was missing, such as the encoder, may be put in place while the edge runs.
+        """
+        self.remember()
+        if self.steps and self._problem_expires and time.monotonic() >= self._rest_until:
+            self._clear_problem()
+        wanted = self.standing and self.listed and not self.record.cancelled_at
+        if wanted and not self.steps and time.monotonic() >= self._reopen_at:
+            self._open_inbox()
 
-    def _model(self, job_id: str, version: Version, needed: Sequence[Version], *, start: bool = False) -> Model:
-        path = self._store.version_path(version, also_keep=needed)
-        if not self._store.integrity.holds(path, version.tensors):
-            if path.exists():
-                log.warning("%s does not match its hash, and is fetched again", path)
-            self._link.fetch(job_id, version, path, start=start)
-            self._store.integrity.trust(path, version.tensors)
-            monitoring.transferred.labels("in").inc(version.tensors.size)
-        return Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled)
+    def sit_out(self, error: Exception, *, expires: bool = False) -> None:
+        """Note a standing job's failure. The same task would fail again, so for a while the inbox starts no rounds.
 
+        A problem that `expires` is forgotten after that while: it has no task to announce, so the cloud must ask again.
+        """
+        self._problem_expires = expires
+        if self._edge.alerts.note_failure(error):  # the disk has an alert of its own
+            self._rest_until = time.monotonic() + _DISK_REST_SECONDS
+            return
+        self._rest_until = time.monotonic() + _REST_SECONDS
+        if (cause := cause_of(error)) != self.record.problem:
+            log.error("%s: this edge sits out: %s", self.record.job.name, cause)
+        self.remember(problem=cause)
 
-def _seed_torch(seed: int) -> None:
-    """Without a GPU, `torch.manual_seed` would still note the call for one, with a traceback that takes a while."""
-    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(seed)
+    def remember(self, **changes: Any) -> None:
+        """Change fields of `record`, which is stored if the job is a standing one.
+
+        On a full disk the edge goes on with the record in memory, and stores it once it can.
+        """
+        self.record = replace(self.record, **changes)
+        problem = "" if self.record.cancelled_at else self.record.problem
+        self._edge.alerts.set(self._job_id, "problem", AlertKind.SITS_OUT, problem and f"sits out ({problem})")
+        try:
+            if self.standing and self.record != self._stored:
+                self.record.write(self._store.folder)
+                self._stored = self.record
+        except OSError as error:
+            self._edge.alerts.note_failure(error)
+
+    def close(self) -> None:
+        if self.steps:
+            self.steps.source.close()
+        self.steps = None
+
+    def _prepare_share(self, assignment: Assignment) -> Steps:
+        job, included = assignment.job, assignment.last_included_round
+        if not self._pinned_threads:  # sums round differently on another number, and the hash would change
+            self._store.pin("name", job.name)
+            self._pinned_threads = self._store.pin("threads", self._edge.threads())
+        torch.set_num_threads(self._pinned_threads)
+        if not self.steps or self._share != assignment.share:
+            try:
+                self.steps, self._share = self._open_share(assignment), assignment.share
+            except (ProtofedError, OSError) as error:
+                if not included:
+                    raise
+                raise CannotCarryOn(f"cannot carry on with {job.name}: {error}; mend that, or cancel the job") from None
+        self.steps.source.follow(job, Progress(included, assignment.tasks_done))
+        return self.steps
+
+    def _open_share(self, assignment: Assignment) -> Steps:
+        edge, job, version = self._edge, assignment.job, assignment.version
+        source = ScenarioSource(job, self.record.folder.resolve(), assignment.share, self._store)
+        built_on = (version.frozen_sha256, version.encoder_commit) if version else ()
+        steps = Steps(build_learner(job, edge.host, *built_on), source, self._store, edge.cloud, edge.store.integrity)
+        steps.check_encoder(assignment)  # a learner with another is not kept, so the next try looks for it anew
+        log.info("%s: share %d, threads %d", job.name, assignment.share, torch.get_num_threads())
+        return steps
+
+    def _prepare_inbox(self, assignment: Assignment, membership: JobMembership) -> Steps:
+        self.follow(membership)
+        if not self.steps:
+            raise ProtofedError(self.record.problem)
+        torch.set_num_threads(self._edge.threads())
+        self.steps.check_encoder(assignment)
+        return self.steps
+
+    def _open_inbox(self) -> None:
+        edge, record = self._edge, self.record
+        wanted = record.frozen_sha256 or prepared_with(self._store.folder)
+        try:
+            torch.set_num_threads(edge.threads())
+            learner = build_learner(record.job, edge.host, wanted, record.encoder_commit)
+            inbox = Inbox(self._store.folder, record.folder, record.job, learner)
+        except Exception as error:
+            self._reopen_at = time.monotonic() + _REOPEN_SECONDS
+            self.sit_out(error)
+            return
+        self._clear_problem()
+        source = InboxSource(inbox, self._store, partial(may_start_afresh, edge.store.folder, self._job_id))
+        self.steps = Steps(learner, source, self._store, edge.cloud, edge.store.integrity)
+        self._fingerprints = wanted, learner.frozen_sha256
+        source.watch(self._job_id, self._announce, edge.threads, edge.alerts)
+        log.info("%s: watching %s", record.job.name, record.folder)
+
+    def _announce(self, task: int) -> bool:
+        """Tell the cloud of new data, unless the job rests after a failure. Returns whether the cloud has heard."""
+        if time.monotonic() >= self._rest_until:
+            with suppress(ProtofedError):  # the agent's own calls deal with whatever it is
+                self._edge.cloud.announce(self._job_id, task)
+                return True
+        return False
+
+    def _clear_problem(self) -> None:
+        self._rest_until = -math.inf
+        self.remember(problem="")

@@ -4,39 +4,43 @@ The gate is at the cloud, but it cannot hear an edge that is away, and a restore
 So in a standing job the edge keeps its version if the promoted one would lose a class, until an operator decides.
 """
 
+import logging
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from edge_service.agent.cloud_client import CloudClient
-from edge_service.agent.standing import StandingJob
+from edge_service.agent.job_runner import Edge, JobRunner
 from edge_service.serving.model_cache import ModelCache, ServedJob
-from edge_service.state import EdgeStore, StateLost
+from edge_service.stages import JobStore, StateLost
+from protofed.alerts import AlertKind
 from protofed.errors import WrongState
 from protofed.job.policies import ClassNames
 from protofed.model.version import Version
+from protofed.names import some
 from protofed.rounds import Assignment, JobMembership
+
+log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, model_cache: ModelCache, link: CloudClient, store: EdgeStore) -> None:
+    def __init__(self, model_cache: ModelCache, edge: Edge) -> None:
         self._model_cache = model_cache
-        self._link = link
-        self._store = store
-        self._last: Assignment | None = None
-        self._scored: dict[str, tuple[str, str]] = {}
+        self._edge = edge
+        self._last_version: Version | None = None
+        self._compared: dict[str, tuple[str, str]] = {}  # by job: the two models that this edge scored for the gate
         self._refused: dict[str, JobMembership] = {}
 
-    def note(self, assignment: Assignment) -> None:
-        """The edge has done this step. The cloud need not describe its version again, nor the edge check it again."""
-        self._last = assignment
-        if assignment.version and assignment.promoted:
-            self._scored[assignment.step.job_id] = assignment.promoted.model_sha256, assignment.version.model_sha256
+    def note_step(self, assignment: Assignment) -> None:
+        """Note a step that is done: the cloud need not describe its version again, nor the edge check it again."""
+        self._last_version = version = assignment.version
+        if version and assignment.promoted:
+            self._compared[assignment.step.job_id] = assignment.promoted.model_sha256, version.model_sha256
 
-    def follow(self, membership: JobMembership, standing: StandingJob | None) -> None:
+    def follow(self, membership: JobMembership, runner: JobRunner | None) -> None:
+        """Serve the job's promoted version, unless the edge objects to it. Only a standing job has a `runner` here."""
         job_id, model_cache = membership.job_id, self._model_cache
         if self._refused.get(job_id) == membership:
             return
@@ -44,68 +48,81 @@ class Follower:
         objections: dict[str, str] = {}
         if not model_cache.serves(job_id, membership.promoted_version, membership.promoted_sha256):
             version = self._describe(membership) if membership.promoted_version else None
-            if standing and (served := model_cache.served(job_id)) and membership.choices <= standing.record.choices:
-                objections = self._objections(membership, standing, served, version)
+            if runner and (served := model_cache.served(job_id)) and membership.choices <= runner.record.choices:
+                objections = self._objections(membership, runner, served, version)
             if objections:
                 self._refused[job_id] = membership
             elif version:
-                model_cache.put(
-                    job_id, membership.job, version, partial(self._fetch, job_id, version), ended=membership.ended
-                )
+                fetch = partial(self._fetch, job_id, version)
+                model_cache.put(job_id, membership.job, version, fetch, ended=membership.ended)
             else:
                 model_cache.drop(job_id)
         if not objections:
             self._refused.pop(job_id, None)
-        if standing:
-            standing.followed(membership, objections)
+        if runner:
+            self._record_objections(membership, runner, objections)
 
     def _describe(self, membership: JobMembership) -> Version:
-        known = self._last.version if self._last else None
-        if known and membership.promotes(known):
-            return known
-        return self._link.describe(membership.job_id, membership.promoted_version)
+        if self._last_version and membership.promotes(self._last_version):
+            return self._last_version
+        return self._edge.cloud.describe(membership.job_id, membership.promoted_version)
 
     def _objections(
-        self, membership: JobMembership, standing: StandingJob, served: ServedJob, version: Version | None
+        self, membership: JobMembership, runner: JobRunner, served: ServedJob, version: Version | None
     ) -> dict[str, str]:
-        """By class: why the served version must stay."""
+        """The reasons, by class, why the served version must stay."""
         record, own = served.record, served.holds()
         if not (record and own) or own == membership.promoted_sha256:
             return {}
-        if self._scored.get(membership.job_id) == (own, membership.promoted_sha256):
+        if self._compared.get(membership.job_id) == (own, membership.promoted_sha256):
             return {}
-        about = self._link.ask_about_served(membership.job_id, own)
+        about = self._edge.cloud.ask_about_served(membership.job_id, own)
         if about.served_unknown:
             if not version:
                 return dict.fromkeys(record.classes or [""], "the cloud has been restored to before it")
-            if lost := _lost(membership, record.classes, version, about.removed_classes):
+            if lost := _lost_classes(membership, record.classes, version, about.removed_classes):
                 return {name: f"the restored cloud lacks {name!r}" for name in lost}
         elif version is None or version.number <= record.version:  # an operator has rolled the job back
             return {}
         falls = {}
-        if membership.job.promotion.mode == "gated" and standing.is_open:
+        if membership.job.promotion.mode == "gated" and runner.steps:
             with suppress(StateLost, WrongState):  # with nothing to measure by, the cloud's word holds
-                falls = standing.worker.falls(membership, served.model(), version)
-        if (
-            not about.served_unknown and record.version < membership.accepted_version
-        ):  # an operator has asked for a loss
-            falls = {label: fall for label, fall in falls.items() if label in standing.record.objections}
+                falls = runner.steps.recall_falls(membership, served.model(), version)
+        if not about.served_unknown and record.version < membership.accepted_version:
+            # An operator has asked for a loss, so only the objections from before that still count.
+            falls = {label: fall for label, fall in falls.items() if label in runner.record.objections}
         return {label: f"recall of {label!r} falls {fall}" for label, fall in falls.items()}
 
+    def _record_objections(self, membership: JobMembership, runner: JobRunner, objections: Mapping[str, str]) -> None:
+        """Store the classes for whose sake the edge keeps its version, and raise or clear the alert."""
+        name, changed = membership.job.name, objections.keys() != set(runner.record.objections)
+        runner.remember(choices=membership.choices, objections=tuple(sorted(objections)))
+        message = ""
+        if objections:
+            message = f"keeps the version that it serves ({some(list(dict.fromkeys(objections.values())))})"
+            if number := membership.promoted_version:
+                message += f"; to overrule it: `protofed model promote {name} {number}` and then `auto`"
+            if changed:
+                log.warning("%s: this edge %s", name, message)
+        self._edge.alerts.set(membership.job_id, "version", AlertKind.KEPT_VERSION, message)
+
     def _fetch(self, job_id: str, version: Version, path: Path) -> None:
-        """An edge that has just scored the version has its file."""
-        held = self._store.job(job_id).stored_version(version) if job_id in self._store.job_ids() else None
-        if held and self._store.integrity.holds(held, version.tensors):
-            path.unlink(missing_ok=True)
-            try:
-                os.link(held, path)
-            except OSError:
-                shutil.copyfile(held, path)
-        else:
-            self._link.fetch(job_id, version, path)
+        """Put the version's tensors at `path`. An edge that has just scored the version need not download them."""
+        store = self._edge.store
+        held = JobStore(store.job_folder(job_id)).version_path(version)
+        if not store.integrity.holds(held, version.tensors):
+            self._edge.cloud.fetch(job_id, version, path)
+            return
+        path.unlink(missing_ok=True)
+        try:
+            os.link(held, path)
+        except OSError:
+            shutil.copyfile(held, path)
 
 
-def _lost(membership: JobMembership, served: Collection[str], version: Version, removed: Collection[str]) -> list[str]:
+def _lost_classes(
+    membership: JobMembership, served: Collection[str], version: Version, removed: Collection[str]
+) -> list[str]:
     """The served classes that the version lacks, though nobody has taken them out. Entity types are always there."""
     names = ClassNames(membership.job.classes)
     accounted = {None, *map(names, (*(version.classifier or ()), *removed))}

@@ -1,4 +1,4 @@
-"""The samples that the inbox keeps, each for a reason: it waits for a task, or it is held out."""
+"""The samples that an inbox keeps in its ledger: which are held out, which wait, and which of those may be taught."""
 
 import json
 from collections import Counter
@@ -14,55 +14,8 @@ from protofed.job.policies import ClassNames
 from protofed.job.scenarios import InboxScenario
 from protofed.model.tensors import Array
 
-# Which waiting samples may be taught. Two uploads that differ by one sample would reveal it.
-
 Change = tuple[str | None, str]
 """The class that samples leave, if they are corrections, and the class that they join."""
-
-
-def releasable(waiting: Mapping[Change, int], minimum: int, names: ClassNames) -> set[Change]:
-    """The most changes that alter every class which they touch by `minimum` samples or more."""
-    changes = {(was, label) for was, label in waiting if was or not label or names(label)}
-    while True:
-        touched = touches({change: waiting[change] for change in changes})
-        kept = {change for change in changes if all(touched[name] >= minimum for name in change if name is not None)}
-        if kept == changes:
-            return kept
-        changes = kept
-
-
-def touches(waiting: Mapping[Change, int]) -> Counter[str]:
-    touched = Counter[str]()
-    for change, count in waiting.items():
-        touched.update({name: count for name in change if name is not None})
-    return touched
-
-
-# A sample as the ledger stores it.
-
-
-def input_payload(prepared: Array) -> bytes:
-    return save({"input": prepared.copy(order="C")})
-
-
-def text_payload(sample: TextSample) -> bytes:
-    return json.dumps(
-        [
-            sample.text,
-            list(map(astuple, sample.entities)),
-            sorted(sample.annotated),
-        ]
-    ).encode()
-
-
-def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
-    if label:
-        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
-    text, entities, annotated = json.loads(payload)
-    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))
-
-
-# The samples that the inbox keeps, each for a reason: it waits for a task, or it is held out.
 
 
 class Role(StrEnum):
@@ -90,12 +43,9 @@ class _Known:
     role: str
 
 
-def waiting_changes(ledger: Ledger) -> dict[Change, int]:
-    query = "SELECT taught_as, class, count(*) FROM samples WHERE role = ? GROUP BY class, taught_as"
-    return {(was or None, label): count for was, label, count in ledger.rows(query, Role.WAITING)}
-
-
 class Pool:
+    """Takes samples in during one look at the inbox, and holds some of each class out."""
+
     def __init__(self, ledger: Ledger, scenario: InboxScenario) -> None:
         self._ledger = ledger
         self._scenario = scenario
@@ -103,7 +53,7 @@ class Pool:
         self._least_room: Counter[str] = Counter()
 
     def room(self, label: str, wanted: int = 1) -> int:
-        """For how many of the `wanted` samples."""
+        """For how many of the `wanted` samples of the class there is room among the waiting ones."""
         if self._least_room[label] < wanted:
             self._least_room[label] = max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
         return min(self._least_room[label], wanted)
@@ -151,12 +101,12 @@ class Pool:
     def _wanted(self, label: str) -> int:
         """How many more samples of the class should be held out."""
         scenario = self._scenario
-        ((arrived, paid),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
+        ((arrived, held),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
         due = int(arrived * scenario.held_out_fraction + 1e-9) if arrived >= scenario.held_out_from else 0
-        if due - paid > scenario.held_out_per_class:  # or one long recording would keep the next few from being taught
-            paid = due - scenario.held_out_per_class
-            self._ledger.sql("UPDATE classes SET ever_held_out = ? WHERE name = ?", (paid, label))
-        return max(due - int(paid), 0)
+        if due - held > scenario.held_out_per_class:  # or one long recording would keep the next few from being taught
+            held = due - scenario.held_out_per_class
+            self._ledger.sql("UPDATE classes SET ever_held_out = ? WHERE name = ?", (held, label))
+        return max(due - int(held), 0)
 
     def _hold_out_any(self, label: str) -> None:
         query = "SELECT key FROM samples WHERE (role, class) = (?, ?) AND taught_as IS NULL AND place IS NULL"
@@ -165,19 +115,19 @@ class Pool:
             self._hold_out(label, [key for (key,) in rows])
 
     def _hold_out_latest(self, label: str, pieces: Sequence[Piece], new: list[int], overlap: int) -> None:
-        """The end of a recording, or all of it. A new window that shares rows with the other side is not used."""
+        """Hold out the end of a recording, or all of it. A new window that overlaps the other side is not used."""
         wanted = self._wanted(label)
         last = new if len(new) <= wanted + overlap else new[len(new) - wanted :]
         held = set(last) if 2 * wanted >= len(last) else set()  # a short recording is not cut, and waits for its turn
         fresh = set(new)
         old = {place: self._known(piece.key) for place, piece in enumerate(pieces) if place not in fresh}
         old_held = {place for place, known in old.items() if known and known.role == Role.HELD_OUT}
-        old_learnt = {place for place, known in old.items() if known and known.role in (Role.WAITING, Role.TAUGHT)}
+        old_training = {place for place, known in old.items() if known and known.role in (Role.WAITING, Role.TAUGHT)}
 
         def beside(place: int, others: set[int]) -> bool:
             return not others.isdisjoint(range(place - overlap, place + overlap + 1))
 
-        spare = {place for place in held if beside(place, old_learnt)}
+        spare = {place for place in held if beside(place, old_training)}
         spare |= {place for place in fresh - held if beside(place, held) or beside(place, old_held)}
         self._hold_out(label, [pieces[place].key for place in sorted(held - spare)])
         for place in spare:
@@ -192,7 +142,7 @@ class Pool:
             self._ledger.sql("UPDATE samples SET role = ?, place = ? WHERE key = ?", (Role.HELD_OUT, place, key))
 
     def _retire_oldest(self, label: str, role: Role) -> None:
-        """So the held-out samples are bounded, and follow the plant as it changes."""
+        """Give the oldest held-out samples that role, so that the rest are bounded and follow the plant's changes."""
         retired = self._ledger.sql(
             "UPDATE samples SET role = ?1, payload = CASE ?1 WHEN ?2 THEN payload END WHERE key IN ("
             " SELECT key FROM samples WHERE (role, class) = (?3, ?4) ORDER BY place DESC LIMIT -1 OFFSET ?5)",
@@ -202,3 +152,47 @@ class Pool:
 
     def _count(self, role: Role, label: str) -> int:
         return int(self._ledger.rows("SELECT count(*) FROM samples WHERE (role, class) = (?, ?)", role, label)[0][0])
+
+
+def waiting_changes(ledger: Ledger) -> dict[Change, int]:
+    """How many samples wait, by the change that teaching them would make."""
+    query = "SELECT taught_as, class, count(*) FROM samples WHERE role = ? GROUP BY class, taught_as"
+    return {(was or None, label): count for was, label, count in ledger.rows(query, Role.WAITING)}
+
+
+def releasable(waiting: Mapping[Change, int], minimum: int, names: ClassNames) -> set[Change]:
+    """The waiting changes that may be taught: the most that alter each class they touch by `minimum` samples or more.
+
+    Fewer are held back, because two uploads that differ by one sample would reveal it.
+    """
+    changes = {(was, label) for was, label in waiting if was or not label or names(label)}
+    while True:
+        touched = touches({change: waiting[change] for change in changes})
+        kept = {change for change in changes if all(touched[name] >= minimum for name in change if name is not None)}
+        if kept == changes:
+            return kept
+        changes = kept
+
+
+def touches(waiting: Mapping[Change, int]) -> Counter[str]:
+    """How many samples these changes move into or out of each class."""
+    touched = Counter[str]()
+    for change, count in waiting.items():
+        touched.update({name: count for name in change if name is not None})
+    return touched
+
+
+def input_payload(prepared: Array) -> bytes:
+    return save({"input": prepared.copy(order="C")})
+
+
+def text_payload(sample: TextSample) -> bytes:
+    return json.dumps([sample.text, list(map(astuple, sample.entities)), sorted(sample.annotated)]).encode()
+
+
+def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
+    """The sample that `input_payload` or, if it has no label, `text_payload` has stored."""
+    if label:
+        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
+    text, entities, annotated = json.loads(payload)
+    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))

@@ -6,11 +6,13 @@ A task is cut from the waiting samples when a round asks for it, and is then the
 from collections.abc import Collection
 from typing import Any
 
-from edge_service.tasks import pool
 from edge_service.tasks.ledger import Ledger, Verdict
-from edge_service.tasks.pool import Change, Role, releasable, waiting_changes
+from edge_service.tasks.pool import Change, Role, releasable, sample_from_payload, waiting_changes
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
+from protofed.rounds import TaskState
+
+_RESEND_FACT = "owed"  # the ledger's name for the number of the task in the state RESEND
 
 
 class Tasks:
@@ -21,24 +23,35 @@ class Tasks:
         """The classes of which files are still being copied or read."""
 
     @property
-    def done(self) -> int:
+    def included(self) -> int:
+        """How many of the tasks versions include."""
         return self._ledger.tasks_done
 
-    def settle(self, done: int, spent: int) -> None:
-        """Versions include `done` tasks, and `spent` of them have had all their rounds."""
+    def state(self, index: int) -> TaskState:
+        has_samples = self._ledger.rows("SELECT 1 FROM tasks WHERE task = ? LIMIT 1", index)
+        if index < self.included:
+            return TaskState.INCLUDED if has_samples else TaskState.FINISHED
+        if has_samples:
+            return TaskState.CUT
+        return TaskState.RESEND if self._ledger.fact(_RESEND_FACT) == index else TaskState.OPEN
+
+    def settle(self, included: int, finished: int) -> None:
+        """Take on the cloud's counts of included and of finished tasks, and delete the samples of the latter."""
         with self._ledger.transaction():
-            self._ledger.note("tasks_done", done)
-            self._ledger.sql("DELETE FROM tasks WHERE task < ?", (spent,))
+            self._ledger.note("tasks_done", included)
+            self._ledger.sql("DELETE FROM tasks WHERE task < ?", (finished,))
 
-    def renumber(self, learnt: int, done: int, *, resend: bool, note: str) -> None:
-        """Match the cloud's count, `done`, after either side was restored. The edge's state holds `learnt` tasks.
+    def renumber(self, trained: int, included: int, *, resend: bool, note: str) -> None:
+        """Renumber this edge's tasks to match the cloud's count, after either was restored from a backup.
 
-        With `resend`, an empty task comes next, which brings the cloud that state. `note` stays in `renumbering`.
+        The edge's state has been `trained` on that many tasks, which become the cloud's `included` ones. With `resend`,
+        the next task is in the state RESEND. `note` stays in `renumbering` until `finish_renumbering`.
         """
+        facts = {"renumbering": note, _RESEND_FACT: included if resend else None, "tasks_done": included}
         with self._ledger.transaction():
-            self._ledger.sql("DELETE FROM tasks WHERE task < ?", (learnt,))
-            self._ledger.sql("UPDATE tasks SET task = task + ?", (done - learnt + resend,))
-            for name, value in (("renumbering", note), ("owed", done if resend else None), ("tasks_done", done)):
+            self._ledger.sql("DELETE FROM tasks WHERE task < ?", (trained,))
+            self._ledger.sql("UPDATE tasks SET task = task + ?", (included - trained + resend,))
+            for name, value in facts.items():
                 self._ledger.note(name, value)
 
     @property
@@ -50,21 +63,23 @@ class Tasks:
         self._ledger.note("renumbering", "")
 
     def news(self) -> int | None:
-        """The number of the last task for which there are samples, unless versions include it."""
+        """The number of the last task that needs a round, counting one for the waiting samples. None if none does."""
         with self._ledger.transaction():
-            done = self.done
-            cut = self._ledger.rows("SELECT max(task) FROM tasks WHERE task >= ?", done)[0][0]
-            if cut is None and self._ledger.fact("owed") == done:
-                cut = done
+            first = self.included
+            last: int | None = self._ledger.rows("SELECT max(task) FROM tasks WHERE task >= ?", first)[0][0]
+            if last is None and self.state(first) is TaskState.RESEND:
+                last = first
             if self._ready():
-                return done if cut is None else int(cut) + 1
-            return None if cut is None else int(cut)
+                return first if last is None else last + 1
+            return last
 
     def task(self, index: int) -> list[Any]:
-        """With the samples of the burst's earlier tasks, so that each of its rounds can train on them."""
+        """Cut the task if it is still open, and return its samples.
+
+        Those of the burst's earlier tasks come with them, so that each of its rounds can train on them.
+        """
         with self._ledger.transaction():
-            cut = self._ledger.rows("SELECT 1 FROM tasks WHERE task = ? LIMIT 1", index)
-            if not cut and self._ledger.fact("owed") != index:
+            if self.state(index) is TaskState.OPEN:
                 for change, count in sorted(self._ready().items(), key=str):
                     self._cut(index, change, count)
             rows = self._ledger.rows(
@@ -73,13 +88,14 @@ class Tasks:
                 " WHERE task <= ?1 ORDER BY task, key",
                 index,
             )
-        return list({row[0]: pool.sample_from_payload(*row) for row in rows}.values())
+        return list({row[0]: sample_from_payload(*row) for row in rows}.values())
 
     def held_out(self, tasks_done: int, known: Collection[str]) -> list[Any]:
+        """All held-out samples: an inbox scores every class that it has."""
         query = (
             "SELECT key, spelling, NULL, payload FROM samples JOIN classes ON name = class WHERE role = ? ORDER BY key"
         )
-        return [pool.sample_from_payload(*row) for row in self._ledger.rows(query, Role.HELD_OUT)]
+        return [sample_from_payload(*row) for row in self._ledger.rows(query, Role.HELD_OUT)]
 
     def thresholds(self, tasks_done: int) -> list[Any]:
         return self.held_out(tasks_done, ())

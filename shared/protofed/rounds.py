@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from protofed.alerts import Alert
 from protofed.job.spec import JobSpec
@@ -19,9 +19,24 @@ class Phase(StrEnum):
     IDLE = "idle"
 
 
+class TaskState(Enum):
+    """How far one of an edge's tasks has come. Tasks are numbered from 0, and move on in that order."""
+
+    OPEN = auto()
+    """It has no samples yet: it gets those that are waiting when a round asks for it."""
+    CUT = auto()
+    """Its samples are fixed, and no version includes it yet."""
+    RESEND = auto()
+    """It stays empty. Its round brings the cloud the edge's state again, after either was restored from a backup."""
+    INCLUDED = auto()
+    """A version includes it. Its samples are kept for the remaining rounds of its burst."""
+    FINISHED = auto()
+    """It has had all its rounds, and its samples are deleted."""
+
+
 @dataclass(frozen=True)
 class Step:
-    """One piece of work."""
+    """One phase of one round of a job."""
 
     job_id: str
     round: int
@@ -41,11 +56,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Assignment:
+    """All that an edge needs to know to do a step."""
+
     step: Step
     job: JobSpec
     share: int
     tasks_done: int
+    """How many of the share's tasks versions include, and so the number of the next."""
     last_included_round: int
+    """The last round whose version includes this edge's update, or 0."""
     version: Version | None
     start_job: JobSpec | None = None
     """The earlier job that `version` is from, when initialising a job that starts from one."""
@@ -64,7 +83,7 @@ class JobMembership:
     ended: bool
     tasks_done: int
     tasks_spent: int
-    """Tasks that have had all their rounds. Both counts are 0 unless the job is a standing one."""
+    """How many tasks have reached `TaskState.INCLUDED`, and `FINISHED`. Both are 0 unless the job is a standing one."""
     promoted_version: int
     promoted_sha256: str
     last_included_round: int = 0
@@ -85,6 +104,8 @@ class JobMembership:
 
 @dataclass(frozen=True)
 class UpdateHeader:
+    """All of an update except its tensors."""
+
     tensors: FileDigest
     base_version: int = 0
     samples: int = 0

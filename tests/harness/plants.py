@@ -69,24 +69,24 @@ class Plant:
         self._stack = ExitStack()
 
     def start(self):
-        link = CloudClient(self._credential)
+        client = CloudClient(self._credential)
         self._stack.enter_context(storage.own_folder(self.state))
         model_cache = ModelCache(self.state, self._host)
-        agent = Agent(link, EdgeStore(self.state), self._host, self.state / "data", lambda: 1, model_cache)
+        agent = Agent(client, EdgeStore(self.state), self._host, self.state / "data", lambda: 1, model_cache)
         self._stack.enter_context(closing(agent))
         self._stack.enter_context(serving(model_cache, self.state, None, None))
         self.client = self._stack.enter_context(SiteClient.local(self.state))
         agent.resume()
 
         def run():
-            with suppress(ValueError, Unauthenticated, Fenced):  # the first is gRPC's, once the link is closed
-                link.open_session("cpu")
+            with suppress(ValueError, Unauthenticated, Fenced):  # the first is gRPC's, once the channel is closed
+                client.open_session("cpu")
                 agent.run()
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         self._stack.callback(thread.join)
-        self._stack.callback(link.close)
+        self._stack.callback(client.close)
         return self
 
     def stop(self):

@@ -13,13 +13,14 @@ import pytest
 import torch
 
 from edge_service.agent import agent as loop
-from edge_service.agent import standing
+from edge_service.agent import cloud_client, job_runner
+from edge_service.agent.steps import Steps
 from edge_service.client import SiteClient
 from edge_service.hardware import DeviceLost, Host
 from edge_service.serving.model_cache import ModelCache
 from edge_service.serving.status import served_models
 from edge_service.state import EdgeStore
-from protofed.errors import NotFound
+from protofed.errors import Busy, NotFound
 from protofed.wire.channel import OFFLINE_SECONDS, calling
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness import pumps
@@ -131,9 +132,9 @@ def test_a_scenario_whose_data_has_changed_waits_and_stops_no_other_job(cloud, p
 def test_an_edge_that_cannot_open_an_idle_job_is_listed_until_it_can(cloud, pump_plants, monkeypatch):
     (a,) = pump_plants("a")
     a.stop()
-    monkeypatch.setattr(standing, "_REOPEN_SECONDS", 0)
+    monkeypatch.setattr(job_runner, "_REOPEN_SECONDS", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(standing, "build_learner", lambda *_: 1 / 0)
+        patch.setattr(job_runner, "build_learner", lambda *_: 1 / 0)
         a.start()
         wait_for(lambda: alerts(cloud) == [("sits_out", "a")])
         assert recall(a, "leak") == 20
@@ -142,11 +143,33 @@ def test_an_edge_that_cannot_open_an_idle_job_is_listed_until_it_can(cloud, pump
     wait_for(lambda: not alerts(cloud))
 
 
+def test_an_edge_that_the_cloud_turns_away_goes_on_serving_and_lists_the_reason(pump_plants, monkeypatch, caplog):
+    (a,) = pump_plants("a")
+    a.stop()
+    attempt, too_old = cloud_client.CloudClient._attempt, threading.Event()
+
+    def refused(client, call):
+        if too_old.is_set():
+            raise Busy("a is too old for this cloud: upgrade it")
+        return attempt(client, call)
+
+    monkeypatch.setattr(cloud_client.CloudClient, "_attempt", refused)
+    too_old.set()
+    a.start()
+    try:
+        (alert,) = wait_for(lambda: a.status["alerts"])
+        assert (alert["kind"], "upgrade it" in alert["message"], recall(a, "leak")) == ("sits_out", True, 20)
+        assert caplog.text.count("upgrade it") == 1
+    finally:
+        too_old.clear()
+    wait_for(lambda: not a.status["alerts"])
+
+
 def test_a_scoring_that_has_failed_is_tried_again(cloud, pump_plants, monkeypatch):
     (a,) = pump_plants("a")
-    monkeypatch.setattr(standing, "_REST_SECONDS", 1)
+    monkeypatch.setattr(job_runner, "_REST_SECONDS", 1)
     with monkeypatch.context() as patch:
-        patch.setattr(loop.Worker, "_score", lambda *_: 1 / 0)
+        patch.setattr(Steps, "_score", lambda *_: 1 / 0)
         teach(a, "wear")
         wait_for(lambda: {*alerts(cloud)} == {("held_back", ""), ("sits_out", "a")})
     a.serves("leak", "ok", "wear")
@@ -154,8 +177,8 @@ def test_a_scoring_that_has_failed_is_tried_again(cloud, pump_plants, monkeypatc
 
 
 def test_an_edge_that_takes_long_to_load_an_encoder_stays_online(cloud, plants, monkeypatch):
-    build, loading, go_on = standing.build_learner, threading.Event(), threading.Event()
-    monkeypatch.setattr(standing, "build_learner", lambda *given: (loading.set(), go_on.wait(), build(*given))[-1])
+    build, loading, go_on = job_runner.build_learner, threading.Event(), threading.Event()
+    monkeypatch.setattr(job_runner, "build_learner", lambda *given: (loading.set(), go_on.wait(), build(*given))[-1])
     plants("a", learner=pumps.LEARNER)
     try:
         loading.wait(60)

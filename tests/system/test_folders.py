@@ -93,7 +93,7 @@ def test_no_cloud_can_send_an_edge_out_of_its_folders(false_cloud, tmp_path, cap
         agent = Agent(
             link, EdgeStore(state), host, storage.make_folder(state / "data"), lambda: 1, ModelCache(state, host)
         )
-        EdgeStore(state).job(JOB_ID)
+        storage.make_folder(EdgeStore(state).job_folder(JOB_ID))
         before = set(tmp_path.rglob("*"))
 
         def tell(job_id=JOB_ID, job=JOB, **assignment):

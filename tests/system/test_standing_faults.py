@@ -86,7 +86,7 @@ def test_an_edge_that_died_before_the_sealing_gets_its_class_served_when_it_is_b
 
 def test_a_first_edge_without_the_encoder_does_not_end_the_job(cloud, plants, tmp_path, vision_models, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("edge_service.agent.standing._REOPEN_SECONDS", 0)
+    monkeypatch.setattr("edge_service.agent.job_runner._REOPEN_SECONDS", 0)
     (berlin,) = plants("berlin", models=tmp_path / "later")
     berlin.drop("rows", 5)
     wait_for(lambda: cloud.job().waiting_for == "an edge that can build version 0")

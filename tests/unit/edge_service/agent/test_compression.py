@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_service.agent.job_runner import compressed, learners_own
+from edge_service.agent.steps import compressed, without_residuals
 from edge_service.learners.seam import State, Trained
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec
@@ -58,7 +58,7 @@ def test_buffers_and_small_or_unusual_tensors_are_never_rounded():
 
 def test_a_learner_gets_back_only_its_own_state():
     trained = Trained({"w": noise(600)}, State({"memory": noise(3)}, {"seen": 3}), parameters=["w"])
-    state = learners_own(compressed(trained, {"w": noise(600, seed=1)}, State(), 8).state)
+    state = without_residuals(compressed(trained, {"w": noise(600, seed=1)}, State(), 8).state)
     assert (list(state.tensors), state.notes) == (["memory"], {"seen": 3})
 
 

@@ -1,0 +1,185 @@
+"""What an edge computes and sends in each step of a round: an update, its prototypes, or its scores."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from edge_service import monitoring
+from edge_service.agent.cloud_client import CloudClient
+from edge_service.learners.seam import SEEDED, Learner, Model, Start, State, Trained, Turn, encoder_commit
+from edge_service.stages import JobStore, StagedUpdate
+from edge_service.tasks.scenario import generator
+from edge_service.tasks.source import TaskSource
+from protofed.errors import BadInput, refusing
+from protofed.job.policies import ClassNames
+from protofed.model.prototypes import check_prototypes
+from protofed.model.scores import Fall, Tally, compare_recalls
+from protofed.model.tensor_file import Integrity, TensorFile
+from protofed.model.tensors import BLOCK_VALUES, STEPS, Array, pack_difference
+from protofed.model.version import Version
+from protofed.rounds import Assignment, JobMembership, Phase, Step
+
+log = logging.getLogger(__name__)
+
+_RESIDUAL = "compression residual/"
+
+
+class Steps:
+    """Computes a job's steps with one learner and one task source. `JobRunner` opens both, and deals with failures."""
+
+    def __init__(
+        self, learner: Learner, source: TaskSource, store: JobStore, cloud: CloudClient, integrity: Integrity
+    ) -> None:
+        self.source = source
+        self._learner = learner
+        self._recalls: Callable[..., Sequence[Tally]] | None = getattr(learner, "recalls", None)
+        self._store = store
+        self._cloud = cloud
+        self._integrity = integrity
+
+    def check_encoder(self, assignment: Assignment) -> None:
+        """Raise BadInput unless the learner has the encoder that the assignment's version was built on."""
+        try:
+            if assignment.version:
+                assignment.version.check_frozen(self._learner.frozen_sha256)
+        except BadInput as error:
+            if not assignment.start_job:
+                raise
+            encoder = assignment.start_job.learner.settings.get("encoder")
+            raise BadInput(f"the model to start from was made with learner.encoder={encoder}; {error}") from None
+
+    def perform(self, assignment: Assignment, report: Callable[[float], None]) -> None:
+        """Compute the answer to a step, and send it. `report` takes the progress.
+
+        This deletes the stages that the cloud does not name, so the source must have followed the cloud first.
+        """
+        step, job, version = assignment.step, assignment.job, assignment.version
+        state = self._store.commit(assignment)
+        # Version 0 must not depend on which edge builds it.
+        random = generator(job.seed, step.phase, step.round, assignment.share if step.round else 0)
+        seed = int(random.integers(2**63))
+        names = ClassNames(job.classes, (version.classifier or version.pooled) if version else ())
+        last_round = None if job.standing else job.rounds
+        turn = Turn(step.round, random, report, names, effort=assignment.effort, last_round=last_round)
+        versions = list(filter(None, (version, assignment.promoted)))
+        models = self._load(step.job_id, versions, start=assignment.start_job is not None)
+
+        with SEEDED:
+            _seed_torch(seed)
+            if step.takes_update:
+                update = self._store.staged(assignment) or self._make_update(assignment, models, state, turn)
+                send = partial(self._upload, step, update) if update else partial(self._cloud.sit_out, step)
+            elif step.phase is Phase.SEALING:
+                turn = replace(turn, unseen=self.source.stream.thresholds(assignment.tasks_done))
+                prototypes = self._learner.prototypes(models[0], without_residuals(state), turn)
+                with refusing():
+                    send = partial(self._cloud.report_prototypes, step, check_prototypes(prototypes))
+            else:
+                send = partial(self._cloud.report_scores, step, *self._score(assignment, models, state, turn))
+        with refusing():  # outside the lock, as sending lasts for as long as the cloud is away
+            send()
+
+    def recall_falls(self, membership: JobMembership, served: Model, promoted: Version) -> dict[str, Fall]:
+        """The classes whose recall on this edge's samples the promoted version would lower past the tolerance."""
+        job = membership.job
+        state = without_residuals(self._store.state(membership.last_included_round))
+        held_out = self.source.stream.held_out(0, ())
+        if not held_out and not state.tensors:
+            return {}
+        promoted.check_frozen(self._learner.frozen_sha256)
+        turn = Turn(0, generator(job.seed), lambda _: None, ClassNames(job.classes, promoted.classifier or ()))
+        models, count = [served, *self._load(membership.job_id, [promoted])], self._recalls or self._learner.score
+        with SEEDED:
+            changes = compare_recalls(*(count(model, state, held_out, turn) for model in models))
+        tolerance = job.promotion.tolerance
+        return {label: fall for label, falls in changes.items() for fall in reversed(falls) if fall.exceeds(tolerance)}
+
+    def _load(self, job_id: str, versions: Sequence[Version], *, start: bool = False) -> list[Model]:
+        """Map these versions into memory, fetching those that the job's folder lacks. Its other versions go."""
+        if versions:
+            self._store.delete_versions_except(versions)
+        models = []
+        for version in versions:
+            path = self._store.version_path(version)
+            if not self._integrity.holds(path, version.tensors):
+                if path.exists():
+                    log.warning("%s does not match its hash, and is fetched again", path)
+                self._cloud.fetch(job_id, version, path, start=start)
+                self._integrity.trust(path, version.tensors)
+                monitoring.transferred.labels("in").inc(version.tensors.size)
+            models.append(Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled))
+        return models
+
+    def _make_update(
+        self, assignment: Assignment, models: list[Model], state: State, turn: Turn
+    ) -> StagedUpdate | None:
+        """Build version 0 or train, and stage the result.
+
+        None from an edge of a standing job that has learnt nothing: it would only dilute the others' updates.
+        """
+        job, learner = assignment.job, self._learner
+        task: Sequence[Any] = ()
+        if assignment.step.phase is Phase.INITIALISING:
+            earlier = assignment.start_job
+            trained = Trained(
+                learner.initialise(Start(models[0].tensors, earlier.learner.settings) if earlier else None)
+            )
+        else:
+            task = self.source.task(assignment, cumulative=getattr(learner, "cumulative", False))
+            if job.standing and not (task or state.tensors or state.notes):
+                return None
+            trained = learner.train(models[0], without_residuals(state), task, turn)
+            if job.uploads.compressed:
+                trained = compressed(trained, models[0].tensors, state, job.uploads.bits)
+            figures = "".join(f", {name} {value:.3f}" for name, value in trained.metrics.items())
+            log.info("%s: round %d: trained on %d samples%s", job.name, turn.round, trained.samples, figures)
+        corrected = {was for sample in task if (was := getattr(sample, "was", None))}
+        return self._store.stage(assignment, trained, learner.frozen_sha256, encoder_commit(learner), corrected)
+
+    def _upload(self, step: Step, update: StagedUpdate) -> None:
+        try:
+            self._cloud.upload(step, update.header, update.path)
+        except BadInput:
+            self._store.discard(step.round)  # asked again once the cause is mended, the edge trains again
+            raise
+        monitoring.transferred.labels("out").inc(update.header.tensors.size)
+
+    def _score(self, assignment: Assignment, models: list[Model], state: State, turn: Turn) -> list[Sequence[Tally]]:
+        """The arguments of `CloudClient.report_scores`: the sealed version's counts, then those for the gate."""
+        # The last round scores every class, even at an edge that has missed some tasks.
+        dealt = assignment.job.rounds if turn.round == turn.last_round else assignment.tasks_done
+        state, held_out = without_residuals(state), self.source.stream.held_out(dealt, models[0].classifier)
+        tallies = self._learner.score(models[0], state, held_out, turn)
+        if len(models) > 1 and self._recalls and assignment.job.standing:
+            return [tallies, *(self._recalls(model, state, held_out, turn) for model in reversed(models))]
+        return [tallies, *(self._learner.score(model, state, held_out, turn) for model in models[1:])]
+
+
+def compressed(trained: Trained, base: Mapping[str, Array], before: State, bits: int) -> Trained:
+    """Pack an update, with error feedback: what one round's rounding leaves out is added to the next round's change.
+
+    These residuals are staged with the learner's state, so they too count only once a version includes the update.
+    """
+    tensors, state = dict(trained.tensors), dict(trained.state.tensors)
+    for name in trained.parameters:
+        values = tensors[name]
+        alike = name in base and (values.dtype, values.shape) == (base[name].dtype, base[name].shape)
+        if alike and values.dtype == np.float32 and values.size >= BLOCK_VALUES:
+            change = values - base[name] + before.tensors.get(_RESIDUAL + name, 0)
+            tensors[name], tensors[STEPS + name], state[_RESIDUAL + name] = pack_difference(change, bits)
+    return replace(trained, tensors=tensors, state=replace(trained.state, tensors=state))
+
+
+def without_residuals(state: State) -> State:
+    """The learner's own part of a staged state."""
+    return replace(state, tensors={name: t for name, t in state.tensors.items() if not name.startswith(_RESIDUAL)})
+
+
+def _seed_torch(seed: int) -> None:
+    """Without a GPU, `torch.manual_seed` would still note the call for one, with a traceback that takes a while."""
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(seed)
