@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 CLONE_SECONDS = 600
 
 
+def too_old_message(edge: str) -> str:
+    return f"{edge} is too old for this cloud: it serves its models, but learns nothing until you upgrade its protofed"
+
+
 class Alerts:
     """What the edges report is not stored: they repeat it for as long as it holds."""
 
@@ -27,6 +31,7 @@ class Alerts:
         self._signals = signals
         self._reported: dict[int | None, Sequence[Alert]] = {}
         self._cloned_at: dict[int | None, float] = {}
+        self._too_old: set[int] = set()
 
     def of(self, job: Job) -> list[Alert]:
         alerts = [] if job.ended else list(self._of_job(job))
@@ -34,7 +39,7 @@ class Alerts:
             own = [a for a in self._reported.get(share.edge_id, ()) if a.job_id in ("", job.id)]
             kinds = {alert.kind for alert in own}
             alerts += [*own, *(alert for alert in self._of_share(share) if alert.kind not in kinds)]
-        return alerts
+        return alerts if job.ended else [*alerts, *self._of_old_edges(job)]
 
     def for_edge(self, job: Job, share: Share | None) -> list[Alert]:
         """Those that concern an edge, and that it cannot know by itself."""
@@ -54,6 +59,22 @@ class Alerts:
         log.warning("two copies of %s's state folder are running", edge.name)
         self._cloned_at[edge.id] = time.monotonic()
         self._signals.edge_changed(edge.id)
+
+    def set_too_old(self, edge: Member, too_old: bool) -> None:
+        """Raise or clear the alert that the edge must be upgraded."""
+        if too_old == (edge.id in self._too_old):
+            return
+        if too_old:
+            log.warning("%s", too_old_message(edge.name))
+        self._too_old ^= {edge.id}
+        self._signals.progressed()
+
+    def _of_old_edges(self, job: Job) -> Iterator[Alert]:
+        """Such an edge gets no new share, so it also concerns the jobs that it would otherwise join."""
+        holders = {share.edge_id for share in self._store.jobs.shares(job)}
+        for edge in map(self._store.members.get, sorted(self._too_old)):
+            if not edge.revoked and (edge.id in holders or None in holders or job.spec.standing):
+                yield Alert(AlertKind.SITS_OUT, too_old_message(edge.name), edge.name)
 
     def _of_job(self, job: Job) -> Iterator[Alert]:
         number, reason = promotion.held_back(self._store, job)

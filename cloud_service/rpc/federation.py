@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from cloud_service.alerts import too_old_message
 from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
 from cloud_service.store.members import Member
@@ -83,18 +84,27 @@ class FederationHandlers(FederationServiceServicer):
     def _edge(self, session: int) -> Member:
         return self._cloud.roster.in_session(caller.get(), session)
 
+    def _check_protocol(self, protocol: int) -> None:
+        """Refuse an edge that is too old. As `Busy`, since an edge of any release logs that and goes on serving."""
+        too_old = protocol < codec.PROTOCOL
+        self._cloud.alerts.set_too_old(caller.get(), too_old)
+        if too_old:
+            raise Busy(too_old_message(caller.get().name))
+
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
         token, address = bearer_token(context), peer_address(context)
         edge = self._cloud.roster.enrol(token, request.invite_secret, request.proposed_name, address)
         return pb.EnrolResponse(name=edge.name)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
+        self._check_protocol(request.protocol)
         edge = self._cloud.roster.open_session(caller.get(), request.device, request.software_version)
         return pb.OpenSessionResponse(session=edge.session, name=edge.name)
 
     async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
-        known = request.known_memberships if request.HasField("known_memberships") else None
         edge = self._edge(request.session)
+        self._check_protocol(request.protocol)
+        known = request.known_memberships if request.HasField("known_memberships") else None
         news = await self._cloud.dispatcher.poll(edge, request.stored_job_ids, known, request.blocked_job_ids)
         return pb.NextAssignmentResponse(
             assignment=codec.encode_assignment(news.assignment) if news.assignment else None,

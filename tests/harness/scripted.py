@@ -131,10 +131,11 @@ def finish_round(cloud, edges):
 
 def hang_up(cloud, edge):
     """Drop a poll, so that an edge with no work to do is offline at once."""
+    request = federation_pb2.NextAssignmentRequest(session=FIRST_SESSION, protocol=codec.PROTOCOL)
 
     def offline():
         with suppress(Transient), edge.stub() as stub:
-            stub.NextAssignment(federation_pb2.NextAssignmentRequest(session=FIRST_SESSION), timeout=0.3)
+            stub.NextAssignment(request, timeout=0.3)
         return edge.name not in [e.name for e in cloud.rpc.ListEdges(pb.ListEdgesRequest()).edges if e.online]
 
     wait_for(offline)

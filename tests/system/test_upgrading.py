@@ -1,4 +1,4 @@
-"""What earlier releases stored. docs/development.md says how tests/releases was made."""
+"""What earlier releases stored, and their edges. docs/development.md says how tests/releases was made."""
 
 import json
 import shutil
@@ -8,14 +8,19 @@ import pytest
 import yaml
 
 from edge_service.serving.status import served_models
+from protofed.errors import Busy
 from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
+from protofed.wire import codec
+from protofed.wire.v1 import federation_pb2
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.cloud import LiveCloud
 from tests.harness.command import ROOT, protofed_json, start, wait_for
 from tests.harness.pictures import write_classes
 from tests.harness.recordings import write_recordings
 from tests.harness.releases import holds, readmit
+from tests.harness.scripted import ScriptedEdge, revoke
+from tests.harness.startup import at_startup
 
 RELEASE = ROOT / "tests/releases/1"
 RECORDED = json.loads((RELEASE / "recorded.json").read_text())
@@ -108,3 +113,48 @@ def test_a_standing_job_predicts_as_recorded_and_learns_on_with_its_old_totals_c
     expected = {name: samples + waiting.get(name, 0) for name, samples in STANDING_RECORDED["samples"].items()}
     classifier = ExportedModel.read(tmp_path / "model").version.classifier
     assert {name: prototype.samples for name, prototype in classifier.items()} == expected | {"overheat": 8}
+
+
+def alerts(cloud, name=None):
+    return [(alert.kind, alert.edge, "upgrade" in alert.message) for alert in cloud.job(name).alerts]
+
+
+@pytest.mark.parametrize("call", ["OpenSession", "NextAssignment"])
+def test_an_edge_that_states_no_protocol_is_told_to_upgrade_and_is_an_alert_until_it_has(cloud, call):
+    """An edge that runs on while the cloud is upgraded opens no new session, so its poll is refused too."""
+    edge = ScriptedEdge(cloud, "plant")
+    cloud.submit()
+    session = {"session": edge.session} if call == "NextAssignment" else {}
+    with pytest.raises(Busy, match=r"plant is too old for this cloud.*upgrade"), edge.stub() as stub:
+        getattr(stub, call)(getattr(federation_pb2, f"{call}Request")(**session), timeout=60)
+    assert alerts(cloud) == [("sits_out", "plant", True)]
+    assert [share.edge for share in cloud.job().shares] == [""]
+
+    edge.next()
+    assert alerts(cloud) == []
+
+
+def test_revoking_an_edge_that_is_too_old_ends_its_alert(cloud):
+    edge = ScriptedEdge(cloud, "plant")
+    cloud.submit(scenario={"source": "inbox"})
+    with pytest.raises(Busy), edge.stub() as stub:
+        stub.OpenSession(federation_pb2.OpenSessionRequest(protocol=codec.PROTOCOL - 1), timeout=60)
+    assert alerts(cloud) == [("sits_out", "plant", True)]
+    revoke(cloud, edge)
+    assert alerts(cloud) == []
+
+
+def test_an_edge_that_is_too_old_keeps_serving_and_logs_that_it_must_be_upgraded(standing, tmp_path):
+    berlin, log = standing / "berlin", tmp_path / "log"
+    older = at_startup(tmp_path, "from protofed.wire import codec\ncodec.PROTOCOL -= 1")
+    with LiveCloud(standing / "cloud") as cloud, ExitStack() as stack:
+        readmit(cloud, berlin)
+        cloud.restart()
+        edge = start("edge", "serve", "--state", berlin, log=log, **older)
+        stack.callback(edge.wait)
+        stack.callback(edge.kill)
+        wait_for(lambda: "berlin is too old for this cloud" in log.read_text() or edge.poll() is not None)
+        predicted = protofed_json("predict", "--state", berlin, "asked", cwd=STANDING)
+        assert holds(predicted, STANDING_RECORDED["predicted"])
+        assert edge.poll() is None
+        assert alerts(cloud, "pumps") == [("sits_out", "berlin", True)]

@@ -22,6 +22,9 @@ from protofed.names import check_class_name, check_name, printable
 from protofed.rounds import Assignment, JobMembership, Phase, Step, UpdateHeader
 from protofed.wire.v1 import federation_pb2, model_pb2
 
+PROTOCOL = 1
+"""The number of the edges' protocol. Raise it with any change that an edge of the release before cannot follow."""
+
 PHASE_CODES = {phase: model_pb2.Phase.Value(f"PHASE_{phase.name}") for phase in Phase}
 _PHASES = {code: phase for phase, code in PHASE_CODES.items()}
 _MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's and SQLite's integers

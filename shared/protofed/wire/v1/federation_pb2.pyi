@@ -383,24 +383,28 @@ Global___EnrolResponse: _TypeAlias = EnrolResponse  # noqa: Y015
 
 @_typing.final
 class OpenSessionRequest(_message.Message):
-    """What operators see of an edge."""
+    """What the edge runs."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DEVICE_FIELD_NUMBER: _builtins.int
     SOFTWARE_VERSION_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     device: _builtins.str
     """Such as "cpu" or "cuda (NVIDIA H100)"."""
     software_version: _builtins.str
+    protocol: _builtins.int
+    """The number of the protocol that the edge speaks."""
     def __init__(
         self,
         *,
         device: _builtins.str = ...,
         software_version: _builtins.str = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "software_version", b"software_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "protocol", b"protocol", "software_version", b"software_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -440,9 +444,12 @@ class NextAssignmentRequest(_message.Message):
     STORED_JOB_IDS_FIELD_NUMBER: _builtins.int
     KNOWN_MEMBERSHIPS_FIELD_NUMBER: _builtins.int
     BLOCKED_JOB_IDS_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     known_memberships: _builtins.str
     """The revision of the memberships that the edge has, or empty. An edge that leaves it unset joins no standing job."""
+    protocol: _builtins.int
+    """As in OpenSessionRequest. It is repeated because a session outlives an upgrade of the cloud."""
     @_builtins.property
     def stored_job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs for which the edge stores something."""
@@ -458,10 +465,11 @@ class NextAssignmentRequest(_message.Message):
         stored_job_ids: _abc.Iterable[_builtins.str] | None = ...,
         known_memberships: _builtins.str | None = ...,
         blocked_job_ids: _abc.Iterable[_builtins.str] | None = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_known_memberships", b"_known_memberships", "known_memberships", b"known_memberships"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_memberships", b"_known_memberships", "blocked_job_ids", b"blocked_job_ids", "known_memberships", b"known_memberships", "session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_known_memberships", b"_known_memberships", "blocked_job_ids", b"blocked_job_ids", "known_memberships", b"known_memberships", "protocol", b"protocol", "session", b"session", "stored_job_ids", b"stored_job_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__known_memberships: _TypeAlias = _typing.Literal["known_memberships"]  # noqa: Y015
     _WhichOneofArgType__known_memberships: _TypeAlias = _typing.Literal["_known_memberships", b"_known_memberships"]  # noqa: Y015

@@ -35,6 +35,9 @@ class FederationServiceStub:
     INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     def __init__(self, channel):
@@ -125,6 +128,9 @@ class FederationServiceServicer:
     INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     def Enrol(self, request, context):
@@ -318,6 +324,9 @@ class FederationService:
     INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
     ABORTED                                     a newer session has replaced this one: stop
     UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     @staticmethod

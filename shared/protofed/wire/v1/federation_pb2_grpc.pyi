@@ -36,6 +36,9 @@ class FederationServiceStub:
       INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     @_typing.overload
@@ -86,6 +89,9 @@ class FederationServiceAsyncStub(FederationServiceStub):
       INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -132,6 +138,9 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
       INVALID_ARGUMENT                            the content is refused, and that is the edge's answer for the step
       ABORTED                                     a newer session has replaced this one: stop
       UNAUTHENTICATED                             the credential is unknown or revoked: stop
+
+    An edge whose protocol number is too low gets RESOURCE_EXHAUSTED, with a message that tells it to upgrade. Edges of
+    every release log that and go on serving their models, whereas a code that is not "try again" stops some.
     """
 
     @_abc_1.abstractmethod
