@@ -150,7 +150,7 @@ def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionR
     version = cloud.store.history.version(job.id, sealed[-1].number)
     assert version is not None
     return pb.ExportVersionResponse.Start(
-        job_json=job.spec.json_for_peers(), version=codec.encode_version(version), metrics=sealed[-1].metrics
+        job_json=job.spec.model_dump_json(), version=codec.encode_version(version), metrics=sealed[-1].metrics
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from protofed.errors import BadInput
+from protofed.job.spec import migrate_job
 
 Found = TypeVar("Found")
 
@@ -220,6 +221,9 @@ MIGRATIONS = [
     -- So that an edge which was away still hears of it.
     CREATE TABLE deleted_jobs (id TEXT PRIMARY KEY);
     """,
+    """
+    UPDATE jobs SET spec = migrate_job(spec);
+    """,
 ]
 
 
@@ -235,11 +239,16 @@ def _with_format_3_defaults(spec: str) -> str:
     return json.dumps(defaults | json.loads(spec), ensure_ascii=False, separators=(",", ":"))
 
 
+def _migrate_job(spec: str) -> str:
+    return json.dumps(migrate_job(json.loads(spec)), ensure_ascii=False, separators=(",", ":"))
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """Open the database at the current format. A statement outside `transaction` commits by itself."""
     connection = sqlite3.connect(path, isolation_level=None)
     connection.row_factory = sqlite3.Row
     connection.create_function("with_format_3_defaults", 1, _with_format_3_defaults)
+    connection.create_function("migrate_job", 1, _migrate_job)
     try:
         # FULL: an answer that has been acknowledged must outlive a power cut, not only a crash.
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")

@@ -39,7 +39,9 @@ def standing(tmp_path):
 
 
 def test_an_exported_model_keeps_its_hash_and_its_answers(tmp_path):
-    assert ExportedModel.read(RELEASE / "model").version.model_sha256 == RECORDED["rounds"][-1]["model_sha256"]
+    model = ExportedModel.read(RELEASE / "model")
+    assert model.version.model_sha256 == RECORDED["rounds"][-1]["model_sha256"]
+    assert model.job.learner.settings["recipe"] == "paper"
     write_classes(tmp_path / "asked", count=1)
     assert holds(protofed_json("predict", "--model", RELEASE / "model", "asked", cwd=tmp_path), RECORDED["predicted"])
 
@@ -59,11 +61,6 @@ def test_an_interrupted_run_resumes_with_its_edges_memory(run):
     summary = protofed_json("run", RELEASE / "job.yaml", "--out", run)
     assert holds(summary["rounds"][: len(RECORDED["rounds"])], RECORDED["rounds"])
     assert (summary["state"], summary["classes"]) == ("finished", list("0123456789"))
-
-
-def test_an_edge_of_the_release_is_sent_no_key_that_it_does_not_know():
-    job = json.loads((RELEASE / "run/run.json").read_text())["job"]
-    assert json.loads(JobSpec.check(job).json_for_peers()) == job
 
 
 def test_a_job_of_the_release_keeps_the_papers_recipe_when_its_file_is_given_again(run):

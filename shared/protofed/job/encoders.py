@@ -15,15 +15,13 @@ class Conv4Settings(Settings):
     channels: Literal[1, 3] = 3
     width: int = Field(64, ge=1, le=1024)
     gem_power: float = Field(3.0, ge=1, le=16)
-    mixed_precision: bool = Field(False, exclude_if=lambda wanted: not wanted)  # earlier releases lack the key
+    mixed_precision: bool = False
 
 
 class PretrainedSettings(Settings):
     model: Annotated[str, rule(check_model_name)] = "facebook/dinov2-small"
     image_size: int = Field(112, ge=16, le=1024)
-    resampling: Annotated[Literal["bilinear", "bicubic"], AnyCase] = Field(
-        "bilinear", exclude_if=lambda way: way == "bilinear"
-    )  # earlier releases lack the key
+    resampling: Annotated[Literal["bilinear", "bicubic"], AnyCase] = "bilinear"
 
 
 def _distinct(columns: tuple[str, ...]) -> tuple[str, ...]:

@@ -10,7 +10,6 @@ from protofed.job.encoders import EncoderChoice as EncoderChoice
 from protofed.job.settings import AnyCase, Component, Settings, TypeNames, rule
 from protofed.names import check_model_name
 
-RECIPE_KEYS = {"recipe", "augment"}
 _PAPER = {"recipe": "paper", "episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
 
 
@@ -32,11 +31,7 @@ class PrototypeSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _recipe_brings_its_defaults(cls, given: object) -> object:
-        """Releases that knew only the paper's recipe wrote out every other key, and such a job keeps its meaning."""
-        if not isinstance(given, Mapping):
-            return given
-        written_out = given.keys() == cls.model_fields.keys() - RECIPE_KEYS
-        if written_out or str(given.get("recipe")).strip().lower() == "paper":
+        if isinstance(given, Mapping) and str(given.get("recipe")).strip().lower() == "paper":
             return {**_PAPER, **given, "augment": ()}
         return given
 

@@ -40,9 +40,7 @@ class _Scenario(Settings):
     shares: int = Field(3, ge=1, le=limits.SHARES)
     score_on: Annotated[Literal["test", "validation"], AnyCase] = "test"
     held_out_fraction: float = Field(0.2, gt=0, lt=1)
-    baseline: Annotated[Literal["pooled"] | int | None, BeforeValidator(_share_or_pooled)] = Field(
-        None, exclude_if=lambda baseline: baseline is None
-    )
+    baseline: Annotated[Literal["pooled"] | int | None, BeforeValidator(_share_or_pooled)] = None
     """One edge takes that share's tasks, or all shares' at once, and is scored as the whole federation would be."""
 
     @model_validator(mode="after")

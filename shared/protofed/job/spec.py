@@ -4,15 +4,15 @@ import json
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import yaml
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from protofed import limits
 from protofed.errors import BadInput, suggestion
 from protofed.job.encoders import EncoderChoice, WindowSettings
-from protofed.job.learners import RECIPE_KEYS, EntitySettings, LearnerChoice
+from protofed.job.learners import EntitySettings, LearnerChoice
 from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
 from protofed.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
 from protofed.job.settings import Component, Name, Settings
@@ -20,7 +20,6 @@ from protofed.names import folded
 
 # A job is data: it names no code and no path on an edge.
 
-_CLOUD_KEYS = {"quorum", "bounds", "retention"}
 # A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
 _STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
 # Where a file that is given again leaves these out, the job keeps what it has: the default may have changed since it
@@ -174,18 +173,7 @@ class JobSpec(Settings):
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
     def json_for_peers(self, *, for_cloud: bool = False) -> str:
-        """A standing job in full. A scenario without the keys that it does not use, as comparisons name runs by it."""
-        if self.standing:
-            return self.model_dump_json()
-        job = self.model_dump(mode="json", exclude=None if for_cloud else _CLOUD_KEYS)
-        for key in ("classes", "unknown", "promotion", "uploads", *_CLOUD_KEYS):
-            if getattr(self, key) == JobSpec.model_fields[key].default:
-                job.pop(key, None)
-        if not job["scenario"].get("threshold_fraction"):
-            job["scenario"].pop("threshold_fraction", None)
-        if self._follows_the_paper:
-            job["learner"] = {key: value for key, value in job["learner"].items() if key not in RECIPE_KEYS}
-        return json.dumps(job, ensure_ascii=False, separators=(",", ":"))
+        return self.model_dump_json()
 
     def changes_to(self, other: "JobSpec") -> list[tuple[str, object, object]]:
         """Each key in which the other job differs, as its path with this job's value and the other's."""
@@ -214,6 +202,11 @@ class JobSpec(Settings):
         return cls.check(given)
 
     @classmethod
+    def from_stored(cls, stored: object) -> Self:
+        """The job in a file that any release of protofed has written, such as an exported model's description."""
+        return cls.check(migrate_job(stored))
+
+    @classmethod
     def from_json(cls, text: str, begun: "JobSpec | None" = None) -> Self:
         if len(text) > limits.JOB_BYTES:
             raise BadInput(f"the job is larger than {limits.JOB_BYTES // 1024} KiB")
@@ -221,6 +214,21 @@ class JobSpec(Settings):
             return cls.given_again(json.loads(text), begun)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"the job is not valid JSON: {error}") from None
+
+
+def migrate_job(stored: object) -> object:
+    """Bring a stored job's JSON up to date, so that it keeps its meaning.
+
+    A stored job has its defaults written out, so one that names no recipe dates from when the paper's was the only one.
+    """
+    match stored:
+        case {"learner": {"name": "prototypes", **settings}, **job}:
+            return {**job, "learner": {"name": "prototypes", "recipe": "paper", **settings}}
+    return stored
+
+
+StoredJob = Annotated[JobSpec, BeforeValidator(migrate_job)]
+"""`JobSpec.from_stored`, for a field of a stored record."""
 
 
 def _filled_in(given: Mapping[str, Any], defaults: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ _PHASES = {code: phase for phase, code in PHASE_CODES.items()}
 _MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's and SQLite's integers
 
 # A job travels whole with every step.
-_encode_job = lru_cache(maxsize=32)(JobSpec.json_for_peers)
+_encode_job = lru_cache(maxsize=32)(JobSpec.model_dump_json)
 _decode_job = lru_cache(maxsize=32)(JobSpec.from_json)
 
 
@@ -155,7 +155,7 @@ def encode_assignment(assignment: Assignment) -> federation_pb2.Assignment:
         tasks_done=assignment.tasks_done,
         last_included_round=assignment.last_included_round,
         version=encode_version(assignment.version) if assignment.version else None,
-        start_job_json=assignment.start_job.json_for_peers() if assignment.start_job else "",
+        start_job_json=_encode_job(assignment.start_job) if assignment.start_job else "",
         promoted=encode_version(assignment.promoted) if assignment.promoted else None,
         effort=assignment.effort,
     )
@@ -169,7 +169,7 @@ def decode_assignment(message: federation_pb2.Assignment) -> Assignment:
         tasks_done=message.tasks_done,
         last_included_round=message.last_included_round,
         version=decode_version(message.version) if message.HasField("version") else None,
-        start_job=JobSpec.from_json(message.start_job_json) if message.start_job_json else None,
+        start_job=_decode_job(message.start_job_json) if message.start_job_json else None,
         promoted=decode_version(message.promoted) if message.HasField("promoted") else None,
         effort=message.effort if 0 < message.effort < 1 else 1.0,
     )

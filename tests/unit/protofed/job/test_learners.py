@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from pydantic import TypeAdapter
 
-from protofed.job.learners import RECIPE_KEYS
-from protofed.job.spec import JobSpec, read_job
+from protofed.job.spec import JobSpec, StoredJob, read_job
 
 PAPER = {"episodes": 35, "episode_size": 128, "scale": 16, "learning_rate": 0.001, "halve_rate_after": [50, 90]}
 
@@ -34,12 +34,21 @@ def test_a_given_setting_outranks_the_recipes(read):
 @pytest.mark.parametrize("recipe", ["anchored", "paper"])
 def test_peers_read_the_recipe_that_was_chosen(read, recipe):
     job = read(f"learner.recipe={recipe}")
-    assert JobSpec.from_json(job.json_for_peers()) == job
+    assert JobSpec.from_json(job.model_dump_json()) == JobSpec.from_stored(job.model_dump(mode="json")) == job
 
 
-def test_an_edge_that_knows_only_the_papers_recipe_is_sent_no_other_key(read):
-    job = read("learner.recipe=paper")
-    assert not RECIPE_KEYS & json.loads(job.json_for_peers())["learner"].keys()
+def test_only_a_stored_job_that_names_no_recipe_follows_the_paper(read):
+    paper = read("learner.recipe=paper")
+    stored = paper.model_dump(mode="json")
+    del stored["learner"]["recipe"], stored["learner"]["augment"]
+    assert JobSpec.from_stored(stored) == TypeAdapter(StoredJob).validate_python(stored) == paper
+    assert learner(JobSpec.check(stored))["recipe"] == "anchored"
+
+
+def test_a_job_stored_without_its_encoders_later_keys_is_the_same_job(read):
+    stored = read().model_dump(mode="json")
+    del stored["learner"]["encoder"]["mixed_precision"], stored["scenario"]["baseline"]
+    assert JobSpec.from_stored(stored) == read()
 
 
 @pytest.mark.parametrize("source", ["inbox", "folder"])

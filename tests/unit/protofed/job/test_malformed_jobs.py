@@ -45,7 +45,7 @@ HEAD = "name: j\nrounds: 1\nscenario: {}\n"
 def assert_fit_to_send(job):
     if isinstance(job, JobSpec):
         assert JobSpec.from_json(job.model_dump_json()).name == job.name
-        assert json.loads(job.json_for_peers().encode())["name"] == job.name
+        assert json.loads(job.model_dump_json().encode())["name"] == job.name
 
 
 @given(st.one_of(restructured(job, YAML).map(encoded) | spoilt_text(yaml.dump(job), YAML) for job in JOBS))
