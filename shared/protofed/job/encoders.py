@@ -1,13 +1,12 @@
 """The settings of the built-in encoders. docs/job-file.md explains each."""
 
-from collections import Counter
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
 from protofed import limits
-from protofed.job.settings import AnyCase, Component, Settings, rule
-from protofed.names import check_class_name, check_model_name, folded
+from protofed.job.settings import AnyCase, ClassName, Component, Settings, distinct, rule
+from protofed.names import check_model_name
 
 
 class Conv4Settings(Settings):
@@ -24,19 +23,11 @@ class PretrainedSettings(Settings):
     resampling: Annotated[Literal["bilinear", "bicubic"], AnyCase] = "bilinear"
 
 
-def _distinct(columns: tuple[str, ...]) -> tuple[str, ...]:
-    if repeated := [name for name, count in Counter(map(folded, columns)).items() if count > 1]:
-        raise ValueError(f"the column {repeated[0]!r} is listed twice")
-    return columns
-
-
 class WindowSettings(Settings):
     """An encoder with these settings reads recordings, and is given one window at a time."""
 
     columns: Annotated[
-        tuple[Annotated[str, rule(check_class_name)], ...],
-        Field(min_length=1, max_length=limits.RECORDING_COLUMNS),
-        AfterValidator(_distinct),
+        tuple[ClassName, ...], Field(min_length=1, max_length=limits.RECORDING_COLUMNS), distinct("column")
     ]
     window: int = Field(40, ge=4, le=limits.WINDOW_ROWS)
     stride: PositiveInt | None = None

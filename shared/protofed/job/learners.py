@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from protofed.job.encoders import Conv4Settings as Conv4Settings  # plug-ins import it from here
 from protofed.job.encoders import EncoderChoice as EncoderChoice
-from protofed.job.settings import AnyCase, Component, Settings, TypeNames, rule
+from protofed.job.settings import AnyCase, Component, Settings, TypeNames, as_word, rule
 from protofed.names import check_model_name
 
-_PAPER = {"recipe": "paper", "episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
+_PAPER_DEFAULTS = {"episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
 
 
 class PrototypeSettings(Settings):
@@ -31,8 +31,8 @@ class PrototypeSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _recipe_brings_its_defaults(cls, given: object) -> object:
-        if isinstance(given, Mapping) and str(given.get("recipe")).strip().lower() == "paper":
-            return {**_PAPER, **given, "augment": ()}
+        if isinstance(given, Mapping) and as_word(given.get("recipe")) == "paper":
+            return {**_PAPER_DEFAULTS, **given, "augment": ()}
         return given
 
     @model_validator(mode="after")
@@ -55,7 +55,7 @@ class StatisticsSettings(Settings):
 
     @property
     def shrinks_to_diagonal(self) -> bool:
-        """Sensors' features each have a unit of their own, and an embedding's values share one."""
+        """Whether each feature keeps its own variance. Sensors' features each have a unit, unlike an embedding's."""
         return self.encoder.windows is not None
 
     @property

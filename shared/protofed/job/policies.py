@@ -1,4 +1,4 @@
-"""A job's policies: class rules, promotion, quorum and retention. docs/job-file.md explains each setting."""
+"""A job's policies, which an operator may change while a standing job runs. docs/job-file.md explains each setting."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -6,15 +6,15 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from protofed import limits
-from protofed.job.settings import AnyCase, Settings, rule
-from protofed.names import check_class_name, folded
+from protofed.job.settings import AnyCase, ClassName, Settings, as_word
+from protofed.names import folded
 
-# The settings that an operator may change while a job runs. docs/job-file.md explains each.
-
-ClassName = Annotated[str, rule(check_class_name)]
+Seconds = Annotated[float, Field(le=366 * 86400)]
 
 
 class ClassRules(Settings):
+    """Which names mean the same class, and which classes are left out."""
+
     same: dict[ClassName, ClassName] = Field(default_factory=dict)
     retired: tuple[ClassName, ...] = ()
 
@@ -30,60 +30,8 @@ class ClassRules(Settings):
         return self
 
 
-class Unknown(Settings):
-    false_alarms: float = Field(0.05, ge=0, le=0.5)
-    review_size: int = Field(200, ge=0, le=100_000)
-
-
-class Promotion(Settings):
-    mode: Annotated[Literal["automatic", "manual", "gated"], AnyCase] = "automatic"
-    tolerance: float = Field(0.1, ge=0, lt=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _mode_alone(cls, given: object) -> object:
-        return {"mode": given} if isinstance(given, str) else given
-
-
-# How the cloud copes with absent, slow and faulty edges, and with its disk. docs/faults.md explains each setting.
-
-_YEAR_SECONDS = 366 * 86400
-
-
-def _count_or_all(given: object) -> object:
-    if isinstance(given, bool):
-        raise ValueError(f"should be a number, or all, not {str(given).lower()}")
-    return None if str(given).strip().lower() == "all" else given
-
-
-class Quorum(Settings):
-    edges: Annotated[Annotated[int, Field(ge=1, le=limits.SHARES)] | None, BeforeValidator(_count_or_all)] = None
-    """None stands for all."""
-    grace_seconds: float = Field(30.0, ge=0, le=_YEAR_SECONDS)
-    deadline_seconds: float = Field(600.0, gt=0, le=_YEAR_SECONDS)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _edges_alone(cls, given: object) -> object:
-        return {"edges": given} if isinstance(given, int | str) else given
-
-
-class Bounds(Settings):
-    norm_ratio: Annotated[float, Field(gt=1)] | None = 5.0
-    norm: Annotated[float, Field(gt=0)] | None = None
-
-
-class Retention(Settings):
-    versions: Annotated[Annotated[int, Field(ge=1, le=limits.ROUNDS)] | None, BeforeValidator(_count_or_all)] = None
-    """None stands for all."""
-    updates: int = Field(0, ge=0, le=100)
-
-
-# One name for one class, however the sites spell it.
-
-
 class ClassNames:
-    """Applies a job's class rules. A class keeps the rules' spelling, or else the first that was seen."""
+    """Gives each class one name, however the sites spell it: that in the rules, or else the first that was seen."""
 
     def __init__(self, rules: ClassRules | None = None, known: Iterable[str] = ()) -> None:
         rules = rules or ClassRules()
@@ -99,3 +47,57 @@ class ClassNames:
         if folded(name) in self._retired or folded(target) in self._retired:
             return None
         return self._spellings.setdefault(folded(target), target.strip())
+
+
+class Unknown(Settings):
+    """When an input is of no known class, and how many such inputs an edge keeps for review."""
+
+    false_alarms: float = Field(0.05, ge=0, le=0.5)
+    review_size: int = Field(200, ge=0, le=100_000)
+
+
+class Promotion(Settings):
+    """How a new version comes to be served."""
+
+    mode: Annotated[Literal["automatic", "manual", "gated"], AnyCase] = "automatic"
+    tolerance: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mode_alone(cls, given: object) -> object:
+        return {"mode": given} if isinstance(given, str) else given
+
+
+def _none_for_all(given: object) -> object:
+    if isinstance(given, bool):
+        raise ValueError(f"should be a number, or all, not {str(given).lower()}")
+    return None if as_word(given) == "all" else given
+
+
+class Quorum(Settings):
+    """How many edges a step needs, and how long it waits for the others."""
+
+    edges: Annotated[Annotated[int, Field(ge=1, le=limits.SHARES)] | None, BeforeValidator(_none_for_all)] = None
+    """None stands for all."""
+    grace_seconds: Seconds = Field(30.0, ge=0)
+    deadline_seconds: Seconds = Field(600.0, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _edges_alone(cls, given: object) -> object:
+        return {"edges": given} if isinstance(given, int | str) else given
+
+
+class Bounds(Settings):
+    """How far an update may move the model: as a multiple of what is usual, and at most."""
+
+    norm_ratio: Annotated[float, Field(gt=1)] | None = 5.0
+    norm: Annotated[float, Field(gt=0)] | None = None
+
+
+class Retention(Settings):
+    """How many versions the cloud keeps, and of how many rounds the updates."""
+
+    versions: Annotated[Annotated[int, Field(ge=1, le=limits.ROUNDS)] | None, BeforeValidator(_none_for_all)] = None
+    """None stands for all."""
+    updates: int = Field(0, ge=0, le=100)

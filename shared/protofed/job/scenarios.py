@@ -8,14 +8,15 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 
 from protofed import limits
 from protofed.errors import suggestion
-from protofed.job.settings import AnyCase, Settings, TypeNames
+from protofed.job.policies import Seconds
+from protofed.job.settings import AnyCase, Settings, TypeNames, as_word
 
 ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites", "own-folder"]
 TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
 
 
 def _share_or_pooled(given: object) -> object:
-    if str(given).strip().lower() == "pooled":
+    if as_word(given) == "pooled":
         return "pooled"
     if given is not None and not str(given).isdecimal():
         raise ValueError(f"should be a share's number, or pooled, not {repr(given)[:60]}")
@@ -23,7 +24,7 @@ def _share_or_pooled(given: object) -> object:
 
 
 def _count_or_all(given: object) -> object:
-    if str(given).strip().lower() == "all":
+    if as_word(given) == "all":
         return "all"
     if not re.fullmatch(r"\+?0*[1-9][0-9]*(\.0*)?", str(given).strip()):
         raise ValueError(f"should be a whole number above 0, or all, not {repr(given)[:60]}")
@@ -34,6 +35,8 @@ CountOrAll = Annotated[int | Literal["all"], BeforeValidator(_count_or_all)]
 
 
 class _Scenario(Settings):
+    """A data set in shares, one for each edge, from which a fixed number of rounds take their tasks."""
+
     holds_texts: ClassVar[bool]
 
     source: str
@@ -53,7 +56,7 @@ class _Scenario(Settings):
 
     @property
     def edges(self) -> int:
-        """How many the job takes."""
+        """How many edges the job takes."""
         return self.shares if self.baseline is None else 1
 
     @property
@@ -89,13 +92,15 @@ class ImageScenario(_Scenario):
     @classmethod
     def _real_plants_teach_everything(cls, given: object) -> object:
         """Small random tasks are for simulations. A stream in stages keeps its three classes to a stage."""
-        if not isinstance(given, Mapping) or str(given.get("source")).strip().lower() not in ("sites", "own-folder"):
+        if not isinstance(given, Mapping) or as_word(given.get("source")) not in ("sites", "own-folder"):
             return given
-        in_stages = str(given.get("stream")).strip().lower() in ("strict", "scattered")
+        in_stages = as_word(given.get("stream")) in ("strict", "scattered")
         return {"samples_per_class": "all", **({} if in_stages else {"classes_per_task": "all"}), **given}
 
 
 class TextScenario(_Scenario):
+    """Texts with annotated entities."""
+
     holds_texts = True
 
     source: Annotated[TextSource, AnyCase]
@@ -120,7 +125,7 @@ class InboxScenario(Settings):
     """Nothing is dealt: each edge's tasks are what arrives in its own folder, and the job has no last round."""
 
     source: Annotated[Literal["inbox"], AnyCase]
-    interval_seconds: float = Field(60.0, ge=0, le=366 * 86400)
+    interval_seconds: Seconds = Field(60.0, ge=0)
     poll_seconds: float = Field(2.0, ge=0.05, le=3600)
     settle_seconds: float = Field(2.0, ge=0, le=86400)
     held_out_from: PositiveInt = 20
@@ -130,9 +135,10 @@ class InboxScenario(Settings):
 
 
 def _by_source(given: object) -> object:
+    """Check a scenario as the kind that its source names, so that errors speak of that kind alone."""
     if isinstance(given, _Scenario | InboxScenario):
         return given
-    source = str(given.get("source", "folder")).strip().lower() if isinstance(given, Mapping) else "folder"
+    source = as_word(given.get("source", "folder")) if isinstance(given, Mapping) else "folder"
     if source not in (sources := (*get_args(ImageSource), *get_args(TextSource), "inbox")):
         raise ValueError(f"unknown source {source!r}; {suggestion(source, sources)}")
     if source == "inbox":

@@ -1,4 +1,8 @@
-"""The base of everything that a job file configures, and the plug-ins that a job names."""
+"""The base of everything that a job file configures, and the plug-ins that a job names.
+
+Settings are strict about their keys, and say what was probably meant. Learners, encoders and aggregators are found by
+name among the entry points, whether they are built in or a user's own.
+"""
 
 import copy
 import difflib
@@ -15,10 +19,18 @@ from protofed import limits
 from protofed.errors import BadInput, ProtofedError, suggestion
 from protofed.names import check_class_name, check_name, folded, printable
 
-# The base of everything that a job file configures: strict about keys, and helpful when one is wrong.
+Seam = Literal["learner", "encoder", "aggregator"]
 
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-"""Marks a choice among fixed words, in which letter case does not matter."""
+_IN_YAML_TERMS = {
+    "model_type": "should hold keys and values",
+    "tuple_type": "should be a list, such as [a, b]",
+    "too_short": "should list at least one",
+}
+
+
+def as_word(value: object) -> str:
+    """A value that has not been checked yet, in the form in which to compare it with a keyword such as `all`."""
+    return str(value).strip().lower()
 
 
 def rule(check: Callable[[str], str]) -> AfterValidator:
@@ -33,17 +45,26 @@ def rule(check: Callable[[str], str]) -> AfterValidator:
     return AfterValidator(validate)
 
 
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if repeated := [name for name, count in Counter(map(folded, names)).items() if count > 1]:
-        raise ValueError(f"the type {repeated[0]!r} is listed twice")
-    return tuple(sorted(name.strip() for name in names))
+def distinct(kind: str) -> AfterValidator:
+    """A validator that refuses a list with the same name twice, however it is spelt. `kind` is what the names are."""
+
+    def validate(names: tuple[str, ...]) -> tuple[str, ...]:
+        if repeated := [name for name, count in Counter(map(folded, names)).items() if count > 1]:
+            raise ValueError(f"the {kind} {repeated[0]!r} is listed twice")
+        return names
+
+    return AfterValidator(validate)
 
 
+AnyCase = BeforeValidator(lambda value: as_word(value) if isinstance(value, str) else value)
+"""Marks a choice among fixed words, in which letter case does not matter."""
 Name = Annotated[str, rule(check_name)]
+ClassName = Annotated[str, rule(check_class_name)]
 TypeNames = Annotated[
-    tuple[Annotated[str, rule(check_class_name)], ...],
+    tuple[ClassName, ...],
     Field(min_length=1, max_length=limits.ENTITY_TYPES),
-    AfterValidator(_distinct),
+    distinct("type"),
+    AfterValidator(lambda names: tuple(sorted(name.strip() for name in names))),
 ]
 """Entity types. They are matched by name, so the order in which they are listed means nothing."""
 
@@ -55,7 +76,7 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, given: object) -> object:
+    def _check_keys(cls, given: object) -> object:
         if isinstance(given, Mapping):
             for key, value in given.items():
                 if key not in cls.model_fields:
@@ -74,14 +95,8 @@ class Settings(BaseModel):
             raise BadInput("; ".join(_explain(problem, where) for problem in problems[:3])) from None
 
 
-_IN_YAML_TERMS = {
-    "model_type": "should hold keys and values",
-    "tuple_type": "should be a list, such as [a, b]",
-    "too_short": "should list at least one",
-}
-
-
 def _explain(problem: Mapping[str, Any], where: str) -> str:
+    """One of pydantic's errors, in the terms of a job file."""
     path = ".".join(printable(str(part)[:80]) for part in (where, *problem["loc"]) if part != "")
     if problem["type"] == "missing":
         return f"the key {path!r} is missing"
@@ -94,7 +109,7 @@ def _explain(problem: Mapping[str, Any], where: str) -> str:
 
 
 def _check_plain(value: object, depth: int = 0) -> None:
-    """No schema covers a plug-in's settings here, and they must travel as JSON."""
+    """Check that a plug-in's settings can travel as JSON. Its own schema may not be installed here."""
     if depth > limits.SETTING_DEPTH:
         raise ValueError(f"its settings are nested past the limit of {limits.SETTING_DEPTH} levels")
     if isinstance(value, bytes) or (isinstance(value, str) and re.search("[\ud800-\udfff]", value)):
@@ -137,11 +152,6 @@ class Component(BaseModel):
         return self.model_extra or {}
 
 
-# Finds learners, encoders and aggregators by name. Built-in ones and a user's own are both entry points.
-
-Seam = Literal["learner", "encoder", "aggregator"]
-
-
 def find_plugin(seam: Seam, choice: Component) -> EntryPoint:
     """The plug-in's entry point, without importing it."""
     return _entry_point(seam, choice.name)
@@ -156,7 +166,7 @@ def _entry_point(seam: Seam, name: str) -> EntryPoint:
 
 
 def refuse_misspelt(seam: Seam, choice: Component) -> None:
-    """A plug-in may be installed at the edges alone, so only a near miss of a built-in name must be found here."""
+    """Refuse a near miss of a built-in name. Any other name passes, as a plug-in may be installed at the edges only."""
     if difflib.get_close_matches(choice.name, choice.built_in, cutoff=0.9):
         find_plugin(seam, choice)
 

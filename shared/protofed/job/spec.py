@@ -15,18 +15,18 @@ from protofed.job.encoders import EncoderChoice, WindowSettings
 from protofed.job.learners import EntitySettings, LearnerChoice
 from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
 from protofed.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
-from protofed.job.settings import Component, Name, Settings
+from protofed.job.settings import Component, Name, Settings, as_word
 from protofed.names import folded
-
-# A job is data: it names no code and no path on an edge.
 
 # A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
 _STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
-# Where a file that is given again leaves these out, the job keeps what it has: the default may have changed since it
-# was submitted, and an edit of another key must not lift the gate or delete versions.
-_STANDING_KEPT = {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")}
-_SITES = ("sites", "own-folder")
-_SITES_KEPT = {"scenario": ("stream", "classes_per_task", "samples_per_class")}
+# What a job keeps, by its scenario's source, if a file that is given again leaves it out. The default may have changed
+# since the job was submitted, and an edit of another key must not lift the gate or delete versions.
+_KEPT_KEYS = {
+    "inbox": {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")},
+    "sites": {"scenario": ("stream", "classes_per_task", "samples_per_class")},
+    "own-folder": {"scenario": ("stream", "classes_per_task", "samples_per_class")},
+}
 
 
 class AggregatorChoice(Component):
@@ -53,6 +53,8 @@ class Uploads(Settings):
 
 
 class JobSpec(Settings):
+    """A job, with every default filled in. docs/job-file.md explains each key."""
+
     name: Name
     seed: NonNegativeInt = 0
     rounds: int = Field(ge=1, le=limits.ROUNDS)
@@ -81,7 +83,7 @@ class JobSpec(Settings):
             return given
         scenario = given.get("scenario")
         source = scenario.get("source") if isinstance(scenario, Mapping) else getattr(scenario, "source", "")
-        return _filled_in(given, _STANDING_DEFAULTS) if str(source).strip().lower() == "inbox" else given
+        return _filled_in(given, _STANDING_DEFAULTS) if as_word(source) == "inbox" else given
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
@@ -165,11 +167,8 @@ class JobSpec(Settings):
         given = self.learner.settings.get("min_samples")
         return given if isinstance(given, int) else 1
 
-    @property
-    def _follows_the_paper(self) -> bool:
-        return self.learner.name == "prototypes" and self.learner.settings["recipe"] == "paper"
-
     def scores_round(self, number: int) -> bool:
+        """Whether the edges score the version that this round makes."""
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
     def json_for_peers(self, *, for_cloud: bool = False) -> str:
@@ -193,10 +192,10 @@ class JobSpec(Settings):
         spec = cls.check(given)
         if begun is None or (begun.name, begun.scenario.source) != (spec.name, spec.scenario.source):
             return spec
-        kept = _STANDING_KEPT if spec.standing else _SITES_KEPT if spec.scenario.source in _SITES else {}
+        kept = _KEPT_KEYS.get(spec.scenario.source, {})
         stored = begun.model_dump(mode="json")
         given = _filled_in(given, {part: {key: stored[part][key] for key in keys} for part, keys in kept.items()})
-        if begun._follows_the_paper and spec.learner.name == "prototypes":
+        if begun.learner.name == spec.learner.name == "prototypes" and stored["learner"]["recipe"] == "paper":
             settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
             given["learner"] = {"recipe": "paper", **settings}
         return cls.check(given)
@@ -208,6 +207,7 @@ class JobSpec(Settings):
 
     @classmethod
     def from_json(cls, text: str, begun: "JobSpec | None" = None) -> Self:
+        """The job that has come over the wire. `begun` is as for `given_again`."""
         if len(text) > limits.JOB_BYTES:
             raise BadInput(f"the job is larger than {limits.JOB_BYTES // 1024} KiB")
         try:
@@ -242,7 +242,31 @@ def _filled_in(given: Mapping[str, Any], defaults: Mapping[str, Mapping[str, obj
     return job
 
 
-# Reads a job file and applies `--set` to it.
+def read_job(path: Path, overrides: Iterable[str] = (), begun: JobSpec | None = None) -> JobSpec:
+    """The job in a YAML file, changed by each `key.path=value` in turn."""
+    job = read_yaml(path, "job file")
+    if not isinstance(job, dict):
+        raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
+    if "arms" in job:
+        raise BadInput(f"{path} is an experiment, not a job: give it to `protofed compare`")
+    for override in overrides:
+        _apply(override, job)
+    try:
+        return JobSpec.given_again(job, begun)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def read_yaml(path: Path, kind: str) -> object:
+    """The content of a YAML file. `kind` says in errors what the file should have been."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.JOB_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
+    if len(content) > limits.JOB_BYTES:
+        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is no {kind}")
+    return _parse(content, str(path))
 
 
 class _Loader(yaml.SafeLoader):
@@ -273,33 +297,6 @@ for _kind in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
 
 
-def read_job(path: Path, overrides: Iterable[str] = (), begun: JobSpec | None = None) -> JobSpec:
-    """The job in a YAML file, changed by each `key.path=value` in turn."""
-    job = read_yaml(path, "job file")
-    if not isinstance(job, dict):
-        raise BadInput(f"{path} is not a job file: it should hold keys such as name, seed and rounds")
-    if "arms" in job:
-        raise BadInput(f"{path} is an experiment, not a job: give it to `protofed compare`")
-    for override in overrides:
-        _apply(override, job)
-    try:
-        return JobSpec.given_again(job, begun)
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
-
-
-def read_yaml(path: Path, kind: str) -> object:
-    """`kind` says in errors what the file should have been."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(limits.JOB_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read the {kind} {path}: {error.strerror}") from None
-    if len(content) > limits.JOB_BYTES:
-        raise BadInput(f"{path} is larger than {limits.JOB_BYTES // 1024} KiB, so it is no {kind}")
-    return _parse(content, str(path))
-
-
 def _parse(content: bytes | str, origin: str) -> object:
     try:
         return yaml.load(content, _Loader)
@@ -314,6 +311,7 @@ def _parse(content: bytes | str, origin: str) -> object:
 
 
 def _apply(override: str, job: dict[str, Any]) -> None:
+    """Change the job by one `--set key.path=value`."""
     path, equals, value = override.partition("=")
     *parents, key = path.strip().split(".")
     if not equals or not key:

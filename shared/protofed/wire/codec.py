@@ -1,4 +1,4 @@
-"""The border between protobuf messages and values. Whatever is decoded here has been checked."""
+"""Converts between protobuf messages and values. Each `decode_` function checks its message, or raises BadInput."""
 
 import hashlib
 import math
@@ -29,7 +29,7 @@ PHASE_CODES = {phase: model_pb2.Phase.Value(f"PHASE_{phase.name}") for phase in 
 _PHASES = {code: phase for phase, code in PHASE_CODES.items()}
 _MAX_COUNT = 2**48  # sums of counts over all edges must still fit the wire's and SQLite's integers
 
-# A job travels whole with every step.
+# Cached, because a job travels whole with every step.
 _encode_job = lru_cache(maxsize=32)(JobSpec.model_dump_json)
 _decode_job = lru_cache(maxsize=32)(JobSpec.from_json)
 
@@ -130,7 +130,7 @@ def encode_alerts(alerts: Iterable[Alert]) -> list[model_pb2.Alert]:
 
 
 def decode_alerts(messages: Sequence[model_pb2.Alert]) -> list[Alert]:
-    """Those past the limit are left out: a report of trouble is never refused for its length."""
+    """The alerts up to the limit. The rest are left out: a report of trouble is never refused for its length."""
     return [
         Alert(check_name(m.kind), printable(m.message[: limits.REASON_LENGTH]), m.edge, m.job_id[:32])
         for m in messages[: limits.ALERTS]
@@ -263,7 +263,7 @@ def _decode_corrections(message: federation_pb2.Corrections) -> dict[str, str]:
 
 
 def check_hex(text: str, length: int, kind: str) -> str:
-    """Ids and hashes become file names on the other side."""
+    """Return an id or a hash if it is well formed. It may become a file's name."""
     if not re.fullmatch(f"[0-9a-f]{{{length}}}", text):
         raise BadInput(f"{text[:80]!r} is not {kind}")
     return text
