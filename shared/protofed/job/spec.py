@@ -20,12 +20,13 @@ from protofed.names import folded
 
 # A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
 _STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
+_TASK_SIZES = {"scenario": ("stream", "classes_per_task", "samples_per_class")}
 # What a job keeps, by its scenario's source, if a file that is given again leaves it out. The default may have changed
 # since the job was submitted, and an edit of another key must not lift the gate or delete versions.
-_KEPT_KEYS = {
+_KEPT_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     "inbox": {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")},
-    "sites": {"scenario": ("stream", "classes_per_task", "samples_per_class")},
-    "own-folder": {"scenario": ("stream", "classes_per_task", "samples_per_class")},
+    "sites": _TASK_SIZES,
+    "own-folder": _TASK_SIZES,
 }
 
 
