@@ -18,66 +18,59 @@ from protofed.wire.credentials import Profile, new_token, token_hash
 
 log = logging.getLogger(__name__)
 
-# Counts failed sign-ins by address.
+_FIRST_ADMIN = "admin"
+_SHORTEST_TOKEN = 32
+_MOST_SESSIONS_LOST = 1_000_000  # by a restore from a backup
 
-_MINUTE = 60
 
+class FailedSignIns:
+    """Counts each address's failed sign-ins, a minute at a time."""
 
-class SignIns:
     def __init__(self) -> None:
-        self.failures = 0
-        self._recent: Counter[str] = Counter()
-        self._since = time.monotonic()
+        self.total = 0
+        self._counts: Counter[str] = Counter()
+        self._minute_ends_at = 0.0
 
-    def fail(self, address: str, cause: str) -> None:
-        """Only a minute's first failure and the one at the limit are logged, so that nobody can fill the disk."""
-        count = self._count(address) + 1
-        self._recent[address] = count
-        self.failures += 1
-        if count == 1:
+    def add(self, address: str, cause: str) -> None:
+        """Count a failure. Only a minute's first and the one at the limit are logged, so nobody can fill the disk."""
+        if time.monotonic() > self._minute_ends_at:
+            self._counts, self._minute_ends_at = Counter(), time.monotonic() + 60
+        self._counts[address] += 1
+        self.total += 1
+        if self._counts[address] == 1:
             log.warning("a sign-in from %s failed: %s", address, cause)
-        elif count == limits.FAILED_SIGN_INS_A_MINUTE:
-            log.warning("%s", self.objection(address))
+        elif self._counts[address] == limits.FAILED_SIGN_INS_A_MINUTE:
+            log.warning("%s", self.refusal(address))
 
-    def objection(self, address: str) -> str:
-        """Empty unless the address is at the limit."""
-        if self._count(address) < limits.FAILED_SIGN_INS_A_MINUTE:
+    def refusal(self, address: str) -> str:
+        """Why the address may not try again yet. Empty if it may."""
+        if time.monotonic() > self._minute_ends_at or self._counts[address] < limits.FAILED_SIGN_INS_A_MINUTE:
             return ""
         return f"{address} is at the limit of {limits.FAILED_SIGN_INS_A_MINUTE} failed sign-ins a minute"
 
-    def _count(self, address: str) -> int:
-        if time.monotonic() - self._since > _MINUTE:
-            self._recent, self._since = Counter(), time.monotonic()
-        return self._recent[address]
 
+class Auth:
+    """Checks credentials, and makes and ends them."""
 
-# Who gets in: invites, enrolment, sessions and revocation.
-
-FIRST_ADMIN = "admin"
-_SHORTEST_TOKEN = 32
-_SESSIONS_LOST = 1_000_000
-
-
-class Roster:
-    def __init__(self, store: Store, steering: JobControl, signals: Signals) -> None:
-        self.sign_ins = SignIns()
+    def __init__(self, store: Store, control: JobControl, signals: Signals) -> None:
+        self.failed_sign_ins = FailedSignIns()
         self.audit = store.audit
-        self._steering = steering
+        self._control = control
         self._store = store
         self._members = store.members
         self._signals = signals
 
     def write_admin_profile(self, path: Path, public: Profile) -> None:
-        """Keep the profile's address current. If the file is gone, its credential is replaced: the way back in."""
+        """Write the first admin's profile. If the file is gone, it gets a new credential: that is the way back in."""
         token = Profile.read(path).token if path.exists() else ""
-        admin = self._members.named(FIRST_ADMIN)
+        admin = self._members.named(_FIRST_ADMIN)
         if admin is None or admin.token_sha256 != token_hash(token):
             token = new_token()
             with self._store.transaction():
                 if admin:
                     self._members.revoke(admin)
-                self._members.add(FIRST_ADMIN, Role.ADMIN, token_hash(token))
-                self.audit.add("ReplaceAdmin" if admin else "CreateAdmin", FIRST_ADMIN)
+                self._members.add(_FIRST_ADMIN, Role.ADMIN, token_hash(token))
+                self.audit.add("ReplaceAdmin" if admin else "CreateAdmin", _FIRST_ADMIN)
         replace(public, token=token).write(path)
 
     def authenticate(self, token: str) -> Member:
@@ -86,7 +79,7 @@ class Roster:
         member = self._members.with_token(token_hash(token))
         if member is None:
             raise Unauthenticated("the cloud does not know this credential")
-        return unrevoked(member)
+        return require_unrevoked(member)
 
     def knows(self, token: str) -> bool:
         """Whether this is, or was, someone's credential."""
@@ -95,12 +88,12 @@ class Roster:
     def identify(self, secret: str) -> tuple[str, str]:
         """The name and the role that a credential or an invite's secret stands for."""
         if invite := self._members.invite(token_hash(secret)):
-            return _usable(invite).name, "invite"
+            return _require_usable(invite).name, "invite"
         member = self.authenticate(secret)
         return member.name, member.role
 
     def invite(self, name: str, *, reusable: bool, valid_seconds: int, replaces: str = "") -> str:
-        """The new invite's secret."""
+        """Make an invite, and return its secret."""
         check_name(name)
         old = self._named(replaces, "edge", Role.EDGE) if replaces else None
         if old and reusable:
@@ -109,21 +102,21 @@ class Roster:
             raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder")
         secret = new_token()
         expires_at = time.time() + valid_seconds if valid_seconds else None
-        self._members.add_invite(
-            Invite(token_hash(secret), name, reusable, expires_at, replaces=old.id if old else None)
-        )
+        invite = Invite(token_hash(secret), name, reusable, expires_at, replaces=old.id if old else None)
+        self._members.add_invite(invite)
         return secret
 
     def revoke_invites(self, name: str) -> int:
-        """The edges that have enrolled with them stay."""
-        if not (count := self._members.void_invites(name)):
+        """End the invites of this name, and return their number. The edges that have enrolled with them stay."""
+        if not (count := self._members.revoke_invites(name)):
             raise NotFound(f"no invite named {name[:80]!r} can still be used")
         return count
 
     def enrol(self, token: str, invite_secret: str, proposed_name: str, address: str) -> Member:
+        """Make `token` the credential of a new edge, in return for an invite."""
         if self.knows(token):
             return self.authenticate(token)  # a repeat, after an answer that was lost
-        invite = _usable(self._members.invite(token_hash(invite_secret)))
+        invite = _require_usable(self._members.invite(token_hash(invite_secret)))
         if len(token) < _SHORTEST_TOKEN:
             raise BadInput(f"an edge's credential needs at least {_SHORTEST_TOKEN} characters")
         name = check_name(proposed_name or self._unused_name(invite.name)) if invite.reusable else invite.name
@@ -131,7 +124,7 @@ class Roster:
             old = self._members.get(invite.replaces) if invite.replaces else None
             if old and self._named(old.name, "edge", Role.EDGE).id == old.id:  # or the name is now another edge's
                 self.revoke_edge(old.name)
-                self._steering.replace(old.name)
+                self._control.replace(old.name)
             self._members.add(name, Role.EDGE, token_hash(token), invite.replaces)
             self._members.use_invite(invite)
             subject = f"invite {invite.name}" + (f", replacing {old.name}" if old else "")
@@ -144,26 +137,27 @@ class Roster:
         return next(name for name in names if not self._members.named(name))
 
     def open_session(self, edge: Member, device: str, software_version: str) -> Member:
+        """Start a session, which ends the edge's earlier one. A restart may have mended it, so it is asked again."""
         device, software_version = (printable(text[: limits.NAME_LENGTH]) for text in (device, software_version))
         with self._store.transaction():
             edge = self._members.open_session(edge, device, software_version)
-            self._store.standing.revive(edge_id=edge.id)
+            self._store.standing.revive_tasks(edge_id=edge.id)
             self._store.attendance.ask_again(edge.id)
         self._signals.edge_changed(edge.id)  # ends the old session's poll
         log.info("%s connected, on %s", edge.name, device)
         return edge
 
-    def in_session(self, edge: Member, session: int) -> Member:
-        """The edge as it is now, provided that it is still entitled to this session. Ask again after every wait."""
-        edge = unrevoked(self._members.get(edge.id))
-        if edge.session < session <= edge.session + _SESSIONS_LOST:  # opened after the backup that this cloud is from
+    def require_session(self, edge: Member, session: int) -> Member:
+        """The edge as it is now. Raises if it is revoked or has a later session, so call it after every wait."""
+        edge = require_unrevoked(self._members.get(edge.id))
+        if edge.session < session <= edge.session + _MOST_SESSIONS_LOST:  # opened after this cloud's backup
             return self._members.set_session(edge, session)
         if edge.session != session:
             raise Fenced(f"another process has connected as {edge.name}: run each edge's state folder only once")
         return edge
 
     def revoke_edge(self, name: str) -> None:
-        """Its shares go back to be bound again, and its answers in the steps still open no longer count."""
+        """End an edge's access and free its shares. Its answers in the steps that are open no longer count."""
         edge = self._named(name, "edge", Role.EDGE)
         with self._store.transaction():
             for job in (job for job in self._store.jobs.ever_held_by(edge.id) if not job.over):
@@ -184,7 +178,7 @@ class Roster:
             self._members.add(name, role, token_sha256)
 
     def revoke_operator(self, name: str) -> None:
-        if name == FIRST_ADMIN:
+        if name == _FIRST_ADMIN:
             raise BadInput(f"to replace the credential of {name!r}, delete its profile file and restart the cloud")
         self._members.revoke(self._named(name, "operator", Role.ADMIN, Role.VIEWER))
         self._signals.progressed()  # ends the operator's waiting poll
@@ -197,13 +191,13 @@ class Roster:
         return members[name]
 
 
-def unrevoked(member: Member) -> Member:
+def require_unrevoked(member: Member) -> Member:
     if member.revoked:
         raise Unauthenticated(f"the credential of {member.name} has been revoked")
     return member
 
 
-def _usable(invite: Invite | None) -> Invite:
+def _require_usable(invite: Invite | None) -> Invite:
     if invite is None:
         raise Forbidden("the cloud does not know this invite: ask for a new one")
     if invite.expires_at is not None and invite.expires_at < time.time():

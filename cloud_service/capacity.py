@@ -1,4 +1,7 @@
-"""Memory and disk are granted before bytes flow."""
+"""What a transfer must be granted before its bytes flow: a slot, which bounds memory, and room on the disk.
+
+gRPC buffers the streams that nobody reads, so a transfer past the limit is told to come back.
+"""
 
 import asyncio
 import errno
@@ -17,19 +20,22 @@ from protofed.errors import Busy
 from protofed.wire.channel import POLL_SECONDS
 from protofed.wire.transfer import bytes_held
 
-KEPT_FOR_RECORDS = 16 * 1024**2
-_PATIENCE_SECONDS = 2.0  # with a line that stands still, and with a member who does not take up a promised slot
+DATABASE_HEADROOM = 16 * 1024**2
+"""Bytes of the disk that transfers leave free, so that records can still be written."""
+_PATIENCE_SECONDS = 2.0  # with a queue that stands still, and with a member who does not take up a promised slot
 
 Wanted = TypeVar("Wanted")
 
 
 class Slots:
+    """Limits the transfers of one `kind` that are open at once, to `each` for a member and a fixed number in all."""
+
     def __init__(self, kind: str, *, each: int) -> None:
         self._kind = kind
         self._each = each
         self._taken: Counter[int] = Counter()
         self._promised_at: dict[int, float] = {}
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._freed = Signal()
         self._freed_at = 0.0
 
@@ -38,16 +44,16 @@ class Slots:
         return self._taken.total()
 
     async def queue(self, member: Member, wanted: Callable[[], Wanted]) -> Wanted:
-        """Wait in line for a slot, while the line moves. A fleet that was refused would spend the cloud on retries.
+        """Wait for a slot while the queue moves. A fleet that was refused would flood the cloud with retries.
 
-        `wanted` is asked before and after. If it is false or raises, the member needs no slot, and is promised none.
+        `wanted` is called before and after, and its result is returned. If that is false, no slot is promised.
         """
         self._promised_at.pop(member.id, None)
         if not (answer := wanted()):
             return answer
         came_at = time.monotonic()
         with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS), self._line:
+            async with asyncio.timeout(POLL_SECONDS), self._queue:
                 while self._full() and (patience := self._patience(came_at)) > 0:
                     await self._freed.wait(patience)
         if (answer := wanted()) and not self._full():
@@ -59,11 +65,12 @@ class Slots:
 
     def _full(self) -> bool:
         since = time.monotonic() - _PATIENCE_SECONDS
-        self._promised_at = {member: moment for member, moment in self._promised_at.items() if moment > since}
-        return self.taken + len(self._promised_at) >= limits.TRANSFERS_AT_ONCE
+        promised = sum(moment > since for moment in self._promised_at.values())
+        return self.taken + promised >= limits.TRANSFERS_AT_ONCE
 
     @contextmanager
     def take(self, member: Member) -> Iterator[None]:
+        """Hold a slot, or raise Busy."""
         self._promised_at.pop(member.id, None)
         if self._taken[member.id] >= self._each:
             raise Busy(f"earlier {self._kind} of {member.name} are still open: try again")
@@ -75,19 +82,21 @@ class Slots:
         finally:
             self._taken -= Counter([member.id])
             self._freed_at = time.monotonic()
-            self._freed.ring()
+            self._freed.notify()
 
 
 class DiskReservations:
+    """Keeps the uploads that are under way from counting on the same free bytes."""
+
     def __init__(self, files: JobFiles) -> None:
         self._files = files
         self._sizes: dict[Path, int] = {}
 
     @contextmanager
     def reserve(self, path: Path, size: int, beside: int = 0) -> Iterator[None]:
-        """Room for a file to grow to `size`, after all that is on its way, and for `beside` bytes more."""
+        """Reserve the bytes for a file to grow to `size`. Raises OSError unless `beside` more are free as well."""
         sizes = {**self._sizes, path: size}
-        needed = sum(max(size - bytes_held(path), 0) for path, size in sizes.items()) + beside + KEPT_FOR_RECORDS
+        needed = sum(max(size - bytes_held(path), 0) for path, size in sizes.items()) + beside + DATABASE_HEADROOM
         if needed > (free := self._files.free_bytes):
             raise OSError(errno.ENOSPC, f"{needed / 1e6:.0f} MB are needed, and {free / 1e6:.0f} MB are free")
         self._sizes = sizes

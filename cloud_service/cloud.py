@@ -1,7 +1,7 @@
-"""The cloud's parts, joined up."""
+"""The cloud's parts, joined up. The handlers for gRPC, the dashboard and the metrics all work through these."""
 
 from cloud_service.alerts import Alerts
-from cloud_service.auth import Roster
+from cloud_service.auth import Auth
 from cloud_service.rounds.control import JobControl
 from cloud_service.rounds.coordinator import Coordinator
 from cloud_service.rounds.dispatch import AnswerReceiver, Dispatcher
@@ -17,10 +17,10 @@ class Cloud:
         self.presence = Presence(self.signals)
         clocks = Clocks(self.signals)
         self.alerts = Alerts(store, clocks, self.signals)
-        self.steering = JobControl(store, clocks, self.signals)
-        self.roster = Roster(store, self.steering, self.signals)
-        self.driver = Coordinator(store, self.presence, clocks, self.steering, self.signals)
-        self.dispatcher = Dispatcher(store, self.roster, self.presence, self.alerts, self.signals)
-        self.reports = AnswerReceiver(store, self.dispatcher, clocks, self.steering, self.signals)
-        self.downloads = Downloads(store, self.steering)
-        self.uploads = Uploads(store, self.roster, self.dispatcher, self.downloads, self.signals)
+        self.control = JobControl(store, clocks, self.signals)
+        self.auth = Auth(store, self.control, self.signals)
+        self.coordinator = Coordinator(store, self.presence, clocks, self.control, self.signals)
+        self.dispatcher = Dispatcher(store, self.auth, self.presence, self.alerts, self.signals)
+        self.receiver = AnswerReceiver(store, self.dispatcher, clocks, self.control, self.signals)
+        self.downloads = Downloads(store, self.control)
+        self.uploads = Uploads(store, self.auth, self.dispatcher, self.downloads, self.signals)

@@ -32,7 +32,7 @@ Reading = tuple[str, dict[str, str], float]
 
 
 class CloudMetrics(Collector):
-    """Make it on the cloud's event loop. A scrape comes on another thread, and the records are the loop's."""
+    """Make it on the cloud's event loop. A scrape comes on another thread, and reads the records on that loop."""
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
@@ -58,9 +58,9 @@ class CloudMetrics(Collector):
             yield from ((name, {"job_name": job.name, **labels}, value) for name, labels, value in self._of_job(job))
         yield "transfers", {"direction": "in"}, cloud.uploads.slots.taken
         yield "transfers", {"direction": "out"}, cloud.downloads.slots.taken
-        yield "transferred_bytes", {"direction": "in"}, cloud.uploads.bytes_taken
-        yield "transferred_bytes", {"direction": "out"}, cloud.downloads.bytes_given
-        yield "failed_sign_ins", {}, cloud.roster.sign_ins.failures
+        yield "transferred_bytes", {"direction": "in"}, cloud.uploads.bytes_received
+        yield "transferred_bytes", {"direction": "out"}, cloud.downloads.bytes_sent
+        yield "failed_sign_ins", {}, cloud.auth.failed_sign_ins.total
         yield "disk_free_bytes", {}, cloud.store.files.free_bytes
 
     def _of_job(self, job: Job) -> Iterator[Reading]:
@@ -70,7 +70,7 @@ class CloudMetrics(Collector):
         yield "job_promoted_version", {}, job.promoted
         for latest in store.history.rounds(job.id, after=max(job.step.round - 2, 0), most=2)[-1:]:
             yield "job_round_seconds", {}, latest.seconds
-        for scored in store.history.rounds(job.id, after=max(store.history.last_scored_round(job.id) - 1, 0), most=1):
+        if scored := store.history.round(job.id, store.history.last_scored_round(job.id)):
             yield from (("job_score", {"metric": name}, value) for name, value in scored.metrics.items())
         alerts = Counter((alert.kind, alert.edge) for alert in self._cloud.alerts.of(job))
         yield from (("alerts", {"kind": kind, "edge": edge}, count) for (kind, edge), count in alerts.items())

@@ -1,4 +1,7 @@
-"""Which version the edges serve, and the gate that holds a worse one back."""
+"""Which version the edges serve, and the gate that holds a worse one back.
+
+The gate's rules are pure functions, and come first. docs/standing-jobs.md explains them.
+"""
 
 import json
 import logging
@@ -19,17 +22,14 @@ from protofed.model.scores import Fall, Scores, compare_recalls
 from protofed.model.tensor_file import TensorFile
 from protofed.model.tensors import Array, Scatter, whole
 from protofed.names import some
-from protofed.rounds import Phase
+from protofed.rounds import Phase, Step
 
 log = logging.getLogger(__name__)
 
-# Whether a version may replace the last one that passed: pure functions. docs/standing-jobs.md gives the rules.
-
-CLOUD = ""
-"""Stands for an edge in the findings that the cloud makes itself."""
-
 Findings = dict[str, tuple[float, float, str]]
-"""By class: its recall before and after, and a phrase that says so."""
+"""The classes whose recall has fallen too far: each with its recall before and after, and a phrase that says so."""
+
+_CLOUD = ""  # stands for an edge in the findings that the cloud makes itself
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,6 @@ class GateNotes:
     """Classes whose fall an operator has asked for since a version last passed."""
     slipped: dict[str, dict[str, int]] = field(default_factory=dict)
     """By class: the samples that versions have lost within the tolerance, less those that they have won back."""
-
     dormant: dict[str, dict[str, float]] = field(default_factory=dict)
     """By class: the recall that it had, if an objection has ended only because the class or its edge was taken out."""
 
@@ -54,7 +53,7 @@ class GateNotes:
         return json.dumps(asdict(self), ensure_ascii=False)
 
     def unscored(self) -> "GateNotes":
-        """After a version that nobody has scored. Objections stand, and silence about it is no approval."""
+        """The notes after a version that nobody has scored. Objections stand, and silence about it is no approval."""
         return replace(self, falls={edge: falls for edge, falls in self.falls.items() if falls})
 
     @property
@@ -84,12 +83,12 @@ def judge_scores(
     excused, slipped = dict(before.excused), dict(before.slipped)
     dormant = {
         edge: before.dormant.get(edge, {}) | {label: was for label, (was, _, _) in before.falls.get(edge, {}).items()}
-        for edge in (before.dormant.keys() | before.falls.keys()) - {CLOUD}
+        for edge in (before.dormant.keys() | before.falls.keys()) - {_CLOUD}
     }
-    for edge, report in chain([(CLOUD, Scores(()))], scores):
+    for edge, report in chain([(_CLOUD, Scores(()))], scores):
         changes = compare_recalls(report.promoted, report.gate or report.tallies)
         falls, slipped[edge] = _falls_at(edge, changes, before.slipped.get(edge, {}), tolerance)
-        falls = own if edge == CLOUD else falls
+        falls = own if edge == _CLOUD else falls
         new = falls.keys() - before.falls.get(edge, {}).keys()
         if new and requested and (follows_passed or edge in before.falls):
             excused[edge] = sorted(new.union(excused.get(edge, ())))
@@ -111,7 +110,7 @@ def judge_scores(
 def _falls_at(
     edge: str, changes: Mapping[str, Sequence[Fall]], slipped: Mapping[str, int], tolerance: float
 ) -> tuple[Findings, dict[str, int]]:
-    """With what has slipped once this version counts. Falls within the tolerance add up, so none can creep past it."""
+    """An edge's findings, and what has slipped there now. Small falls add up, so none can creep past the tolerance."""
     findings: Findings = {}
     after: dict[str, int] = {}
     for label, falls in changes.items():
@@ -168,13 +167,11 @@ def _recalls(truth: Mapping[str, Array], centres: Mapping[str, Array], labels: I
     return recalls
 
 
-# Which version the edges serve.
-
-UNSCORED = "no edge has scored it"
+# Applying the rules to a job's records
 
 
 def is_gated(job: Job) -> bool:
-    """A standing job under manual promotion is judged too, so that a later change of its mode serves nothing unseen."""
+    """Whether the gate judges the job: a manual standing job too, so a change of mode serves nothing unchecked."""
     return job.spec.promotion.mode == "gated" or (job.spec.promotion.mode == "manual" and job.spec.standing)
 
 
@@ -185,7 +182,7 @@ def judge(store: Store, job: Job) -> None:
     excused = (requested and _may_lose(store, job)) or bool(notes.excused)
     if not is_gated(job) or job.passed == number:
         store.jobs.set_gate_notes(job, "{}")
-    elif reason := _objection(store, job, notes, requested=requested):
+    elif reason := _run_gate(store, job, notes, requested=requested):
         store.history.hold_back(job.id, number, reason)
         level = logging.WARNING if job.step.phase is Phase.SCORING else logging.INFO
         log.log(level, "%s: version %d is held back: %s", job.name, number, reason)
@@ -202,12 +199,17 @@ def _may_lose(store: Store, job: Job) -> bool:
     return any(counts.get(name) != p.samples for name, p in ((after and after.classifier) or {}).items())
 
 
-def _objection(store: Store, job: Job, notes: GateNotes, *, requested: bool) -> str:
-    shares, follows_passed = store.jobs.shares(job), job.passed == job.step.round - 1
-    scored = job.step.phase is Phase.SCORING and any(share.answered for share in shares)
-    if not scored and not requested:
+def is_unscored(store: Store, job: Job, number: int) -> bool:
+    """Whether a version lacks the scores that the gate needs. One that an operator has asked for needs none."""
+    scored = store.answers.has_any(Step(job.id, number, Phase.SCORING))
+    return not scored and not store.history.is_requested(job.id, number)
+
+
+def _run_gate(store: Store, job: Job, notes: GateNotes, *, requested: bool) -> str:
+    """Judge the version and store the gate's new notes. Returns why it is held back, or nothing if it passes."""
+    if is_unscored(store, job, job.step.round):
         store.jobs.set_gate_notes(job, notes.unscored().to_json())
-        return UNSCORED
+        return "no edge has scored it"
     judged = {
         tally.label for answer in store.answers.scores(job.step) for tally in answer.content.promoted if tally.hits
     }
@@ -216,9 +218,9 @@ def _objection(store: Store, job: Job, notes: GateNotes, *, requested: bool) -> 
         ((answer.edge, answer.content) for answer in store.answers.scores(job.step)),
         _own_findings(store, job, judged) if job.spec.standing else {},
         job.spec.promotion.tolerance,
-        members={share.edge for share in shares if share.edge},
+        members={share.edge for share in store.jobs.shares(job) if share.edge},
         requested=requested,
-        follows_passed=follows_passed,
+        follows_passed=job.passed == job.step.round - 1,
     )
     store.jobs.set_gate_notes(job, notes.to_json())
     return notes.objection
@@ -271,7 +273,8 @@ def follow_mode(store: Store, job: Job) -> None:
 
 
 def default_version(store: Store, job: Job) -> int | None:
-    """The one to export or to start from: what a standing job serves, and the latest of any other job."""
+    """The version to export or to start from: what a standing job serves, and the latest of any other job."""
     if job.spec.standing and not job.over:
         return job.promoted or job.passed or None
-    return next((version.number for version in store.history.sealed_versions(job.id, last=1)), None)
+    latest = store.history.latest_sealed(job.id)
+    return latest.number if latest else None

@@ -69,7 +69,7 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
         stack.enter_context(storage.own_folder(options.state))
         cloud = Cloud(stack.enter_context(closing(Store(options.state))))
         stack.enter_context(exposing(options.metrics, CloudMetrics(cloud)))
-        server = grpc.aio.server(interceptors=[AccessInterceptor(cloud.roster), Framer()], options=SERVER_OPTIONS)
+        server = grpc.aio.server(interceptors=[AccessInterceptor(cloud.auth), Framer()], options=SERVER_OPTIONS)
         bound, public = open_port(
             server,
             options.state,
@@ -80,24 +80,24 @@ async def running(options: CloudOptions) -> AsyncIterator[None]:
             files=options.certificate,
             other_cas=options.other_cas,
         )
-        passes = await _open_dashboard(stack, cloud, options, public)
+        sessions = await _open_dashboard(stack, cloud, options, public)
 
-        access_pb2_grpc.add_AccessServiceServicer_to_server(AccessHandlers(cloud.roster), server)
+        access_pb2_grpc.add_AccessServiceServicer_to_server(AccessHandlers(cloud.auth), server)
         federation_pb2_grpc.add_FederationServiceServicer_to_server(FederationHandlers(cloud), server)
-        ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public, passes), server)
+        ops_pb2_grpc.add_OpsServiceServicer_to_server(OpsHandlers(cloud, public, sessions), server)
         await _add_standard_services(server)
 
-        await cloud.driver.start()
+        await cloud.coordinator.start()
         await server.start()
         try:
             profile_path = options.admin_profile or options.state / "admin.profile"
-            cloud.roster.write_admin_profile(profile_path, public)
+            cloud.auth.write_admin_profile(profile_path, public)
             log.info("listening on %s as %s; admin profile: %s", bound, public.address, profile_path)
             yield
         finally:
             cloud.signals.stop()
             await server.stop(_GRACE_SECONDS)
-            await cloud.driver.stop()
+            await cloud.coordinator.stop()
 
 
 async def _open_dashboard(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cloud_service import versions
 from cloud_service.aggregators.seam import ALL_CHECKS, Check
-from cloud_service.auth import Roster
+from cloud_service.auth import Auth
 from cloud_service.capacity import DiskReservations, Slots
 from cloud_service.rounds.control import JobControl
 from cloud_service.rounds.dispatch import Dispatcher
@@ -16,7 +16,6 @@ from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
 from cloud_service.validation import WEIGHTS, check_header, check_scatter, check_size, check_tensors
-from cloud_service.versions import pools
 from protofed import storage
 from protofed.errors import AlreadyExists, BadInput, Corrupt, Damaged, WrongState
 from protofed.job import settings
@@ -29,45 +28,20 @@ from protofed.wire.transfer import Bytes, bytes_held, read_chunks
 
 log = logging.getLogger(__name__)
 
-# Writes an upload to its file, and checks that it has arrived whole.
-
-
-async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[Bytes]) -> FileDigest:
-    if offset > bytes_held(path):
-        raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
-    file = await asyncio.to_thread(Arriving, path, offset) if offset else Arriving(path, 0)
-    async for chunk in chunks:
-        if file.size + len(chunk) > size:
-            raise BadInput(f"it is longer than the {size} bytes that its header states")
-        await asyncio.to_thread(file.append, chunk)
-    if file.size < size:
-        raise Damaged(f"the upload ended after {file.size} of {size} bytes")
-    return file.digest
-
-
-def arrived(path: Path, found: FileDigest, stated: FileDigest) -> TensorFile:
-    """The file, once it is safe on the disk."""
-    if found != stated:
-        raise Damaged("the upload does not match its SHA-256")
-    storage.sync(path)
-    storage.sync(path.parent)
-    return TensorFile(path)
-
-
-# Hands out versions' files, and never one that has been damaged.
-
 
 class Downloads:
-    def __init__(self, store: Store, steering: JobControl) -> None:
-        self.slots = Slots("downloads", each=2)
-        self.bytes_given = 0
-        self._store = store
-        self._steering = steering
+    """Hands out versions' files, and never one that has been damaged."""
 
-    async def sound_file(
+    def __init__(self, store: Store, control: JobControl) -> None:
+        self.slots = Slots("downloads", each=2)
+        self.bytes_sent = 0
+        self._store = store
+        self._control = control
+
+    async def intact_path(
         self, owner: Job, version: Version, needed_by: Job | None = None, *, recheck: bool = False
     ) -> Path:
-        """If it is damaged, the job whose step cannot do without it is paused."""
+        """The version's file. If it is damaged, this raises Corrupt, and pauses a job that cannot do without it."""
         path = self._store.files.version(owner.id, version.number)
         try:
             await versions.require_intact(self._store, path, version.tensors, recheck=recheck)
@@ -77,32 +51,31 @@ class Downloads:
             job = self._store.jobs.get((needed_by or owner).id)
             in_use = job.id != owner.id or version.number in (job.step.version, job.promoted)
             if in_use and job.state is JobState.RUNNING:
-                self._steering.set_state(job, JobState.PAUSED, str(error))
+                self._control.set_state(job, JobState.PAUSED, str(error))
             else:
                 log.error("%s: %s", owner.name, error)
             raise
         return path
 
     async def chunks(self, path: Path, offset: int = 0) -> AsyncIterator[bytes]:
-        """Read in a thread, so as not to hold up the other calls."""
+        """The file from `offset` on, read in a thread so as not to hold up the other calls."""
         chunks = read_chunks(path, min(offset, path.stat().st_size))
         while chunk := await asyncio.to_thread(next, chunks, b""):
-            self.bytes_given += len(chunk)
+            self.bytes_sent += len(chunk)
             yield chunk
 
 
-# Takes in updates: admitted, spooled to disk, checked, recorded, and only then acknowledged.
-
-
 class Uploads:
+    """Takes in updates. Each is written to disk, checked and recorded before it is acknowledged."""
+
     def __init__(
-        self, store: Store, roster: Roster, dispatcher: Dispatcher, downloads: Downloads, signals: Signals
+        self, store: Store, auth: Auth, dispatcher: Dispatcher, downloads: Downloads, signals: Signals
     ) -> None:
         self.slots = Slots("uploads", each=1)
-        self.room = DiskReservations(store.files)
-        self.bytes_taken = 0
+        self.reservations = DiskReservations(store.files)
+        self.bytes_received = 0
         self._store = store
-        self._roster = roster
+        self._auth = auth
         self._dispatcher = dispatcher
         self._downloads = downloads
         self._signals = signals
@@ -111,8 +84,8 @@ class Uploads:
         """The offset to resume from, once it is the edge's turn, or None if its update is recorded."""
 
         def wanted() -> bool:
-            self._roster.in_session(edge, edge.session)
-            return not self._store.answers.has(step, edge.id) and bool(self._dispatcher.awaiting(edge, step))
+            self._auth.require_session(edge, edge.session)
+            return not self._store.answers.has(step, edge.id) and bool(self._dispatcher.require_awaited(edge, step))
 
         if not await self.slots.queue(edge, wanted):
             return None
@@ -121,7 +94,8 @@ class Uploads:
     async def receive(
         self, edge: Member, step: Step, header: UpdateHeader, offset: int, chunks: AsyncIterable[Bytes]
     ) -> None:
-        job = self._dispatcher.awaiting(edge, step)
+        """Store and record an update, whose chunks begin at `offset`. Raises BadInput if it fails a check."""
+        job = self._dispatcher.require_awaited(edge, step)
         base, checks = self._store.history.version(job.id, step.version), _checks(job)
         check_header(header, base)
         check_size(header, base, checks)
@@ -130,10 +104,10 @@ class Uploads:
         next_version = (base or header).tensors.size + (state.size if state else 0)
         found = None
         try:
-            with self.room.reserve(path, header.tensors.size, next_version):
+            with self.reservations.reserve(path, header.tensors.size, next_version):
                 found = await spool(path, offset, header.tensors.size, self._while_wanted(edge, step, chunks))
-            self._dispatcher.awaiting(edge, step)
-            base_path = await self._downloads.sound_file(job, base) if base else None
+            self._dispatcher.require_awaited(edge, step)
+            base_path = await self._downloads.intact_path(job, base) if base else None
             norms = await asyncio.to_thread(_verify, job, path, found, header, base_path, checks)
             if (bound := job.spec.bounds.norm) and norms.get(WEIGHTS, 0) > bound:
                 raise BadInput(f"its weights move by {norms[WEIGHTS]:.3g} (bounds.norm is {bound:g})")
@@ -143,31 +117,32 @@ class Uploads:
                 path.unlink(missing_ok=True)
             raise
         except FileNotFoundError:
-            self._dispatcher.awaiting(edge, step)  # the usual cause: the step closed, and its files were swept
+            self._dispatcher.require_awaited(edge, step)  # the usual cause: the step closed, and its files were swept
             raise
 
-        self._roster.in_session(edge, edge.session)
-        self._dispatcher.awaiting(edge, step)
+        self._auth.require_session(edge, edge.session)
+        self._dispatcher.require_awaited(edge, step)
         self._store.answers.add_update(step, edge.id, header, norms)
-        self.bytes_taken += header.tensors.size
-        self._signals.heard_from_edge()
+        self.bytes_received += header.tensors.size
+        self._signals.edge_heard()
 
     async def _while_wanted(self, edge: Member, step: Step, chunks: AsyncIterable[Bytes]) -> AsyncIterator[Bytes]:
-        """An edge on a narrow link must not spend the next round on an update that has missed this one."""
+        """The chunks until the step closes. On a narrow link, an update that is late would take up the next round."""
         async for chunk in chunks:
-            self._dispatcher.awaiting(edge, step)
+            self._dispatcher.require_awaited(edge, step)
             yield chunk
 
 
 def _checks(job: Job) -> Collection[Check]:
     declared = frozenset[Check](settings.find_plugin("aggregator", job.spec.aggregator).load().checks)
-    return declared - {Check.NORM} if pools(job.spec) else declared
+    return declared - {Check.NORM} if versions.is_pooling(job.spec) else declared
 
 
 def _verify(
     job: Job, path: Path, found: FileDigest, header: UpdateHeader, base_path: Path | None, checks: Collection[Check]
 ) -> dict[str, float]:
-    update: Tensors = arrived(path, found, header.tensors)
+    """Check an update that has arrived, and return its norms."""
+    update: Tensors = _open_upload(path, found, header.tensors)
     base = TensorFile(base_path) if base_path else None
     if base and job.spec.uploads.compressed:
         update = unpacked_difference(update, base)
@@ -175,21 +150,20 @@ def _verify(
     return norms | check_scatter(update, header.new_prototypes) if Check.SCATTER in checks else norms
 
 
-# Takes in a model from elsewhere, as a finished job with that one version.
-
-
 async def import_version(
-    store: Store, room: DiskReservations, spec: JobSpec, version: Version, chunks: AsyncIterable[Bytes]
+    store: Store, reservations: DiskReservations, spec: JobSpec, version: Version, chunks: AsyncIterable[Bytes]
 ) -> Job:
+    """Take in a model from elsewhere, as a finished job with that one version."""
     if version.classifier is None or not version.number:
         raise BadInput("only a sealed version can be imported")
     draft = store.files.arriving()
     try:
-        with room.reserve(draft, version.tensors.size):
+        with reservations.reserve(draft, version.tensors.size):
             found = await spool(draft, 0, version.tensors.size, chunks)
-        await asyncio.to_thread(lambda: check_tensors(arrived(draft, found, version.tensors), None, ALL_CHECKS))
+        await asyncio.to_thread(lambda: check_tensors(_open_upload(draft, found, version.tensors), None, ALL_CHECKS))
         if existing := store.jobs.find_named(spec.name):
-            if version.model_sha256 not in [v.model_sha256 for v in store.history.sealed_versions(existing.id, last=1)]:
+            latest = store.history.latest_sealed(existing.id)
+            if not latest or latest.model_sha256 != version.model_sha256:
                 raise AlreadyExists(f"a job with another model is already named {spec.name!r}: try --name")
             return existing
         with store.transaction():
@@ -204,3 +178,26 @@ async def import_version(
         return store.jobs.get(job.id)
     finally:
         draft.unlink(missing_ok=True)
+
+
+async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[Bytes]) -> FileDigest:
+    """Write the chunks to the file from `offset` on, and return its digest once it has `size` bytes."""
+    if offset > bytes_held(path):
+        raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
+    file = await asyncio.to_thread(Arriving, path, offset) if offset else Arriving(path, 0)
+    async for chunk in chunks:
+        if file.size + len(chunk) > size:
+            raise BadInput(f"it is longer than the {size} bytes that its header states")
+        await asyncio.to_thread(file.append, chunk)
+    if file.size < size:
+        raise Damaged(f"the upload ended after {file.size} of {size} bytes")
+    return file.digest
+
+
+def _open_upload(path: Path, found: FileDigest, stated: FileDigest) -> TensorFile:
+    """Check an uploaded file against its hash, force it onto the disk, and open it."""
+    if found != stated:
+        raise Damaged("the upload does not match its SHA-256")
+    storage.sync(path)
+    storage.sync(path.parent)
+    return TensorFile(path)

@@ -1,4 +1,7 @@
-"""Keeps a faulty edge from spoiling the model: checks each update, and compares a step's updates with one another."""
+"""Keeps a faulty edge from spoiling the model. docs/faults.md gives the reason for each check.
+
+Each answer is checked alone before it is recorded. Before a step closes, its answers are compared with one another.
+"""
 
 import logging
 import math
@@ -13,7 +16,7 @@ from cloud_service.aggregators.seam import Check
 from cloud_service.store.answers import AbsenceKind
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import Store
-from cloud_service.versions import pools
+from cloud_service.versions import is_pooling
 from protofed import limits, logs
 from protofed.errors import BadInput
 from protofed.job.policies import ClassNames
@@ -25,14 +28,29 @@ from protofed.rounds import Phase, UpdateHeader
 
 log = logging.getLogger(__name__)
 
-# What an update must satisfy before it is recorded.
-
+# The groups of an answer's values, each with a norm of its own. Norms are stored under these names.
 WEIGHTS, STATISTICS, EMBEDDINGS = "weights", "batch-norm statistics", "embeddings"
-"""The groups of an answer's values, each with a norm of its own."""
-BASE = {WEIGHTS: "base weights", STATISTICS: "base batch-norm statistics"}
-"""Beside the norm of a group's change goes that of its values in the base version."""
-LARGEST = 1e150
-"""So that squares, and sums over all edges, stay finite."""
+# Beside the norm of a group's change goes that of its values in the base version.
+_BASE = {WEIGHTS: "base weights", STATISTICS: "base batch-norm statistics"}
+_SAMPLES = "samples"
+
+Usual = Mapping[str, float]
+"""For each group, the largest median norm of any round so far; and as `samples`, the smallest median count."""
+
+_LARGEST = 1e150  # so that squares, and sums over all edges, stay finite
+_MOST_SAMPLES = 2**48
+# Taking samples out of totals leaves rounding errors: this much of a feature's own scatter, and of the largest square.
+_OWN_SLACK, _COMMON_SLACK = 1e-4, 1e-6
+_MAJORITY_FROM = 3
+_MOST_ALLOWANCE = 5  # a count of samples is only the edge's own word
+# Of the base version's norm. A job that starts from a trained model may never see how far a new class moves it.
+_LEAST_USUAL = {WEIGHTS: 0.1, STATISTICS: 0.5}
+
+_CHANGES = {WEIGHTS: "its weights move by", STATISTICS: "its batch-norm statistics move by"}
+_ANSWERS = {Phase.SEALING: "the prototypes from {} are", Phase.SCORING: "the scores from {} are"}
+
+
+# One answer alone. Each check raises BadInput.
 
 
 def check_header(header: UpdateHeader, base: Version | None) -> None:
@@ -44,7 +62,7 @@ def check_header(header: UpdateHeader, base: Version | None) -> None:
 
 
 def check_size(header: UpdateHeader, base: Version | None, checks: Collection[Check]) -> None:
-    """Before any of it is stored."""
+    """Refuse an update that is far too large, before any of it is stored."""
     if base and Check.MANIFEST in checks and header.tensors.size > 2 * base.tensors.size + limits.TENSOR_HEADER_BYTES:
         raise BadInput(f"its {header.tensors.size} bytes cannot be the tensors of a model of {base.tensors.size}")
 
@@ -57,7 +75,7 @@ def check_width(sets: Sequence[PrototypeSet], base: Version | None) -> None:
 
 
 def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Check]) -> dict[str, float]:
-    """The norms of the change from `base`, if those are among the checks."""
+    """Run the checks on an update's values. With `Check.NORM`, return the norms of its change from `base`."""
     if base and Check.MANIFEST in checks:
         _check_manifest(update.manifest, base.manifest)
     squares: defaultdict[str, float] = defaultdict(float)
@@ -67,12 +85,12 @@ def check_tensors(update: Tensors, base: Tensors | None, checks: Collection[Chec
         of_change = math.nan  # if this sum comes out finite, so is every value
         if base and comparable and (group := _group(part.name)):
             of_base, of_change = _sums_of_squares(base.read(part), values)
-            squares[BASE[group]] += of_base
+            squares[_BASE[group]] += of_base
             squares[group] += of_change
         if Check.FINITE in checks and not math.isfinite(of_change) and not np.isfinite(values).all():
             raise BadInput(f"tensor {part.name[:200]!r} holds NaN or infinity")
-        if Check.FINITE in checks and values.dtype == np.float64 and np.abs(values).max(initial=0) > LARGEST:
-            raise BadInput(f"tensor {part.name[:200]!r} holds a value past {LARGEST:g}")
+        if Check.FINITE in checks and values.dtype == np.float64 and np.abs(values).max(initial=0) > _LARGEST:
+            raise BadInput(f"tensor {part.name[:200]!r} holds a value past {_LARGEST:g}")
         if Check.VARIANCES in checks and part.name.endswith("running_var") and (values < 0).any():
             raise BadInput(f"tensor {part.name[:200]!r} holds a negative variance")
     return {group: math.sqrt(total) for group, total in squares.items()}
@@ -91,9 +109,10 @@ def _sums_of_squares(before: Array, after: Array) -> tuple[float, float]:
 
 
 def _group(tensor: str) -> str | None:
-    """Statistics follow the data and not the optimiser. Those of raw inputs are in the plant's own units."""
+    """A tensor's group. The moments of raw inputs have none, as they are in the plant's own units."""
     if tensor.rpartition(".")[2] == "moments":
         return None
+    # Batch-norm statistics follow the data, and not the optimiser.
     return STATISTICS if tensor.endswith(("running_mean", "running_var")) else WEIGHTS
 
 
@@ -107,15 +126,8 @@ def _check_manifest(found: Manifest, expected: Manifest) -> None:
             raise BadInput(f"tensor {name!r} is {found[name]}, not {expected[name]}")
 
 
-# What the totals of the statistics learner must satisfy.
-
-# Taking samples out again leaves rounding errors: this much of a feature's own scatter, and of the largest square.
-_OWN_SLACK, _COMMON_SLACK = 1e-4, 1e-6
-_MOST_SAMPLES = 2**48
-
-
 def check_scatter(update: Tensors, prototypes: PrototypeSet) -> dict[str, float]:
-    """The embeddings' typical distance from their class mean, as their norm."""
+    """Check the statistics learner's totals. Returns the embeddings' typical distance from their class mean."""
     triangle, count = update.manifest.get("scatter"), update.manifest.get("samples")
     side = math.isqrt(2 * triangle.size) if triangle else 0
     if not triangle or triangle.shape != (side * (side + 1) // 2,) or not 0 < side <= limits.FEATURE_WIDTH:
@@ -130,8 +142,8 @@ def check_scatter(update: Tensors, prototypes: PrototypeSet) -> dict[str, float]
     if not (least := sum(prototype.samples for prototype in prototypes.values())) <= scatter.samples <= _MOST_SAMPLES:
         raise BadInput(f"tensor 'samples' counts {scatter.samples}, and its prototypes count {least}")
     matrix, variances = scatter.matrix, scatter.matrix.diagonal().copy()
-    if np.abs(variances).max() > LARGEST:
-        raise BadInput(f"tensor 'scatter' holds a value past {LARGEST:g}")
+    if np.abs(variances).max() > _LARGEST:
+        raise BadInput(f"tensor 'scatter' holds a value past {_LARGEST:g}")
     squares = (p.samples * float(np.abs(p.vector).max()) ** 2 for p in prototypes.values())
     slack = _OWN_SLACK * np.abs(variances) + _COMMON_SLACK * max(1.0, variances.max(), *squares)
     if (variances + slack <= 0).any():
@@ -144,21 +156,13 @@ def check_scatter(update: Tensors, prototypes: PrototypeSet) -> dict[str, float]
     return {EMBEDDINGS: math.sqrt(max(variances.sum(), 0) / max(scatter.samples, 1))}
 
 
-# Which of a step's answers are out of line with the others: pure functions. docs/faults.md gives the reasons.
-
-Usual = Mapping[str, float]
-"""For each group, the largest median norm of any round so far; and as `samples`, the smallest median count."""
-
-_SAMPLES = "samples"
-_MAJORITY_FROM = 3
-_MOST_ALLOWANCE = 5  # a count is only the edge's own word
-# Of the base version's norm. A job that starts from a trained model may never see how far a new class moves it.
-_LEAST_USUAL = {WEIGHTS: 0.1, STATISTICS: 0.5}
-_CHANGES = {WEIGHTS: "its weights move by", STATISTICS: "its batch-norm statistics move by"}
+# A step's answers together. Each comparison returns why answers must be refused, by edge.
 
 
 @dataclass(frozen=True)
 class Measures:
+    """What is compared of one edge's answer."""
+
     edge_id: int
     norms: Mapping[str, float]
     samples: int = 0
@@ -168,7 +172,10 @@ class Measures:
 
 
 def usual_after(before: Usual, answers: Sequence[Measures]) -> Usual:
-    """It only grows: edges that have learnt their classes hardly move, and one with a new class must still be heard."""
+    """What is usual once these answers count.
+
+    A norm only grows: edges that have learnt their classes hardly move, and one with a new class must still be heard.
+    """
     usual = dict(before)
     for group in (WEIGHTS, STATISTICS, EMBEDDINGS):
         if norms := _norms(answers, group):
@@ -179,12 +186,12 @@ def usual_after(before: Usual, answers: Sequence[Measures]) -> Usual:
 
 
 def _norms(answers: Sequence[Measures], group: str) -> list[float]:
-    """As they would be at full effort. An edge that took no step says nothing of what is usual."""
+    """The norms as they would be at full effort. An edge that took no step says nothing of what is usual."""
     return [a.norms[group] / (a.effort if group in _CHANGES else 1) for a in answers if a.norms.get(group)]
 
 
 def too_large(answers: Sequence[Measures], before: Usual, ratio: float) -> dict[int, str]:
-    """The causes, by edge. Fewer than three answers have no majority, so they are judged only by earlier rounds."""
+    """Answers past `ratio` times the usual norm. Fewer than three have no majority, so earlier rounds judge them."""
     usual = usual_after(before, answers)
     causes: dict[int, str] = {}
     for group in (WEIGHTS, STATISTICS, EMBEDDINGS):
@@ -192,8 +199,8 @@ def too_large(answers: Sequence[Measures], before: Usual, ratio: float) -> dict[
         if group not in before and count < _MAJORITY_FROM:
             continue
         typical = usual[group] if count > 1 else before[group]
-        if group in BASE:
-            typical = max([typical, *(_LEAST_USUAL[group] * a.norms.get(BASE[group], 0.0) for a in answers)])
+        if group in _BASE:
+            typical = max([typical, *(_LEAST_USUAL[group] * a.norms.get(_BASE[group], 0.0) for a in answers)])
         for answer in answers:
             # More samples mean more steps, and so a longer way.
             more = answer.samples / usual.get(_SAMPLES, 1) if group == WEIGHTS else 1
@@ -206,7 +213,7 @@ def too_large(answers: Sequence[Measures], before: Usual, ratio: float) -> dict[
 
 
 def odd_widths(answers: Sequence[Measures]) -> dict[int, str]:
-    """Until there is a classifier, only the other edges can show what width is right."""
+    """Answers whose prototypes differ in width from most. Until there is a classifier, nothing else can tell."""
     widths = Counter(answer.width for answer in answers if answer.width)
     common = widths.most_common(1)[0][0] if widths else None
     odd = [answer for answer in answers if answer.width not in (None, common)]
@@ -223,10 +230,9 @@ def too_many_classes(answers: Sequence[Measures], known: Collection[str]) -> dic
     return {worst.edge_id: f"with its classes the model would have {total}, past the limit of {most} at this width"}
 
 
-# Compares a step's answers with one another before it closes.
-
-
 class Screening:
+    """Reads the answers to the job's step, and runs the comparisons on them."""
+
     def __init__(self, store: Store, job: Job) -> None:
         self._job = job
         self._usual = store.jobs.usual(job)
@@ -234,7 +240,7 @@ class Screening:
         self._names = ClassNames(job.spec.classes)
         self._known = {renamed for name in (base and base.classifier) or () if (renamed := self._names(name))}
         # Unlike embeddings, the statistics of sensors have no common scale: a fault may well raise them a hundredfold.
-        self._embeds = not (job.spec.windows and pools(job.spec))
+        self._embeds = not (job.spec.windows and is_pooling(job.spec))
         shares = store.jobs.shares(job)
         self._alone = len(shares) < 2
         self._answers: list[Measures] = []
@@ -259,7 +265,7 @@ class Screening:
 
     @property
     def usual(self) -> Usual:
-        """Once these answers count."""
+        """What is usual once these answers count."""
         return usual_after(self._usual, self._answers)
 
     def _measure(
@@ -277,13 +283,11 @@ class Screening:
         self._answers.append(Measures(edge_id, {**norms, EMBEDDINGS: longest}, samples, effort, found, classes))
 
 
-# Puts a refusal on record. It is the edge's answer for the step, so the edge is not asked again.
-
-_ANSWERS = {Phase.SEALING: "the prototypes from {} are", Phase.SCORING: "the scores from {} are"}
-
-
 def refuse(store: Store, job: Job, edge_id: int, cause: str) -> str:
-    """The sentence that the record, the cloud's log and the edge's log all have."""
+    """Put the refusal of an edge's answer on record, so that the edge is not asked again in this step.
+
+    Returns the sentence that the record, the cloud's log and the edge's log all have.
+    """
     step, edge = job.step, store.members.get(edge_id).name
     answer = _ANSWERS.get(step.phase, "the update from {} is").format(edge)
     reason = printable(f"{job.name}: round {step.round}: {answer} refused: {cause}")[: limits.REASON_LENGTH]
@@ -292,7 +296,7 @@ def refuse(store: Store, job: Job, edge_id: int, cause: str) -> str:
         store.attendance.add_absence(job, edge_id, AbsenceKind.REFUSED, reason)
         store.attendance.sit_out(job, edge_id, reason)
         if step.phase is Phase.TRAINING:
-            store.standing.let_lapse(job, edge_id)
+            store.standing.lapse_tasks(job, edge_id)
     with logs.about(job=job.name, round=step.round, phase=step.phase, edge=edge):
         log.warning("%s", reason)
     return reason

@@ -1,1 +1,1 @@
-"""Ways to combine a round's updates, one to a file."""
+"""Ways to combine a round's updates. `seam` says what an aggregator is."""

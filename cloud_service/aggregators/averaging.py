@@ -11,11 +11,9 @@ from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
 from protofed.job import settings
 from protofed.model.tensors import Array, Computed, Slice, Tensors
 
-# The weighted mean of updates, which the built-in aggregators share.
-
 
 def weighted_mean(parts: Sequence[Tensors], weights: Sequence[float]) -> Tensors:
-    """Batch-norm statistics are averaged like any weight. Counters and flags have no mean, and take the maximum."""
+    """The mean of each value, batch-norm statistics too. Counters and flags have no mean, and take the maximum."""
     manifest = parts[0].manifest
 
     def compute(part: Slice) -> Array:
@@ -48,18 +46,16 @@ class WeightedAggregator(ABC):
         return Aggregate(version, weights)
 
 
-# Every edge counts the same.
-
-
 class MeanAggregator(WeightedAggregator):
+    """Every edge counts the same."""
+
     def weigh(self, updates: Sequence[Update]) -> list[Weight]:
         return [Weight(1 / len(updates)) for _ in updates]
 
 
-# FedAvg: an edge counts in proportion to the samples that it trained on.
-
-
 class SampleCountAggregator(WeightedAggregator):
+    """FedAvg: an edge counts in proportion to the samples that it trained on."""
+
     def weigh(self, updates: Sequence[Update]) -> list[Weight]:
         total = sum(update.samples for update in updates)
         return [Weight(update.samples / total if total else 1 / len(updates)) for update in updates]

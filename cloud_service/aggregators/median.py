@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cloud_service.aggregators.seam import ALL_CHECKS, Aggregate, Update, Weight
-from protofed.job import settings
+from cloud_service.aggregators.averaging import MeanAggregator
+from cloud_service.aggregators.seam import Aggregate, Update
 from protofed.model.tensors import SLICE_VALUES, Array, Computed, Slice, Tensors
 
 _VALUES_AT_ONCE = 8 * SLICE_VALUES
 
 
 def median(parts: Sequence[Tensors]) -> Tensors:
-    """Of an even number of counters or flags, the upper middle one."""
+    """The median of each value. Of an even number of counters or flags, it is the upper middle one."""
     manifest = parts[0].manifest
     stride = max(_VALUES_AT_ONCE // len(parts), 1)  # so that memory does not grow with the number of edges
 
@@ -28,12 +28,6 @@ def median(parts: Sequence[Tensors]) -> Tensors:
     return Computed(manifest, compute)
 
 
-class MedianAggregator:
-    Settings = settings.Settings
-    checks = ALL_CHECKS
-
-    def __init__(self, settings: settings.Settings) -> None:
-        self.settings = settings
-
+class MedianAggregator(MeanAggregator):
     def aggregate(self, state: Tensors | None, base: Tensors, updates: Sequence[Update]) -> Aggregate:
-        return Aggregate(median([update.tensors for update in updates]), [Weight(1 / len(updates)) for _ in updates])
+        return Aggregate(median([update.tensors for update in updates]), self.weigh(updates))

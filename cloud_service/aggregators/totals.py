@@ -49,7 +49,7 @@ class Part:
         return {name: Prototype(mean, count) for (name, count), mean in rows}
 
     def only(self, counts: Mapping[str, int]) -> "Part":
-        """With these counts. The classes share one covariance, so each sample has its part of the scatter."""
+        """The part cut down to these counts. The classes share one covariance, so the scatter shrinks with them."""
         rows = [row for row, name in enumerate(self.counts) if counts.get(name)]
         left = {name: counts[name] for name in self.counts if counts.get(name)}
         share = (samples := sum(left.values())) / max(self.samples, 1)
@@ -94,7 +94,7 @@ def pooled_scatter(parts: Sequence[Part], size: int, names: ClassNames) -> tuple
 
 
 def shrunk(scatter: Scatter, classes: PrototypeSet, learner: StatisticsSettings) -> Scatter:
-    """A few hundred samples cannot fill a covariance of this width, so a part of it is a simpler one."""
+    """Shrink the covariance towards a diagonal one, as a few hundred samples cannot fill a matrix of this width."""
     diagonal, strength = scatter.matrix.diagonal(), learner.shrinkage_strength
     target = diagonal if learner.shrinks_to_diagonal else np.full(len(diagonal), diagonal.mean())
     means = np.array([prototype.vector for prototype in classes.values()], np.float64)
@@ -126,7 +126,7 @@ class TotalsAggregator:
 
 
 def _with_latest(parts: Sequence[Part], update: Update) -> list[Part]:
-    """An update holds all that its edge has seen, so it replaces the edge's part: sent twice, it counts once."""
+    """The parts with the update in place of its edge's. An update holds all its edge has seen, so it counts once."""
     sent, owners = update.new_prototypes, {update.edge, *update.replaces}
     counts = {sys.intern(name): sent[name].samples for name in sorted(sent)}
 
@@ -153,7 +153,7 @@ def _with_latest(parts: Sequence[Part], update: Update) -> list[Part]:
 
 
 def _as_state(parts: Sequence[Part], earlier: Tensors, width: int) -> Tensors:
-    """Version 0's own tensors stay in it, and give the size of the scatter when there is no part."""
+    """The parts as tensors. Version 0's stay among them, and give the size of the scatter when there is no part."""
     manifest = {name: earlier.manifest[name] for name in ("scatter", "samples")}
     about = []
     for number, part in enumerate(parts):

@@ -18,25 +18,6 @@ from protofed.names import natural_order
 from protofed.rounds import Phase, Step
 from protofed.wire.v1.ops_pb2 import GetClassesResponse as Classes
 
-# Principal component analysis, down to the plane in which prototypes are drawn.
-
-
-def project(vectors: Sequence[NDArray[np.float32]]) -> tuple[NDArray[np.float64], list[float]]:
-    """Each vector's first two principal components, and the part of the variance that each of those explains."""
-    rows = np.array(vectors, np.float64)
-    rows -= rows.mean(axis=0)
-    _, lengths, directions = np.linalg.svd(rows, full_matrices=False)
-    points, explained = np.zeros((len(rows), 2)), [0.0, 0.0]
-    for axis, (length, direction) in enumerate(zip(lengths[:2], directions, strict=False)):
-        if length > 0:
-            # A direction's sign is arbitrary. Fixing it keeps the picture from flipping between rounds.
-            points[:, axis] = rows @ direction * np.sign(direction[np.abs(direction).argmax()])
-            explained[axis] = float(length**2 / (lengths**2).sum())
-    return points, explained
-
-
-# A job's classes as its edges last reported them: who holds what, what is confused, and where the prototypes lie.
-
 # More would not be readable, and the PCA holds all the values at once.
 _MOST_CELLS = 20_000
 _MOST_VALUES = 4_000_000
@@ -44,6 +25,8 @@ _MOST_VALUES = 4_000_000
 
 @dataclass(frozen=True)
 class _Report:
+    """What one edge last reported."""
+
     edge: str
     tallies: Sequence[Tally]
     prototypes: PrototypeSet
@@ -52,8 +35,8 @@ class _Report:
 
 
 async def describe_classes(store: Store, job: Job, *, vectors: bool) -> Classes:
-    """Without `vectors`, only the classifier's prototypes are placed, and no edge's own."""
-    sealed = next(iter(store.history.sealed_versions(job.id, last=1)), None)
+    """The job's classes. Without `vectors`, only the classifier's prototypes are placed, and no edge's own."""
+    sealed = store.history.latest_sealed(job.id)
     version = sealed and store.history.version(job.id, sealed.number)
     if not (sealed and version):
         return Classes()
@@ -64,9 +47,9 @@ async def describe_classes(store: Store, job: Job, *, vectors: bool) -> Classes:
     metric = "f1" if any(tally.metric == "f1" for tally in pooled) else "accuracy"
     classes = _classes(classifier, (tally for tally in pooled if tally.metric == metric))
 
-    edges = [store.members.get(edge_id) for edge_id in {*store.answers.teachers(job.id), *tallies}]
-    room = min(_MOST_CELLS, _MOST_VALUES // (width(classifier) or 1)) // max(len(classes), 1)
-    shown = sorted(edges, key=lambda edge: (natural_order(edge.name), edge.id))[: max(room, 1)]
+    edges = [store.members.get(edge_id) for edge_id in {*store.answers.contributors(job.id), *tallies}]
+    most_edges = min(_MOST_CELLS, _MOST_VALUES // (width(classifier) or 1)) // max(len(classes), 1)
+    shown = sorted(edges, key=lambda edge: (natural_order(edge.name), edge.id))[: max(most_edges, 1)]
     names, reports = ClassNames(job.spec.classes, classifier), []
     for edge in shown:
         fresh = store.answers.prototypes_of(Step(job.id, version.number, Phase.SEALING), edge.id)
@@ -89,7 +72,7 @@ async def describe_classes(store: Store, job: Job, *, vectors: bool) -> Classes:
 
 
 def _classes(classifier: PrototypeSet, tallies: Iterable[Tally]) -> dict[str, int]:
-    """Each one's index. Edges may score classes that the classifier lacks, so past the limit the rarest give way."""
+    """Each class's index. Edges may score classes that the classifier lacks, so at the limit the rarest go."""
     others = Counter(tally.label for tally in tallies if tally.label and tally.label not in classifier)
     names = [*classifier, *(name for name, _ in others.most_common(limits.CLASSES - len(classifier)))]
     return {name: index for index, name in enumerate(sorted(names, key=natural_order))}
@@ -112,7 +95,7 @@ def _entries(report: _Report, classes: Mapping[str, int], metric: str) -> list[C
 
 
 def _confusion(tallies: Iterable[Tally], classes: Mapping[str, int]) -> list[Classes.Confusion]:
-    """Each row adds up to its class's held-out samples. An earlier release's edge names none of its wrong answers."""
+    """The confusion matrix. A row's last cell has the wrong answers that the edges did not name, if there are any."""
     unnamed: Counter[int] = Counter()
     named: Counter[tuple[int, int]] = Counter()
     for tally in tallies:
@@ -141,3 +124,17 @@ def _place(described: Classes, merged: PrototypeSet, reports: Sequence[_Report],
     described.explained.extend(explained)
     for (entry, _), point in zip(placed, points, strict=True):
         entry.position.extend(point)
+
+
+def project(vectors: Sequence[NDArray[np.float32]]) -> tuple[NDArray[np.float64], list[float]]:
+    """Each vector's first two principal components, and the part of the variance that each of those explains."""
+    rows = np.array(vectors, np.float64)
+    rows -= rows.mean(axis=0)
+    _, lengths, directions = np.linalg.svd(rows, full_matrices=False)
+    points, explained = np.zeros((len(rows), 2)), [0.0, 0.0]
+    for axis, (length, direction) in enumerate(zip(lengths[:2], directions, strict=False)):
+        if length > 0:
+            # A direction's sign is arbitrary. Fixing it keeps the picture from flipping between rounds.
+            points[:, axis] = rows @ direction * np.sign(direction[np.abs(direction).argmax()])
+            explained[axis] = float(length**2 / (lengths**2).sum())
+    return points, explained

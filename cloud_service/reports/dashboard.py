@@ -30,23 +30,28 @@ from protofed.wire.v1.ops_pb2 import GetClassesResponse
 
 log = logging.getLogger(__name__)
 
-# What the dashboard's page asks for. None of it changes a record.
+# Or anyone could write tracebacks to the log, by sending what is not HTTP.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
+_GRACE_SECONDS = 1
+_IDLE_SECONDS = 75
 _ROUNDS_IN_A_PAGE = 100
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
 _STATUSES = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, BadInput: 400}
 
 
 class Handlers:
-    def __init__(self, cloud: Cloud, passes: BrowserSessions) -> None:
+    """What the dashboard's page asks for. None of it changes a record."""
+
+    def __init__(self, cloud: Cloud, sessions: BrowserSessions) -> None:
         self._cloud = cloud
         self._store = cloud.store
-        self._passes = passes
+        self._sessions = sessions
         self._page = dashboard_page()
         self._described: dict[bool, tuple[object, asyncio.Task[GetClassesResponse]]] = {}
 
     def application(self) -> web.Application:
-        application = web.Application(middlewares=[_explaining])
+        application = web.Application(middlewares=[_errors_as_statuses])
         application.on_response_prepare.append(self._add_headers)
         application.add_routes(
             [
@@ -66,17 +71,17 @@ class Handlers:
         return web.Response(body=self._page.content, content_type="text/html", charset="utf-8")
 
     async def _sign_in(self, request: web.Request) -> web.Response:
-        return web.json_response({"pass": self._passes.sign_in(_secret(request), request.remote or "")})
+        return web.json_response({"pass": self._sessions.sign_in(_secret(request), request.remote or "")})
 
     async def _sign_out(self, request: web.Request) -> web.Response:
-        self._passes.sign_out(_secret(request))
+        self._sessions.sign_out(_secret(request))
         return web.json_response({})
 
     def _operator(self, request: web.Request) -> Member:
-        return self._passes.holder(_secret(request), request.remote or "")
+        return self._sessions.resume(_secret(request), request.remote or "")
 
     async def _news(self, request: web.Request) -> web.Response:
-        """Of the named job, with its rounds past `after`. Failing that, of the newest one that is under way."""
+        """The edges, and the named job with its rounds past `after`. Failing that, the newest one under way."""
         operator, jobs, after = self._operator(request), self._store.jobs.all(), request.query.get("after", "0")
         if not re.fullmatch("[0-9]{1,9}", after):
             raise BadInput("`after` must be a round's number")
@@ -101,7 +106,7 @@ class Handlers:
         operator = self._operator(request)
         job = self._store.jobs.named(check_name(request.query.get("job", "")))
         # With many classes this takes seconds, so all who watch share the latest answer, and so does a retry.
-        step = (job.step, job.state, job.revision, *self._store.answers.teachers(job.id))
+        step = (job.step, job.state, job.revision, *self._store.answers.contributors(job.id))
         vectors = views.shows_vectors(job, operator)
         if self._described.get(vectors, [None])[0] != step:
             self._described[vectors] = step, asyncio.create_task(describe_classes(self._store, job, vectors=vectors))
@@ -113,14 +118,14 @@ class Handlers:
 
 
 def _secret(request: web.Request) -> str:
-    """A request with none, such as another site's page can make, is no attempt to sign in, and is not counted."""
+    """The request's bearer token. One with none, as another site's page can send, is not a failed sign-in."""
     if given := re.fullmatch("(?i:bearer) +([!-~]+)", request.headers.get("Authorization", "")):
         return given[1]
     raise Unauthenticated("the request has no credential")
 
 
 @web.middleware
-async def _explaining(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_as_statuses(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except (Unauthenticated, Forbidden, BadInput) as error:
@@ -132,23 +137,14 @@ async def _explaining(request: web.Request, handler: Handler) -> web.StreamRespo
         return web.Response(status=503, text=DISK_TROUBLE)
 
 
-# Opens the dashboard's port, on the cloud's event loop.
-
-# Or anyone could write tracebacks to the log, by sending what is not HTTP.
-log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
-
-_GRACE_SECONDS = 1
-_IDLE_SECONDS = 75
-
-
 @asynccontextmanager
 async def serving(
     cloud: Cloud, address: DashboardAddress, host: str, certificate: Certificate | None
 ) -> AsyncIterator[BrowserSessions]:
-    """`host` is the name that browsers use."""
-    passes, listen = BrowserSessions(cloud), address.listen
+    """Serve the dashboard within this. `host` is the name that browsers use."""
+    sessions, listen = BrowserSessions(cloud), address.listen
     runner = web.AppRunner(
-        Handlers(cloud, passes).application(),
+        Handlers(cloud, sessions).application(),
         logger=log,
         access_log=None,
         shutdown_timeout=_GRACE_SECONDS,
@@ -161,17 +157,17 @@ async def serving(
             await web.TCPSite(runner, listen.host, listen.port, ssl_context=context).start()
         except OSError as error:
             raise ProtofedError(f"cannot serve the dashboard on {listen}: {error.strerror}") from None
-        passes.url = address.public_url(host, runner.addresses[0][1])
-        log.info("dashboard: %s; `protofed dashboard` prints a link that signs in", passes.url)
+        sessions.url = address.public_url(host, runner.addresses[0][1])
+        log.info("dashboard: %s; `protofed dashboard` prints a link that signs in", sessions.url)
         if address.exposed and not certificate:
             log.info("%s speaks plain HTTP: let only a TLS proxy or a mapping to loopback reach it", listen)
-        yield passes
+        yield sessions
     finally:
         await runner.cleanup()
 
 
 def tls_context(certificate: Certificate) -> ssl.SSLContext:
-    """Like the gRPC port, it looks for a renewed certificate before each handshake."""
+    """A context that, like the gRPC port, looks for a renewed certificate before each handshake."""
 
     def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         certificate.refresh()

@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 
-from cloud_service.auth import unrevoked
+from cloud_service.auth import require_unrevoked
 from cloud_service.cloud import Cloud
 from cloud_service.store.members import Member, Role
 from protofed import limits
@@ -13,13 +13,15 @@ from protofed.errors import BadInput, Forbidden, Unauthenticated
 from protofed.wire.credentials import Address, new_token, token_hash
 from protofed.wire.listening import EVERY_INTERFACE
 
-# Where the dashboard listens, whether it needs TLS there, and where browsers find it.
-
+TICKET_SECONDS = 10 * 60
+_IDLE_SECONDS = 12 * 3600
 _URL = re.compile(r"https?://(?:([\w.-]+)|\[([0-9A-Fa-f:]+)\])(?::[0-9]{1,5})?(?:/[\w./~-]*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class DashboardAddress:
+    """Where the dashboard listens, whether it needs TLS there, and where browsers find it."""
+
     listen: Address
     url: str = ""
     """For when a proxy or a port mapping stands in front."""
@@ -56,14 +58,8 @@ class DashboardAddress:
         return (self.url.rstrip("/") or f"{scheme}://{Address(host, port)}") + "/"
 
 
-# Who may see the dashboard. A browser trades a credential, or a link's ticket, for a pass that is good for no more.
-
-TICKET_SECONDS = 10 * 60
-_IDLE_SECONDS = 12 * 3600
-
-
 class _Secrets:
-    """Hashes, each with its operator's id and its end. They are kept in memory only."""
+    """Secrets that expire. Only their hashes are kept, in memory, each with its operator's id and its end."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -85,44 +81,47 @@ class _Secrets:
 
 
 class BrowserSessions:
+    """A browser trades a credential, or a link's ticket, for a session that is good for the dashboard alone."""
+
     def __init__(self, cloud: Cloud) -> None:
         self.url = ""
         """The dashboard's, once it is listening."""
-        self._roster = cloud.roster
+        self._auth = cloud.auth
         self._members = cloud.store.members
         self._tickets = _Secrets(TICKET_SECONDS)
-        self._passes = _Secrets(_IDLE_SECONDS)
+        self._sessions = _Secrets(_IDLE_SECONDS)
 
     def link(self, operator: Member) -> str:
-        """The ticket is in the fragment, which a browser sends to no server, so it reaches no proxy's log."""
+        """A link that signs in once. Its ticket is in the fragment, which reaches no server and so no proxy's log."""
         return f"{self.url}#ticket={self._tickets.grant(operator.id)}"
 
     def sign_in(self, secret: str, address: str) -> str:
+        """Start a session, and return its secret."""
         if (holder := self._tickets.take(secret)) is not None:
-            return self._passes.grant(_entitled(self._members.get(holder)).id)
-        if self._roster.knows(secret):
-            return self._passes.grant(_entitled(self._roster.authenticate(secret)).id)
+            return self._sessions.grant(_require_operator(self._members.get(holder)).id)
+        if self._auth.knows(secret):
+            return self._sessions.grant(_require_operator(self._auth.authenticate(secret)).id)
         raise self._failure(address, "the cloud does not know this credential, or the link is used or expired")
 
-    def holder(self, secret: str, address: str) -> Member:
-        """Read from the records each time, so that a revocation takes effect at once."""
-        if (holder := self._passes.take(secret)) is None:
+    def resume(self, secret: str, address: str) -> Member:
+        """Extend a session, and return its operator. The records are read each time, so a revocation acts at once."""
+        if (holder := self._sessions.take(secret)) is None:
             raise self._failure(address, "the sign-in has ended, as it does when the cloud restarts")
-        operator = _entitled(self._members.get(holder))
-        self._passes.keep(secret, holder)
+        operator = _require_operator(self._members.get(holder))
+        self._sessions.keep(secret, holder)
         return operator
 
     def sign_out(self, secret: str) -> None:
-        self._passes.take(secret)
+        self._sessions.take(secret)
 
     def _failure(self, address: str, cause: str) -> Unauthenticated:
-        """It counts with the failed calls. As there, a good credential works whatever the count."""
-        if not (objection := self._roster.sign_ins.objection(address)):
-            self._roster.sign_ins.fail(address, cause)
-        return Unauthenticated(objection or cause)
+        """Count a failed sign-in with those over gRPC, and return the error to raise."""
+        if not (refusal := self._auth.failed_sign_ins.refusal(address)):
+            self._auth.failed_sign_ins.add(address, cause)
+        return Unauthenticated(refusal or cause)
 
 
-def _entitled(member: Member) -> Member:
-    if unrevoked(member).role is Role.EDGE:
+def _require_operator(member: Member) -> Member:
+    if require_unrevoked(member).role is Role.EDGE:
         raise Forbidden(f"{member.name} is an edge, and the dashboard is for viewers and admins")
     return member

@@ -1,4 +1,7 @@
-"""The parts of the stored documents that the views read. Checking them here keeps a damaged file from a blank page."""
+"""The schema of a report: all that the scripts in `web` read of a job, its classes and a comparison.
+
+Stored files are checked against it, so that a damaged one gives an error and not a blank page.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +13,7 @@ Metrics = dict[str, float]
 
 
 class Part(BaseModel):
-    """Other keys are left out. Those with a default are absent from an earlier release's files."""
+    """Keys that are not named are left out. Those with a default may be absent from a stored file."""
 
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
 
@@ -36,6 +39,8 @@ class Round(Part):
 
 
 class Summary(Part):
+    """A job, as `job show --json` prints it."""
+
     name: str
     state: str
     round: int
@@ -77,6 +82,8 @@ class Confusion(Part):
 
 
 class Classes(Part):
+    """A job's classes, as GetClassesResponse in ops.proto explains them."""
+
     version: int
     scored_round: int
     classes: Annotated[list[str], Field(max_length=limits.CLASSES)]
@@ -132,6 +139,8 @@ class Arm(Part):
 
 
 class Comparison(Part):
+    """What `protofed compare` writes to comparison.json."""
+
     name: str
     seeds: list[int]
     last_rounds: int

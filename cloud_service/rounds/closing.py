@@ -1,18 +1,18 @@
 """What closing a step does. Each step closes in one transaction, after its files are on disk."""
 
-import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from cloud_service import promotion, versions
 from cloud_service.aggregators.seam import Weight
 from cloud_service.rounds import rules
-from cloud_service.store.answers import Answer
+from cloud_service.store.answers import AbsenceKind, Answer
 from cloud_service.store.history import Contribution, Round
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
 from cloud_service.validation import Screening, refuse
+from protofed import logs
 from protofed.errors import ProtofedError
 from protofed.job.policies import ClassNames
 from protofed.model.scores import pool
@@ -21,106 +21,91 @@ from protofed.rounds import Phase, Step, UpdateHeader
 
 log = logging.getLogger(__name__)
 
+_MOST_LATE_ROUNDS = 8
 
-async def close_step(store: Store, job: Job, take_roll: Callable[[], None]) -> None:
-    """Unless it turns out that the step must stay open. `take_roll` is called within the closing transaction."""
+
+async def close_step(store: Store, job: Job, participants: rules.Participants) -> None:
+    """Close the job's step, and move the job to the next.
+
+    The step stays open if an answer turns out to be refused or damaged, or if the job changes meanwhile.
+    """
     if job.applies_changes:
-        await _publish_version(store, job, [], lambda: None, requested=True)
+        if built := await _build_version(store, job, [], requested=True):
+            with store.transaction():
+                _add_version(store, job, built, [], requested=True)
         return
-    step, screening = job.step, Screening(store, job)
+    screening = Screening(store, job)
     if causes := screening.causes():
         with store.transaction():
             for edge_id, cause in causes.items():
                 refuse(store, job, edge_id, cause)
         return
-
-    def record() -> None:
-        take_roll()
-        store.jobs.set_usual(job, screening.usual)
-
-    if step.takes_update:
-        await _close_training(store, job, record)
+    updates, requested = _updates_to_include(store, job) if job.step.takes_update else ([], False)
+    built = await _build_version(store, job, updates, requested=requested) if updates else None
+    if updates and not built:
         return
     with store.transaction():
-        record()
-        if step.phase is Phase.SEALING:
-            versions.seal(store, job)
-        _move_on(store, job)
-    if step.phase is not Phase.IDLE:
-        planned = "" if job.spec.standing else f" of {job.last_round}"
-        for completed in store.history.rounds(job.id, after=step.round - 1, most=1):
-            log.info("%s: round %d%s: %s", job.name, completed.number, planned, _describe(completed))
+        _record_absences(store, job, participants)
+        store.jobs.set_usual(job, screening.usual)
+        if built:
+            _add_version(store, job, built, updates, requested=requested)
+        elif job.step.takes_update:
+            _abandon_round(store, job)
+        else:
+            if job.step.phase is Phase.SEALING:
+                versions.seal(store, job)
+            _move_on(store, job)
+    if job.step.phase is not Phase.IDLE and (completed := store.history.round(job.id, job.step.round)):
+        _log_round(job, completed)
 
 
-async def _close_training(store: Store, job: Job, record: Callable[[], None]) -> None:
+def _updates_to_include(store: Store, job: Job) -> tuple[versions.Updates, bool]:
+    """The updates for the next version, and whether that version carries out an operator's change."""
     updates = list(store.answers.updates(job.step))
     if job.spec.standing:  # its shares are numbered as the edges happened to join
         updates.sort(key=lambda update: natural_order(update.edge))
-    if not updates:
-        with store.transaction():
-            record()
-            _abandon(store, job)
-    elif await versions.updates_hold(store, job, updates):
-        # A withdrawal that is undone is an operator's change too. The other edges are asked again in the next round.
-        withdrawn = store.standing.withdrawn_updates(job)
-        joining = {share.number for share in store.jobs.shares(job) if not share.last_included_round}
-        returning = [u for u in updates if u.share in joining and u.content.tensors.sha256 in withdrawn]
-        await _publish_version(store, job, returning or updates, record, requested=bool(returning))
+    # A withdrawal that is undone is an operator's change too. The other edges are asked again in the next round.
+    withdrawn = store.standing.withdrawn_updates(job)
+    joining = {share.number for share in store.jobs.shares(job) if not share.last_included_round}
+    returning = [u for u in updates if u.share in joining and u.content.tensors.sha256 in withdrawn]
+    return returning or updates, bool(returning)
 
 
-async def _publish_version(
-    store: Store, job: Job, updates: versions.Updates, record: Callable[[], None], *, requested: bool
-) -> None:
-    step, following = job.step, versions.successions(store, job, updates)
-    if (base := store.history.version(job.id, step.version)) is None:
-        built = await asyncio.to_thread(versions.adopt, store.files, job, updates[0])
-    else:
-        await versions.require_base(store, job, base)
-        withdrawn = versions.leaving(store, job, updates)
-        built = await asyncio.to_thread(versions.aggregate, store.files, job, base, updates, withdrawn, following)
+async def _build_version(
+    store: Store, job: Job, updates: versions.Updates, *, requested: bool
+) -> versions.Built | None:
+    """Write the next version's files. None if an update is damaged, or if the result is already out of date."""
+    if updates and await versions.discard_damaged(store, job, updates):
+        return None
+    built = await versions.build(store, job, updates)
     # Meanwhile an operator may have cancelled or changed the job or revoked an edge, or an absent edge has answered.
     now, included = store.jobs.get(job.id), {update.edge_id for update in updates}
-    present = _answered(store, now)
-    if now.ended or now.revision != job.revision or (included != present and not (requested and included <= present)):
-        return
-    with store.transaction():
-        record()
-        store.history.add_version(job.id, built.version, built.state, requested=requested)
-        for edge_id in present - included:
-            store.answers.withdraw(step, edge_id)
-        for update in updates:
-            store.attendance.clear_problem(job, update.edge_id)
-        for update, weight in zip(updates, built.weights, strict=False):  # version 0 has no weights
-            store.history.add_contribution(job.id, step.round, _contribution(update, weight))
-            store.jobs.use_up_task(job, update.share, update.content.tensors.sha256)
-            store.standing.undo_withdrawal(job, update.content.tensors.sha256)
-            _record_removals(store, job, update, following[update.edge].corrected or ())
-        store.history.clear_withdrawals(job.id)
-        store.standing.catch_up(job)
-        if requested and not updates:
-            store.standing.extend_burst(job)
-        _move_on(store, store.jobs.get(job.id))
+    answered = _answered(store, now)
+    same_edges = included <= answered if requested else included == answered
+    return built if same_edges and not now.ended and now.revision == job.revision else None
+
+
+def _add_version(store: Store, job: Job, built: versions.Built, updates: versions.Updates, *, requested: bool) -> None:
+    """Put a pending version on record, and use up the tasks that it includes."""
+    store.history.add_version(job.id, built.version, built.state, requested=requested)
+    for edge_id in _answered(store, job) - {update.edge_id for update in updates}:
+        store.answers.withdraw(job.step, edge_id)
+    for update in updates:
+        store.attendance.clear_problem(job, update.edge_id)
+    for update, weight in zip(updates, built.weights, strict=False):  # version 0 has no weights
+        store.history.add_contribution(job.id, job.step.round, _contribution(update, weight))
+        store.jobs.use_up_task(job, update.share, update.content.tensors.sha256)
+        store.standing.undo_withdrawal(job, update.content.tensors.sha256)
+        _record_removals(store, job, update, versions.corrected_classes(store, job, update) or ())
+    store.history.clear_withdrawals(job.id)
+    store.standing.mark_revision_done(job)
+    if not updates:
+        store.standing.extend_burst(job)
+    _move_on(store, store.jobs.get(job.id))
 
 
 def _answered(store: Store, job: Job) -> set[int]:
     return {share.edge_id for share in store.jobs.shares(job) if share.edge_id and share.answered}
-
-
-def _record_removals(store: Store, job: Job, update: Answer[UpdateHeader], corrected: Collection[str]) -> None:
-    names, marks = ClassNames(), update.content.corrections or {}
-    left = set(map(names, update.content.new_prototypes)) if corrected else set()
-    for name in corrected:
-        store.standing.add_removal(job, update.edge, name, marks[name], emptied=names(name) not in left)
-
-
-def _abandon(store: Store, job: Job) -> None:
-    """No edge has given an update. A standing job goes back to rest, and uses the round's number again."""
-    if not job.spec.standing:  # the same round would end the same way
-        problems = [share.problem.removeprefix(f"{job.name}: ") for share in store.jobs.shares(job) if share.problem]
-        raise ProtofedError(f"no update is left: {some(problems)}")
-    store.standing.catch_up(job)
-    store.standing.end_burst(job, job.step.round - 1)
-    store.jobs.move_to(Step(job.id, job.step.round - 1, Phase.IDLE))
 
 
 def _contribution(update: Answer[UpdateHeader], weight: Weight) -> Contribution:
@@ -135,7 +120,51 @@ def _contribution(update: Answer[UpdateHeader], weight: Weight) -> Contribution:
     )
 
 
+def _record_removals(store: Store, job: Job, update: Answer[UpdateHeader], corrected: Collection[str]) -> None:
+    names, marks = ClassNames(), update.content.corrections or {}
+    left = set(map(names, update.content.new_prototypes)) if corrected else set()
+    for name in corrected:
+        store.standing.add_removal(job, update.edge, name, marks[name], emptied=names(name) not in left)
+
+
+def _record_absences(store: Store, job: Job, participants: rules.Participants) -> None:
+    """Record whom the step has gone without, and fit a slow edge's work to the time that it gets."""
+    if job.step.phase in (Phase.INITIALISING, Phase.IDLE):
+        return
+    for share in participants.shares:
+        if share.edge_id is None:
+            continue
+        late = share.awaited and participants.online(share.edge_id)
+        if share.awaited:
+            store.attendance.add_absence(job, share.edge_id, AbsenceKind.LATE if late else AbsenceKind.OFFLINE)
+        if job.step.phase is not Phase.TRAINING:
+            continue
+        if late:
+            effort = rules.effort_after_missing(share.effort, participants.progress(share.edge_id))
+            store.attendance.set_pace(job, share.edge_id, effort, share.late_rounds + 1)
+            if share.late_rounds + 1 >= _MOST_LATE_ROUNDS:
+                store.standing.lapse_tasks(job, share.edge_id)
+            with logs.about(edge=share.edge):
+                message = "%s: round %d: %s is late, and is now asked for %.0f%% of its usual training"
+                log.warning(message, job.name, job.step.round, share.edge, 100 * effort)
+        elif share.answered and (share.effort < 1 or share.late_rounds):
+            seconds = participants.answered_at.get(share.number, participants.seconds)
+            effort = rules.effort_after_answering(share.effort, seconds, rules.closes_at(participants))
+            store.attendance.set_pace(job, share.edge_id, effort, 0)
+
+
+def _abandon_round(store: Store, job: Job) -> None:
+    """End a round in which no edge has given an update. A standing job goes idle, and uses its number again."""
+    if not job.spec.standing:  # the same round would end the same way
+        problems = [share.problem.removeprefix(f"{job.name}: ") for share in store.jobs.shares(job) if share.problem]
+        raise ProtofedError(f"no update is left: {some(problems)}")
+    store.standing.mark_revision_done(job)
+    store.standing.end_burst(job, job.step.round - 1)
+    store.jobs.move_to(Step(job.id, job.step.round - 1, Phase.IDLE))
+
+
 def _move_on(store: Store, job: Job) -> None:
+    """Take the job to its next step. If that ends a round, complete the round and judge its version."""
     step, following = job.step, rules.following(job.step, job.spec, job.last_round)
     if following is None or following.phase in (Phase.TRAINING, Phase.IDLE):
         if step.phase in (Phase.SEALING, Phase.SCORING):
@@ -153,7 +182,8 @@ def _move_on(store: Store, job: Job) -> None:
         store.jobs.set_state(job, JobState.FINISHED)
 
 
-def _describe(completed: Round) -> str:
+def _log_round(job: Job, completed: Round) -> None:
+    planned = "" if job.spec.standing else f" of {job.last_round}"
     weights = ", ".join(f"{part.edge} {part.weight:.3f}" for part in completed.contributions)
     scores = ", ".join(f"{name} {value:.1%}" for name, value in completed.metrics.items())
-    return f"{scores or 'not scored'}; weights {weights}"
+    log.info("%s: round %d%s: %s; weights %s", job.name, completed.number, planned, scores or "not scored", weights)

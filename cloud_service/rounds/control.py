@@ -1,4 +1,4 @@
-"""What an operator changes about jobs that exist."""
+"""Changes to jobs that exist: their state, their settings, the version that they serve, and edges that leave."""
 
 import logging
 
@@ -6,7 +6,7 @@ from cloud_service import promotion
 from cloud_service.rounds.presence import Clocks, Signals
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.store import Store
-from cloud_service.versions import pools
+from cloud_service.versions import is_pooling
 from protofed import limits
 from protofed.errors import BadInput, WrongState
 from protofed.job.spec import JobSpec
@@ -24,28 +24,30 @@ class JobControl:
         self._signals = signals
 
     def set_state(self, job: Job, state: JobState, error: str = "") -> Job:
+        """Pause, resume or end the job. `error` says why, if the cloud itself does so."""
         if job.state is not state:
             if job.ended:
                 self._check_resumable(job, state)
             error = printable(error[: limits.REASON_LENGTH])
             self._store.jobs.set_state(job, state, error)
             self._clocks.forget(job)  # a pause is no edge's fault
-            log.log(
-                logging.ERROR if error else logging.INFO, "%s: %s", job.name, f"{state}: {error}" if error else state
-            )
+            if error:
+                log.error("%s: %s: %s", job.name, state, error)
+            else:
+                log.info("%s: %s", job.name, state)
         return self._changed(job)
 
     def _check_resumable(self, job: Job, state: JobState) -> None:
         if job.over or state is not JobState.RUNNING:
             raise _ended(job)
         number = job.step.version
-        if number and pools(job.spec) and not self._store.files.aggregator_state(job.id, number).exists():
+        if number and is_pooling(job.spec) and not self._store.files.aggregator_state(job.id, number).exists():
             raise WrongState(
                 f"the totals of {job.name!r} were deleted when it was cancelled: submit it under a new name"
             )
 
     def update(self, spec: JobSpec) -> tuple[Job, list[tuple[str, object, object]]]:
-        """The job, and each key that has changed with its value before and after."""
+        """Change a standing job. Returns it, and each key that has changed with its value before and after."""
         job = self._store.jobs.named(spec.name)
         if not job.spec.standing or not spec.standing:
             raise BadInput(f"only a standing job can be changed: submit {spec.name!r} under another name")
@@ -60,9 +62,9 @@ class JobControl:
         with self._store.transaction():
             self._store.standing.replace_spec(job, spec)
             if changed:
-                self._store.standing.revive(job_id=job.id)
+                self._store.standing.revive_tasks(job_id=job.id)
             if "classes" in changed or spec.unknown.false_alarms != job.spec.unknown.false_alarms:
-                self._store.standing.revise(job)
+                self._store.standing.mark_revised(job)
             if "promotion" in changed and not job.pinned:
                 promotion.follow_mode(self._store, self._store.jobs.get(job.id))
         if changed:
@@ -78,17 +80,20 @@ class JobControl:
         return self._changed(job)
 
     def withdraw(self, edge: str) -> tuple[list[Job], list[Job]]:
-        """Of the jobs that the edge has taught, those whose next version leaves it out, and those that cannot."""
+        """Take what a revoked edge has taught out of its jobs.
+
+        Returns the jobs whose next version leaves it out, and those that cannot do so.
+        """
         taught = self._store.history.taught_by(edge)
         jobs = [job for job in self._store.jobs.all() if job.id in taught]
-        able = [job for job in jobs if pools(job.spec) and not job.over and _has_a_round_left(job)]
+        able = [job for job in jobs if _can_withdraw(job)]
         with self._store.transaction():
             self._store.standing.forget(edge, withdrawn=True)
             for job in jobs:
                 if job in able:
                     self._store.history.add_withdrawal(job.id, edge)
                 if job in able or (job.spec.standing and not job.over):  # there, its prototypes leave at least
-                    self._store.standing.revise(job)
+                    self._store.standing.mark_revised(job)
                 if job.spec.standing:
                     self._purge(job, edge)
             self._store.members.withdraw(edge)
@@ -96,16 +101,16 @@ class JobControl:
         return able, [job for job in jobs if job not in able]
 
     def replace(self, edge: str) -> None:
-        """A standing job keeps the edge's classes until its successor teaches them. A scenario deals them again."""
+        """Make way for an edge's successor. A standing job keeps its classes until that one teaches them."""
         self._store.standing.forget(edge)
         for job in map(self._store.jobs.get, self._store.history.taught_by(edge)):
-            if pools(job.spec) and not job.spec.standing and not job.ended and _has_a_round_left(job):
-                self._store.history.add_withdrawal(job.id, edge)
-                self._store.standing.revise(job)
+            if not job.spec.standing and _can_withdraw(job):
+                self._store.history.add_withdrawal(job.id, edge)  # a scenario deals its share out again
+                self._store.standing.mark_revised(job)
 
     def _purge(self, job: Job, edge: str) -> None:
-        """Of its vectors, only the names of the classes stay on record."""
-        for edge_id in self._store.answers.teachers(job.id, revoked_too=True):
+        """Delete the edge's vectors. Only the names of its classes stay on record."""
+        for edge_id in self._store.answers.contributors(job.id, revoked_too=True):
             if self._store.members.get(edge_id).name == edge:
                 for name in self._store.answers.last_prototypes(job.id, edge_id):
                     self._store.standing.add_removal(job, edge, name, "", emptied=True)
@@ -121,5 +126,7 @@ def _ended(job: Job) -> WrongState:
     return WrongState(f"the job {job.name!r} has ended: it is {job.state}{remedy}")
 
 
-def _has_a_round_left(job: Job) -> bool:
-    return job.spec.standing or job.step.round < job.last_round or job.step.takes_update
+def _can_withdraw(job: Job) -> bool:
+    """Whether the job keeps each edge's part apart, and has a version yet to make."""
+    has_a_round_left = job.spec.standing or job.step.round < job.last_round or job.step.takes_update
+    return is_pooling(job.spec) and not job.over and has_a_round_left

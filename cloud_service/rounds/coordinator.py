@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -14,10 +14,9 @@ from cloud_service.rounds import rules
 from cloud_service.rounds.closing import close_step
 from cloud_service.rounds.control import JobControl
 from cloud_service.rounds.presence import Clocks, Presence, Signals
-from cloud_service.store.answers import AbsenceKind
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Role
-from cloud_service.store.store import HOLD, Store
+from cloud_service.store.store import Store
 from protofed import logs, storage
 from protofed.errors import AlreadyExists, BadInput, Busy, Corrupt, ProtofedError, WrongState, cause_of
 from protofed.job import settings
@@ -26,76 +25,28 @@ from protofed.rounds import Phase
 
 log = logging.getLogger(__name__)
 
-# Records whom a step has gone without, and fits a slow edge's work to the time that it gets.
-
-_LEAST_EFFORT = 0.01
-_AIM = 0.7  # of the time that there is
-_MOST_LATE_ROUNDS = 8
-
-
-def effort_after_missing(effort: float, progress: float) -> float:
-    """An edge that had reported no progress yet may only have been starting up."""
-    return max(effort * (_AIM * progress if progress else 0.5), _LEAST_EFFORT)
-
-
-def effort_after_answering(effort: float, seconds_taken: float, seconds_allowed: float) -> float:
-    room = _AIM * seconds_allowed / max(seconds_taken, 1e-3)
-    return min(effort * min(max(room, 1), 2), 1.0)
-
-
-def record_absences(
-    store: Store, job: Job, roll: rules.Participants, answered_at: Mapping[int, float], progress: Callable[[int], float]
-) -> None:
-    """Part of the transaction that closes the step."""
-    if roll.phase in (Phase.INITIALISING, Phase.IDLE):
-        return
-    for share in roll.shares:
-        if share.edge_id is None:
-            continue
-        late = share.awaited and roll.online(share.edge_id)
-        if share.awaited:
-            store.attendance.add_absence(job, share.edge_id, AbsenceKind.LATE if late else AbsenceKind.OFFLINE)
-        if roll.phase is not Phase.TRAINING:
-            continue
-        if late:
-            effort = effort_after_missing(share.effort, progress(share.edge_id))
-            store.attendance.set_pace(job, share.edge_id, effort, share.late_rounds + 1)
-            if share.late_rounds + 1 >= _MOST_LATE_ROUNDS:
-                store.standing.let_lapse(job, share.edge_id)
-            with logs.about(edge=share.edge):
-                message = "%s: round %d: %s is late, and is now asked for %.0f%% of its usual training"
-                log.warning(message, job.name, job.step.round, share.edge, 100 * effort)
-        elif share.answered and (share.effort < 1 or share.late_rounds):
-            effort = effort_after_answering(
-                share.effort, answered_at.get(share.number, roll.seconds), rules.closes_at(roll)
-            )
-            store.attendance.set_pace(job, share.edge_id, effort, 0)
-
-
-# Keeps each job moving. It holds no state of its own, so a restarted cloud carries on from the store.
-
 _STORAGE_RETRY_SECONDS = 2
-_ROLL_CALL_SECONDS = 1.0
-# A roll call takes time for each share. Were there one for each answer, a step would take the square of that.
+_RECHECK_SECONDS = 1.0
+# Checking a step takes time for each share. Were it checked after each answer, it would take the square of that.
 _GATHER_SECONDS_PER_SHARE = 0.0005
-_FEW_SHARES = 10  # with no more than these, a roll call for each answer costs less than a pause
+_FEW_SHARES = 10  # with no more than these, a check after each answer costs less than a pause
 
 
 class Coordinator:
-    def __init__(
-        self, store: Store, presence: Presence, clocks: Clocks, steering: JobControl, signals: Signals
-    ) -> None:
+    """Runs one task for each job, which binds its shares and closes its steps."""
+
+    def __init__(self, store: Store, presence: Presence, clocks: Clocks, control: JobControl, signals: Signals) -> None:
         self._store = store
         self._jobs = store.jobs
         self._presence = presence
         self._clocks = clocks
-        self._steering = steering
+        self._control = control
         self._signals = signals
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._deleting: set[str] = set()
 
     async def start(self) -> None:
-        self._store.files.sweep_strays(self._jobs.ids())
+        self._store.files.delete_orphans(self._jobs.ids())
         for job in self._jobs.all():
             await versions.sweep(self._store, job)
             if not job.over:
@@ -107,7 +58,7 @@ class Coordinator:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def submit(self, spec: JobSpec) -> tuple[Job, bool]:
-        """The job, and whether it is new."""
+        """Start a job, unless the same one is there. Returns the job, and whether it is new."""
         settings.build_plugin("aggregator", spec.aggregator)
         if existing := self._jobs.find_named(spec.name):
             if existing.spec != spec:
@@ -121,15 +72,26 @@ class Coordinator:
         self._signals.job_changed()
         return job, True
 
+    def _start_version(self, spec: JobSpec) -> int | None:
+        """The version of the job `start_from` that the new job starts from."""
+        if spec.start_from is None:
+            return None
+        earlier = self._jobs.named(spec.start_from)
+        if earlier.spec.learner.name != spec.learner.name:
+            raise BadInput(f"start_from: {earlier.name!r} has the learner {earlier.spec.learner.name}, unlike this job")
+        if not (number := promotion.default_version(self._store, earlier)):
+            raise WrongState(f"start_from: the job {earlier.name!r} has no sealed version yet")
+        return number
+
     async def delete(self, job: Job) -> None:
         """Erase the job's records and files. The edges follow when they next poll."""
         if self._jobs.start_versions(job):
             raise WrongState(f"another job has yet to start from {job.name!r}: wait for that one, or delete it")
-        if storage.is_locked(self._store.folder / HOLD):
+        if self._store.is_being_backed_up():
             raise Busy("a backup of the cloud is under way: try again when it is done")
         if not job.ended:
-            self._steering.set_state(job, JobState.CANCELLED)
-        await asyncio.shield(self._erase(job))  # an operator who hangs up must not leave the job without its driver
+            self._control.set_state(job, JobState.CANCELLED)
+        await asyncio.shield(self._erase(job))  # an operator who hangs up must not leave the job without its task
 
     async def _erase(self, job: Job) -> None:
         self._deleting.add(job.id)
@@ -147,51 +109,18 @@ class Coordinator:
         log.info("%s: deleted", job.name)
         await asyncio.to_thread(self._store.files.delete, job.id)
 
-    def _start_version(self, spec: JobSpec) -> int | None:
-        if spec.start_from is None:
-            return None
-        earlier = self._jobs.named(spec.start_from)
-        if earlier.spec.learner.name != spec.learner.name:
-            raise BadInput(f"start_from: {earlier.name!r} has the learner {earlier.spec.learner.name}, unlike this job")
-        if not (number := promotion.default_version(self._store, earlier)):
-            raise WrongState(f"start_from: the job {earlier.name!r} has no sealed version yet")
-        return number
-
     def waiting_for(self, job: Job) -> str | None:
-        if self._clocks.of(job).stands_still:
+        """Why the job's step cannot close yet, or None if it can."""
+        if self._clocks.of(job).paused:
             return "the cloud's disk, which is full or failing: see its log"
-        return self._reason(job, self._roll(job))
-
-    def _reason(self, job: Job, roll: rules.Participants) -> str | None:
-        if job.applies_changes:
-            return None
-        if job.step.phase is not Phase.IDLE:
-            return rules.waiting_for(roll)
-        due = self._burst_due_at(job, roll)
-        return (
-            "new data" if due is None else "its interval to pass, to learn what is new" if due > time.time() else None
-        )
-
-    def _burst_due_at(self, job: Job, roll: rules.Participants) -> float | None:
-        return rules.burst_due_at(job, [share for share in roll.shares if roll.online(share.edge_id)])
-
-    def _roll(self, job: Job) -> rules.Participants:
-        shares, clock = self._jobs.shares(job), self._clocks.of(job)
-        clock.note([s.number for s in shares if s.answered], quorum_met=not rules.shortfall(job.spec, shares))
-        online = self._presence.online if job.spec.requires_every_edge else self._presence.expected
-        standby = len(self._standby(job, shares))
-        # As it is now: an edge that connects while the step is being closed is not late.
-        present = {s.edge_id for s in shares if online(s.edge_id) and not self._presence.blocked(s.edge_id, job.id)}
-        return rules.Participants(
-            job.spec, job.step.phase, shares, present.__contains__, standby, clock.seconds, clock.quorum_at
-        )
+        return _waiting_for(job, self._participants(job))
 
     def _launch(self, job: Job) -> None:
-        task = asyncio.create_task(self._drive(job.id), context=Context())  # not that of whoever submitted it
+        task = asyncio.create_task(self._run(job.id), context=Context())  # not that of whoever submitted it
         self._tasks[job.id] = task
         task.add_done_callback(lambda _: self._tasks.pop(job.id, None))
 
-    async def _drive(self, job_id: str) -> None:
+    async def _run(self, job_id: str) -> None:
         while not (job := self._jobs.get(job_id)).over and job_id not in self._deleting:
             with logs.about(job=job.name, round=job.step.round, phase=job.step.phase):
                 try:
@@ -205,46 +134,64 @@ class Coordinator:
             with logs.about(job=job.name):
                 log.info("%s: finished", job.name)
 
+    async def _advance(self, job: Job) -> None:
+        """Close the job's step if it can close, or else wait until that may have changed."""
+        if job.state is not JobState.RUNNING:
+            await self._signals.coordinators.wait()
+            return
+        self._jobs.clamp_times(job)
+        job = self._jobs.get(job.id)
+        shares = self._jobs.shares(job)
+        answered = [share.number for share in shares if share.answered]
+        self._clocks.start(job).record_answers(answered, quorum_met=not rules.shortfall(job.spec, shares))
+        participants = self._participants(job)
+        if participants.standby and self._bind_shares(job):
+            return  # to look again
+        if _waiting_for(job, participants) is None:
+            await close_step(self._store, job, participants)
+            self._signals.job_changed()
+            await self._apply_retention(self._jobs.get(job.id))
+            return
+        builders = self._builders(job)
+        await self._signals.coordinators.wait(_seconds_to_wait(job, participants))
+        await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * max(len(shares) - _FEW_SHARES, 0))
+        if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
+            self._signals.edges.notify()
+        if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
+            await self._apply_retention(now)
+
     async def _recover(self, job: Job, error: Exception) -> None:
+        """After a fault of the disk, wait to try again. After any other error, pause or fail the job."""
         if not storage.is_storage_fault(error) and not job.ended:  # a plug-in's bug ends its own job and no other
             if not isinstance(error, ProtofedError):
                 log.error("%s: cannot close round %d", job.name, job.step.round, exc_info=error)
             # Once a job has failed the edges delete their state, which is all that is left of months of data.
             state = JobState.PAUSED if job.spec.standing or isinstance(error, Corrupt) else JobState.FAILED
             try:
-                self._steering.set_state(
-                    job, state, f"the cloud cannot close round {job.step.round}: {cause_of(error)}"
-                )
+                self._control.set_state(job, state, f"the cloud cannot close round {job.step.round}: {cause_of(error)}")
                 return
             except sqlite3.DatabaseError as fault:
                 error = fault
         if not job.ended and storage.is_storage_fault(error):
-            self._clocks.stop_for_disk(job, error)
+            self._clocks.pause_for_disk(job, error)
         await asyncio.sleep(_STORAGE_RETRY_SECONDS)
 
-    async def _advance(self, job: Job) -> None:
-        if job.state is not JobState.RUNNING:
-            await self._signals.drivers.wait()
-            return
-        self._jobs.pull_back_times(job)
-        job = self._jobs.get(job.id)
-        roll = self._roll(job)
-        if self._bind(job, roll):
-            roll = self._roll(job)
-        if self._reason(job, roll) is None:
-            progress = partial(self._presence.progress, step=job.step)
-            answered_at = self._clocks.of(job).answered_at
-            await close_step(self._store, job, lambda: record_absences(self._store, job, roll, answered_at, progress))
-            self._signals.job_changed()
-            await self._tidy(self._jobs.get(job.id))
-        else:
-            builders = self._builders(job)
-            await self._signals.drivers.wait(self._patience(job, roll))
-            await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * max(len(roll.shares) - _FEW_SHARES, 0))
-            if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
-                self._signals.edges.ring()
-            if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
-                await self._tidy(now)
+    def _participants(self, job: Job) -> rules.Participants:
+        shares, clock = self._jobs.shares(job), self._clocks.of(job)
+        online = self._presence.online if job.spec.requires_every_edge else self._presence.expected
+        # As it is now: an edge that connects while the step is being closed is not late.
+        present = {s.edge_id for s in shares if online(s.edge_id) and not self._presence.blocked(s.edge_id, job.id)}
+        return rules.Participants(
+            job=job.spec,
+            phase=job.step.phase,
+            shares=shares,
+            online=present.__contains__,
+            standby=len(self._standby(job, shares)),
+            seconds=clock.seconds,
+            quorum_at=clock.quorum_at,
+            answered_at=clock.answered_at,
+            progress=partial(self._presence.progress, step=job.step),
+        )
 
     def _builders(self, job: Job) -> list[Share]:
         if job.step.phase is not Phase.INITIALISING:
@@ -252,29 +199,21 @@ class Coordinator:
         waited = time.time() - job.round_started_at
         return rules.builders(job.spec, self._jobs.shares(job), self._presence.online, waited)
 
-    async def _tidy(self, job: Job) -> None:
+    async def _apply_retention(self, job: Job) -> None:
         versions.expire(self._store, job)
         await versions.sweep(self._store, job)
         if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:  # changed during the sweep
-            await self._tidy(now)
+            await self._apply_retention(now)
 
-    def _patience(self, job: Job, roll: rules.Participants) -> float | None:
-        """Seconds until the clock alone could move the job on. No signal tells of an edge that has fallen silent."""
-        if job.step.phase is Phase.IDLE:
-            due = self._burst_due_at(job, roll)
-            return None if due is None else max(due - time.time(), 0)
-        left = rules.closes_at(roll) - roll.seconds
-        return left if 0 < left < _ROLL_CALL_SECONDS else _ROLL_CALL_SECONDS
-
-    def _bind(self, job: Job, roll: rules.Participants) -> bool:
-        """Whether any share has changed hands."""
+    def _bind_shares(self, job: Job) -> bool:
+        """Give the shares that are vacant, or whose edge is lost, to edges on standby. Says whether there were any."""
 
         def lost(edge_id: int | None) -> bool:
             overdue = self._presence.silence(edge_id) > job.spec.quorum.deadline_seconds
             return overdue and not self._presence.expected(edge_id)
 
-        standby = self._standby(job, roll.shares) if roll.standby else []
-        if bindings := rules.bindings(job.spec, roll.shares, standby, lost):
+        shares = self._jobs.shares(job)
+        if bindings := rules.bindings(job.spec, shares, self._standby(job, shares), lost):
             with self._store.transaction():
                 for share, edge_id in bindings.items():
                     self._jobs.bind(job, share, edge_id)
@@ -292,3 +231,23 @@ class Coordinator:
             return []
         edges = self._store.members.with_role(Role.EDGE)
         return [e.id for e in edges if not e.revoked and e.id not in bound and self._presence.online(e.id)]
+
+
+def _waiting_for(job: Job, participants: rules.Participants) -> str | None:
+    """As `rules.waiting_for`, and also for the steps in which no edge is asked for anything."""
+    if job.applies_changes:
+        return None
+    if job.step.phase is not Phase.IDLE:
+        return rules.waiting_for(participants)
+    if (due := rules.burst_due_at(job, participants)) is None:
+        return "new data"
+    return "its interval to pass, to learn what is new" if due > time.time() else None
+
+
+def _seconds_to_wait(job: Job, participants: rules.Participants) -> float | None:
+    """Until time alone could move the job on. No signal tells of an edge that has fallen silent."""
+    if job.step.phase is Phase.IDLE:
+        due = rules.burst_due_at(job, participants)
+        return None if due is None else max(due - time.time(), 0)
+    left = rules.closes_at(participants) - participants.seconds
+    return left if 0 < left < _RECHECK_SECONDS else _RECHECK_SECONDS

@@ -1,14 +1,15 @@
-"""What the cloud holds only in memory: who is online, how long each step has been open, and who waits for a change."""
+"""What the cloud holds only in memory: who waits for a change, who is online, and how long each step has been open.
+
+After a restart the cloud learns within seconds who is online, and every deadline starts again.
+"""
 
 import asyncio
-import contextlib
 import logging
-import math
 import time
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cloud_service.store.jobs import Job
 from protofed.rounds import Step
@@ -16,27 +17,33 @@ from protofed.wire.channel import HEARTBEAT_SECONDS, LONGEST_HEARTBEAT_SECONDS, 
 
 log = logging.getLogger(__name__)
 
-# Wakes whoever waits for a change.
+DISK_TROUBLE = "the cloud's disk is full or failing: see its log"
+# Longer than the wait after which an edge, or the cloud itself, tries to store again.
+_DISK_PAUSE_SECONDS = 5.0
+_HEARTBEATS_A_SECOND = 100  # from all edges together
 
 
 class Signal:
+    """Wakes whoever waits for a change."""
+
     def __init__(self) -> None:
         self._events: dict[int | None, asyncio.Event] = {}
-        self._run, self._rings = uuid.uuid4().hex, 0
+        self._run, self._count = uuid.uuid4().hex, 0
 
     @property
     def revision(self) -> str:
-        return f"{self._run}-{self._rings}"
+        """Differs after each notification, and after a restart."""
+        return f"{self._run}-{self._count}"
 
-    def ring(self, only: int | None = None) -> None:
-        """For everyone, or `only` for whoever waits under that id."""
-        self._rings += 1
+    def notify(self, only: int | None = None) -> None:
+        """Wake everyone, or `only` whoever waits under that id."""
+        self._count += 1
         for waiter in list(self._events) if only is None else self._events.keys() & {only}:
             self._events.pop(waiter).set()
 
     async def wait(self, seconds: float | None = None, waiter: int | None = None) -> None:
-        """Until the next ring, or for `seconds`."""
-        with contextlib.suppress(TimeoutError):
+        """Wait for the next notification, or for `seconds` at most."""
+        with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._events.setdefault(waiter, asyncio.Event()).wait()
 
@@ -46,24 +53,25 @@ class Signals:
 
     def __init__(self) -> None:
         self.edges = Signal()
-        self.drivers = Signal()
+        self.coordinators = Signal()
         self.watchers = Signal()
+        """Operators who follow a job."""
         self.stopping = False
 
     def progressed(self) -> None:
-        self.watchers.ring()
+        self.watchers.notify()
 
-    def heard_from_edge(self) -> None:
-        self.drivers.ring()
+    def edge_heard(self) -> None:
+        self.coordinators.notify()
         self.progressed()
 
     def edge_changed(self, edge_id: int) -> None:
-        self.edges.ring(only=edge_id)
-        self.heard_from_edge()
+        self.edges.notify(only=edge_id)
+        self.edge_heard()
 
     def job_changed(self) -> None:
-        self.edges.ring()
-        self.heard_from_edge()
+        self.edges.notify()
+        self.edge_heard()
 
     def stop(self) -> None:
         """Make long polls answer now."""
@@ -71,73 +79,9 @@ class Signals:
         self.job_changed()
 
 
-# How long each job's step has been open. Nothing here is stored, so deadlines start again with the cloud.
-
-DISK_TROUBLE = "the cloud's disk is full or failing: see its log"
-# Longer than the pause after which an edge, or the cloud itself, tries to store again.
-_STANDSTILL_SECONDS = 5.0
-
-
-class Clock:
-    def __init__(self, step: Step) -> None:
-        self.step = step
-        self.quorum_at: float | None = None
-        self.answered_at: dict[int, float] = {}
-        """By share."""
-        self._seconds = 0.0
-        self._read_at = time.monotonic()
-        self._still_until = -math.inf
-
-    @property
-    def seconds(self) -> float:
-        now = time.monotonic()
-        self._seconds += max(now - max(self._read_at, self._still_until), 0)
-        self._read_at = now
-        return self._seconds
-
-    @property
-    def stands_still(self) -> bool:
-        return time.monotonic() < self._still_until
-
-    def stand_still(self) -> None:
-        self._seconds = self.seconds
-        self._still_until = time.monotonic() + _STANDSTILL_SECONDS
-
-    def note(self, answered: Iterable[int], *, quorum_met: bool) -> None:
-        now = self.seconds
-        self.answered_at = {share: self.answered_at.get(share, now) for share in answered}
-        if not quorum_met or self.quorum_at is None:
-            self.quorum_at = now if quorum_met else None
-
-
-class Clocks:
-    def __init__(self, signals: Signals) -> None:
-        self._signals = signals
-        self._clocks: dict[str, Clock] = {}
-
-    def of(self, job: Job) -> Clock:
-        if job.id not in self._clocks or self._clocks[job.id].step != job.step:
-            self._clocks[job.id] = Clock(job.step)
-        return self._clocks[job.id]
-
-    def stop_for_disk(self, job: Job, cause: object) -> None:
-        """The cloud cannot store, which is no edge's fault."""
-        clock = self.of(job)
-        if not clock.stands_still:
-            log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, cause)
-            self._signals.progressed()
-        clock.stand_still()
-
-    def forget(self, job: Job) -> None:
-        self._clocks.pop(job.id, None)
-
-
-# Which edges are there right now, and how far they have got. A restarted cloud learns it again in seconds.
-
-_HEARTBEATS_A_SECOND = 100
-
-
 class Presence:
+    """Which edges are online, and how far each has got with its step."""
+
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
         self._started_at = time.monotonic()
@@ -150,6 +94,7 @@ class Presence:
 
     @property
     def heartbeat_seconds(self) -> float:
+        """How long an edge should wait between heartbeats. The more edges are at work, the longer."""
         return min(max(len(self._beating) / _HEARTBEATS_A_SECOND, HEARTBEAT_SECONDS), LONGEST_HEARTBEAT_SECONDS)
 
     def online(self, edge_id: int | None) -> bool:
@@ -174,7 +119,7 @@ class Presence:
         return fraction if reported_step == step else 0.0
 
     def heartbeat(self, edge_id: int, step: Step, fraction: float) -> None:
-        self.saw(edge_id)
+        self.mark_seen(edge_id)
         self._beating.pop(edge_id, None)
         self._beating[edge_id] = now = time.monotonic()
         while now - self._beating[oldest := next(iter(self._beating))] > OFFLINE_SECONDS:
@@ -184,12 +129,13 @@ class Presence:
 
     @contextmanager
     def polling(self, edge_id: int, blocked_job_ids: Collection[str] = ()) -> Iterator[None]:
+        """Within this the edge is online. If the poll is cut short, it is offline at once."""
         self._blocked[edge_id] = blocked_job_ids
-        self.saw(edge_id)
+        self.mark_seen(edge_id)
         self._polls[edge_id] += 1
         try:
             yield
-            self.saw(edge_id)
+            self.mark_seen(edge_id)
         except BaseException:
             self._last_seen[edge_id] = time.monotonic()
             self._hung_up.add(edge_id)  # or was turned away, so it should not be given a share
@@ -197,9 +143,69 @@ class Presence:
         finally:
             self._polls[edge_id] -= 1
 
-    def saw(self, edge_id: int) -> None:
+    def mark_seen(self, edge_id: int) -> None:
         arrived = not self.online(edge_id)
         self._last_seen[edge_id] = time.monotonic()
         self._hung_up.discard(edge_id)
         if arrived:
-            self._signals.heard_from_edge()
+            self._signals.edge_heard()
+
+
+class Clock:
+    """The time since a step opened, less that in which the cloud could not store."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.quorum_at: float | None = None
+        self.answered_at: dict[int, float] = {}
+        """By share."""
+        self._seconds_before = 0.0
+        self._runs_from = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds_before + max(time.monotonic() - self._runs_from, 0)
+
+    @property
+    def paused(self) -> bool:
+        return time.monotonic() < self._runs_from
+
+    def pause(self, seconds: float) -> None:
+        self._seconds_before = self.seconds
+        self._runs_from = time.monotonic() + seconds
+
+    def record_answers(self, shares: Iterable[int], *, quorum_met: bool) -> None:
+        """Note when each of the shares that have answered did so, and when the quorum was met."""
+        now = self.seconds
+        self.answered_at = {share: self.answered_at.get(share, now) for share in shares}
+        if not quorum_met or self.quorum_at is None:
+            self.quorum_at = now if quorum_met else None
+
+
+class Clocks:
+    """A clock for each job's step."""
+
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        self._clocks: dict[str, Clock] = {}
+
+    def of(self, job: Job) -> Clock:
+        """The clock of the job's step. It reads 0 until `start`."""
+        clock = self._clocks.get(job.id)
+        return clock if clock and clock.step == job.step else Clock(job.step)
+
+    def start(self, job: Job) -> Clock:
+        """Start the clock of the job's step, unless it runs already."""
+        self._clocks[job.id] = self.of(job)
+        return self._clocks[job.id]
+
+    def pause_for_disk(self, job: Job, cause: object) -> None:
+        """Pause the step's clock because the cloud cannot store, which is no edge's fault."""
+        clock = self.start(job)
+        if not clock.paused:
+            log.warning("%s: cannot store round %d, and will try again: %s", job.name, job.step.round, cause)
+            self._signals.progressed()
+        clock.pause(_DISK_PAUSE_SECONDS)
+
+    def forget(self, job: Job) -> None:
+        self._clocks.pop(job.id, None)

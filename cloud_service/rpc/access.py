@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from cloud_service.auth import Roster
+from cloud_service.auth import Auth
 from cloud_service.rounds.presence import DISK_TROUBLE
 from cloud_service.store.members import BEGUN, DONE, Audit, Member, Role
 from protofed import limits, logs, storage
@@ -27,62 +27,26 @@ from protofed.wire.v1.access_pb2_grpc import AccessServiceServicer
 
 log = logging.getLogger(__name__)
 
-# Puts an operator's call in the audit log before it acts, so that no crash can hide it.
-
-subject: ContextVar[str] = ContextVar("subject")
-"""A streaming call's handler sets this, as the gate does not see its messages."""
-
-_SHOWN = ("name", "job", "operator", "role", "version", "withdraw", "reusable", "valid_seconds", "replaces")
-
-
-@contextmanager
-def audited(audit: Audit, actor: str, address: str, action: str, request: Any) -> Iterator[None]:
-    subject.set(describe(request) if isinstance(request, Message) else "")
-    entry, outcome = audit.add(action, subject.get(), actor=actor, address=address, outcome=BEGUN), BEGUN
-    try:
-        yield
-        outcome = DONE
-    except Exception as error:
-        outcome = f"refused: {cause_of(error)}"
-        raise
-    finally:
-        with suppress(sqlite3.OperationalError):  # the caller must still learn how it went
-            audit.conclude(entry, subject.get(), outcome)
-
-
-def describe(request: Message) -> str:
-    """Only fields that are known to hold no secret, and too little of each for an invite pasted there to work."""
-    parts = []
-    for field, value in request.ListFields():
-        if field.name == "job_json":
-            with suppress(ValueError, TypeError, KeyError, RecursionError):
-                parts.append(f"job={json.loads(value[: limits.JOB_BYTES])['name']}")
-        elif field.name in _SHOWN and isinstance(value, Message):
-            parts.append(describe(value))
-        elif field.name in _SHOWN:
-            known = field.enum_type and field.enum_type.values_by_number.get(value)
-            parts.append(f"{field.name}={known.name.rpartition('_')[2].lower() if known else str(value)[:80]}")
-    return " ".join(parts)
-
-
-# The gate that every call passes: who is calling, may they, and what becomes of an error.
-
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 caller: ContextVar[Member] = ContextVar("caller")
+"""Who has made the call that is being handled."""
+audit_subject: ContextVar[str] = ContextVar("audit_subject")
+"""What the call is about. A streaming call's handler sets this, as the interceptor does not see its messages."""
 
 _HEALTH = "grpc.health.v1.Health"
 # These take an invite too, so they check the secret themselves.
 _SELF_CHECKING = {"/protofed.v1.FederationService/Enrol", "/protofed.v1.AccessService/CheckAccess"}
-_VIEWS = {"ListEdges", "ListJobs", "GetJob", "GetRound", "GetClasses", "ListVersions", "CreateDashboardLink"}
+_FOR_VIEWERS = {"ListEdges", "ListJobs", "GetJob", "GetRound", "GetClasses", "ListVersions", "CreateDashboardLink"}
+_AUDITED_FIELDS = ("name", "job", "operator", "role", "version", "withdraw", "reusable", "valid_seconds", "replaces")
 
 
 def allowed_roles(method: str) -> set[Role]:
-    """A method that nobody thought about here is for admins only."""
+    """Who may call a method. One that is not named here is for admins only."""
     _, service, name = method.split("/")
     if service == "protofed.v1.FederationService":
         return {Role.EDGE}
-    if service.startswith("grpc.reflection.") or name in _VIEWS:
+    if service.startswith("grpc.reflection.") or name in _FOR_VIEWERS:
         return {Role.ADMIN, Role.VIEWER}
     return {Role.ADMIN}
 
@@ -94,13 +58,15 @@ def bearer_token(context: Context) -> str:
 
 
 def peer_address(context: Context) -> str:
-    """Without the port. gRPC gives it as, say, ipv6:%5B::1%5D:50412."""
+    """The caller's address, without the port. gRPC gives it as, say, ipv6:%5B::1%5D:50412."""
     return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
 class AccessInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    """Lets a call through if its credential allows it, and turns its errors into status codes."""
+
+    def __init__(self, auth: Auth) -> None:
+        self._auth = auth
         self._last_fault = ""
 
     async def intercept_service(
@@ -130,7 +96,7 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
             # Written here, and not yielded: gRPC would not close the generator, which holds a slot, if the call ended.
             async with self._guard(method, request, context), aclosing(behaviour(request, context)) as responses:
                 async for response in responses:
-                    self._roster.authenticate(bearer_token(context))
+                    self._auth.authenticate(bearer_token(context))
                     await _write(context, response)
 
         return handler._replace(**{shape: stream if handler.response_streaming else answer})
@@ -138,7 +104,7 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
     @asynccontextmanager
     async def _guard(self, method: str, request: Any, context: Context) -> AsyncIterator[None]:
         try:
-            with self._signing_in(method, context), self._admitted(method, request, context):
+            with self._limiting_failures(method, context), self._authorised(method, request, context):
                 if request is None:
                     raise DecodeError
                 yield
@@ -152,53 +118,83 @@ class AccessInterceptor(grpc.aio.ServerInterceptor):
         await context.abort(code, details)
 
     def _explain(self, method: str, error: Exception) -> tuple[grpc.StatusCode, str]:
-        news, self._last_fault = str(error) != self._last_fault, str(error)
+        """The status for a fault of the disk or the database. One that repeats is logged once."""
+        is_new, self._last_fault = str(error) != self._last_fault, str(error)
         if isinstance(error, OSError) or storage.is_storage_fault(error):
-            if news:
+            if is_new:
                 log.warning("cannot use the state folder: %s", error)
             return status_code(Busy()), DISK_TROUBLE
-        if news:
+        if is_new:
             log.error("%s went wrong", method, exc_info=error)
         return grpc.StatusCode.UNKNOWN, f"the cloud has met a bug ({type(error).__name__}): see its log"
 
     @contextmanager
-    def _signing_in(self, method: str, context: Context) -> Iterator[None]:
-        """A good credential works whatever the count, or one machine could lock out all behind its address."""
-        if self._roster.knows(bearer_token(context)):
+    def _limiting_failures(self, method: str, context: Context) -> Iterator[None]:
+        """Count and limit failed sign-ins. A good credential always works, or one machine could lock out others."""
+        if self._auth.knows(bearer_token(context)):
             yield
             return
-        sign_ins, address = self._roster.sign_ins, peer_address(context)
-        if objection := sign_ins.objection(address):
-            raise (Busy if method in _SELF_CHECKING else Unauthenticated)(objection)
+        failures, address = self._auth.failed_sign_ins, peer_address(context)
+        if refusal := failures.refusal(address):
+            raise (Busy if method in _SELF_CHECKING else Unauthenticated)(refusal)
         try:
             yield
         except (Unauthenticated, Forbidden) as error:
-            sign_ins.fail(address, str(error))
+            failures.add(address, str(error))
             raise
 
     @contextmanager
-    def _admitted(self, method: str, request: Any, context: Context) -> Iterator[None]:
+    def _authorised(self, method: str, request: Any, context: Context) -> Iterator[None]:
+        """Check the caller's credential and role, and put an operator's changes in the audit log."""
         if method in _SELF_CHECKING:
             yield
             return
-        member, roles, name = (
-            self._roster.authenticate(bearer_token(context)),
-            allowed_roles(method),
-            method.split("/")[-1],
-        )
+        member = self._auth.authenticate(bearer_token(context))
+        roles, name = allowed_roles(method), method.split("/")[-1]
         with ExitStack() as stack:
             stack.enter_context(logs.about(**{"edge" if member.role is Role.EDGE else "operator": member.name}))
             # An edge's attempts are left out, or one plant could fill the disk.
             if roles == {Role.ADMIN} and member.role is not Role.EDGE and name != "ListAuditEntries":
-                stack.enter_context(audited(self._roster.audit, member.name, peer_address(context), name, request))
+                stack.enter_context(_audited(self._auth.audit, member.name, peer_address(context), name, request))
             if member.role not in roles:
                 raise Forbidden(f"{member.name} has the role {member.role}, which may not call {name}")
             caller.set(member)
             yield
 
 
+@contextmanager
+def _audited(audit: Audit, actor: str, address: str, action: str, request: Any) -> Iterator[None]:
+    """Put a call in the audit log before it acts, so that no crash can hide it, and add its outcome afterwards."""
+    audit_subject.set(describe(request) if isinstance(request, Message) else "")
+    entry, outcome = audit.add(action, audit_subject.get(), actor=actor, address=address, outcome=BEGUN), BEGUN
+    try:
+        yield
+        outcome = DONE
+    except Exception as error:
+        outcome = f"refused: {cause_of(error)}"
+        raise
+    finally:
+        with suppress(sqlite3.OperationalError):  # the caller must still learn how it went
+            audit.conclude(entry, audit_subject.get(), outcome)
+
+
+def describe(request: Message) -> str:
+    """A request for the audit log: only fields that hold no secret, cut too short for a pasted invite to work."""
+    parts = []
+    for field, value in request.ListFields():
+        if field.name == "job_json":
+            with suppress(ValueError, TypeError, KeyError, RecursionError):
+                parts.append(f"job={json.loads(value[: limits.JOB_BYTES])['name']}")
+        elif field.name in _AUDITED_FIELDS and isinstance(value, Message):
+            parts.append(describe(value))
+        elif field.name in _AUDITED_FIELDS:
+            known = field.enum_type and field.enum_type.values_by_number.get(value)
+            parts.append(f"{field.name}={known.name.rpartition('_')[2].lower() if known else str(value)[:80]}")
+    return " ".join(parts)
+
+
 def _decoded(decode: Callable[[bytes], Any], otherwise: Any, content: bytes) -> Any:
-    """Left to gRPC, a request that cannot be decoded would let anyone write a traceback to the log."""
+    """The request, or `otherwise`. Left to gRPC, one that is malformed would let anyone put tracebacks in the log."""
     try:
         return decode(content)
     except DecodeError:
@@ -215,15 +211,14 @@ async def _write(context: Context, response: Any) -> None:
         raise asyncio.CancelledError from None
 
 
-# The handler for access.proto.
-
-
 class AccessHandlers(AccessServiceServicer):
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    """The handler for access.proto."""
+
+    def __init__(self, auth: Auth) -> None:
+        self._auth = auth
 
     async def CheckAccess(self, request: pb.CheckAccessRequest, context: Context) -> pb.CheckAccessResponse:
-        name, role = self._roster.identify(bearer_token(context))
+        name, role = self._auth.identify(bearer_token(context))
         response = pb.CheckAccessResponse(name=name, role=role, software_version=version("protofed"))
         response.now.GetCurrentTime()
         return response

@@ -11,15 +11,15 @@ from google.protobuf.message import DecodeError
 from cloud_service.alerts import too_old_message
 from cloud_service.cloud import Cloud
 from cloud_service.rpc.access import Context, bearer_token, caller, peer_address
+from cloud_service.store.jobs import Job
 from cloud_service.store.members import Member
 from protofed.errors import BadInput, Busy, Fenced
+from protofed.model.version import Version
 from protofed.rounds import Phase
 from protofed.wire import codec, transfer
 from protofed.wire.transfer import DOWNLOAD, UPLOAD, Chunk
 from protofed.wire.v1 import federation_pb2 as pb
 from protofed.wire.v1.federation_pb2_grpc import FederationServiceServicer
-
-# Frames an edge's transfers, and reads an upload for as long as it keeps coming and the caller may still send it.
 
 _RECHECK_SECONDS = 0.5
 _FRAMED: dict[str, dict[str, Any]] = {
@@ -39,6 +39,8 @@ class Framer(grpc.aio.ServerInterceptor):
 
 
 class Upload:
+    """Reads an upload's messages, for as long as they keep coming and the caller may still send them."""
+
     def __init__(self, requests: AsyncIterator[Any], check: Callable[[], object]) -> None:
         """`check` is called often, and raises once the caller has been revoked or replaced."""
         self._requests = aiter(requests)
@@ -74,15 +76,12 @@ class Upload:
             pending.cancel()
 
 
-# Handlers for federation.proto.
-
-
 class FederationHandlers(FederationServiceServicer):
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
 
     def _edge(self, session: int) -> Member:
-        return self._cloud.roster.in_session(caller.get(), session)
+        return self._cloud.auth.require_session(caller.get(), session)
 
     def _check_protocol(self, protocol: int) -> None:
         """Refuse an edge that is too old. As `Busy`, since an edge of any release logs that and goes on serving."""
@@ -93,24 +92,24 @@ class FederationHandlers(FederationServiceServicer):
 
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
         token, address = bearer_token(context), peer_address(context)
-        edge = self._cloud.roster.enrol(token, request.invite_secret, request.proposed_name, address)
+        edge = self._cloud.auth.enrol(token, request.invite_secret, request.proposed_name, address)
         return pb.EnrolResponse(name=edge.name)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
         self._check_protocol(request.protocol)
-        edge = self._cloud.roster.open_session(caller.get(), request.device, request.software_version)
+        edge = self._cloud.auth.open_session(caller.get(), request.device, request.software_version)
         return pb.OpenSessionResponse(session=edge.session, name=edge.name)
 
     async def NextAssignment(self, request: pb.NextAssignmentRequest, context: Context) -> pb.NextAssignmentResponse:
         edge = self._edge(request.session)
         self._check_protocol(request.protocol)
         known = request.known_memberships if request.HasField("known_memberships") else None
-        news = await self._cloud.dispatcher.poll(edge, request.stored_job_ids, known, request.blocked_job_ids)
+        result = await self._cloud.dispatcher.poll(edge, request.stored_job_ids, known, request.blocked_job_ids)
         return pb.NextAssignmentResponse(
-            assignment=codec.encode_assignment(news.assignment) if news.assignment else None,
-            ended_job_ids=news.ended,
-            memberships=news.memberships,
-            refusals=news.refusals,
+            assignment=codec.encode_assignment(result.assignment) if result.assignment else None,
+            ended_job_ids=result.ended,
+            memberships=result.memberships,
+            refusals=result.refusals,
         )
 
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
@@ -122,20 +121,22 @@ class FederationHandlers(FederationServiceServicer):
         try:
             edge = self._edge(request.session)
         except Fenced:  # a process that has been restarted makes no more calls, so this is a second one
-            self._cloud.alerts.note_clone(caller.get())
+            self._cloud.alerts.set_cloned(caller.get())
             raise
-        self._cloud.presence.saw(edge.id)
-        self._cloud.alerts.take_report(edge, codec.decode_alerts(request.alerts))
+        self._cloud.presence.mark_seen(edge.id)
+        self._cloud.alerts.set_reported(edge, codec.decode_alerts(request.alerts))
         return pb.ReportStatusResponse()
 
     async def FetchVersion(self, request: pb.FetchVersionRequest, context: Context) -> AsyncIterator[Any]:
-        edge, downloads, find = self._edge(request.session), self._cloud.downloads, self._cloud.dispatcher.version
-        owner, version = await downloads.slots.queue(
-            edge, lambda: find(self._edge(request.session), request.job_id, request.version, start=request.start)
-        )
+        def find_version() -> tuple[Job, Version]:
+            edge = self._edge(request.session)
+            return self._cloud.dispatcher.version(edge, request.job_id, request.version, start=request.start)
+
+        edge, downloads = self._edge(request.session), self._cloud.downloads
+        owner, version = await downloads.slots.queue(edge, find_version)
         job = self._cloud.store.jobs.get(request.job_id)
         with downloads.slots.take(edge):
-            path = await downloads.sound_file(owner, version, job, recheck=request.recheck)
+            path = await downloads.intact_path(owner, version, job, recheck=request.recheck)
             async for chunk in downloads.chunks(path, request.offset):
                 self._edge(request.session)
                 yield Chunk(chunk)
@@ -148,13 +149,13 @@ class FederationHandlers(FederationServiceServicer):
     async def UploadUpdate(
         self, request_iterator: AsyncIterator[pb.UploadUpdateRequest], context: Context
     ) -> pb.UploadUpdateResponse:
-        edge, reports, uploads = caller.get(), self._cloud.reports, self._cloud.uploads
+        edge, receiver, uploads = caller.get(), self._cloud.receiver, self._cloud.uploads
         with uploads.slots.take(edge):
             upload = Upload(request_iterator, lambda: self._edge(edge.session))
             start = await upload.start()
             edge, step = self._edge(start.session), codec.decode_step(start.step)
-            if reports.is_news(edge, step, Phase.TRAINING, Phase.INITIALISING):
-                with reports.judging(edge, step):
+            if receiver.is_new(edge, step, Phase.TRAINING, Phase.INITIALISING):
+                with receiver.validating(edge, step):
                     await uploads.receive(edge, step, codec.decode_header(start.header), start.offset, upload.chunks())
         return pb.UploadUpdateResponse()
 
@@ -162,24 +163,24 @@ class FederationHandlers(FederationServiceServicer):
         self, request: pb.ReportPrototypesRequest, context: Context
     ) -> pb.ReportPrototypesResponse:
         edge, step = self._edge(request.session), codec.decode_step(request.step)
-        if self._cloud.reports.is_news(edge, step, Phase.SEALING):
-            with self._cloud.reports.judging(edge, step):
-                self._cloud.reports.take_prototypes(edge, step, codec.decode_prototypes(request.prototypes))
+        if self._cloud.receiver.is_new(edge, step, Phase.SEALING):
+            with self._cloud.receiver.validating(edge, step):
+                self._cloud.receiver.receive_prototypes(edge, step, codec.decode_prototypes(request.prototypes))
         return pb.ReportPrototypesResponse()
 
     async def ReportScores(self, request: pb.ReportScoresRequest, context: Context) -> pb.ReportScoresResponse:
         edge, step = self._edge(request.session), codec.decode_step(request.step)
-        if self._cloud.reports.is_news(edge, step, Phase.SCORING):
-            with self._cloud.reports.judging(edge, step):
-                self._cloud.reports.take_scores(edge, step, codec.decode_scores(request))
+        if self._cloud.receiver.is_new(edge, step, Phase.SCORING):
+            with self._cloud.receiver.validating(edge, step):
+                self._cloud.receiver.receive_scores(edge, step, codec.decode_scores(request))
         return pb.ReportScoresResponse()
 
     async def ReportFailure(self, request: pb.ReportFailureRequest, context: Context) -> pb.ReportFailureResponse:
         edge, step = self._edge(request.session), codec.decode_step(request.step)
         if request.refused:
-            self._cloud.reports.refuse(edge, step, request.reason)
+            self._cloud.receiver.refuse(edge, step, request.reason)
         else:
-            self._cloud.reports.take_failure(edge, step, request.reason)
+            self._cloud.receiver.receive_failure(edge, step, request.reason)
         return pb.ReportFailureResponse()
 
     async def AnnounceTask(self, request: pb.AnnounceTaskRequest, context: Context) -> pb.AnnounceTaskResponse:
@@ -187,7 +188,7 @@ class FederationHandlers(FederationServiceServicer):
         return pb.AnnounceTaskResponse()
 
     async def SitOut(self, request: pb.SitOutRequest, context: Context) -> pb.SitOutResponse:
-        self._cloud.reports.sit_out(self._edge(request.session), codec.decode_step(request.step))
+        self._cloud.receiver.sit_out(self._edge(request.session), codec.decode_step(request.step))
         return pb.SitOutResponse()
 
     async def DescribeVersion(self, request: pb.DescribeVersionRequest, context: Context) -> pb.DescribeVersionResponse:

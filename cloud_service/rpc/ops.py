@@ -1,4 +1,4 @@
-"""Handlers for ops.proto."""
+"""Handlers for ops.proto, which operators call."""
 
 import json
 from collections.abc import AsyncIterator
@@ -29,21 +29,21 @@ _ROLES = {pb.OPERATOR_ROLE_VIEWER: Role.VIEWER, pb.OPERATOR_ROLE_ADMIN: Role.ADM
 
 
 class OpsHandlers(OpsServiceServicer):
-    def __init__(self, cloud: Cloud, public: Profile, passes: BrowserSessions | None) -> None:
-        self._passes = passes
+    def __init__(self, cloud: Cloud, public: Profile, sessions: BrowserSessions | None) -> None:
+        self._sessions = sessions
         self._public = public
         self._cloud = cloud
         self._store = cloud.store
         self._slots = Slots("exports and imports", each=limits.TRANSFERS_AT_ONCE)  # so that no round keeps them waiting
 
     async def CreateInvite(self, request: pb.CreateInviteRequest, context: Context) -> pb.CreateInviteResponse:
-        secret = self._cloud.roster.invite(
+        secret = self._cloud.auth.invite(
             request.name, reusable=request.reusable, valid_seconds=request.valid_seconds, replaces=request.replaces
         )
         return pb.CreateInviteResponse(invite=replace(self._public, token=secret).as_invite())
 
     async def RevokeInvites(self, request: pb.RevokeInvitesRequest, context: Context) -> pb.RevokeInvitesResponse:
-        return pb.RevokeInvitesResponse(count=self._cloud.roster.revoke_invites(request.name))
+        return pb.RevokeInvitesResponse(count=self._cloud.auth.revoke_invites(request.name))
 
     async def ListEdges(self, request: pb.ListEdgesRequest, context: Context) -> pb.ListEdgesResponse:
         edges = self._store.members.with_role(Role.EDGE)
@@ -51,15 +51,15 @@ class OpsHandlers(OpsServiceServicer):
 
     async def RevokeEdge(self, request: pb.RevokeEdgeRequest, context: Context) -> pb.RevokeEdgeResponse:
         with self._store.erasing():
-            self._cloud.roster.revoke_edge(request.name)
-            withdrawn, kept = self._cloud.steering.withdraw(request.name) if request.withdraw else ([], [])
+            self._cloud.auth.revoke_edge(request.name)
+            withdrawn, kept = self._cloud.control.withdraw(request.name) if request.withdraw else ([], [])
         return pb.RevokeEdgeResponse(withdrawn_from=[job.name for job in withdrawn], kept_in=[job.name for job in kept])
 
     async def AddOperator(self, request: pb.AddOperatorRequest, context: Context) -> pb.AddOperatorResponse:
         if request.operator.role not in _ROLES:
             raise BadInput("an operator is a viewer or an admin")
         token_sha256 = check_hex(request.token_sha256, 64, "a SHA-256")
-        self._cloud.roster.add_operator(request.operator.name, _ROLES[request.operator.role], token_sha256)
+        self._cloud.auth.add_operator(request.operator.name, _ROLES[request.operator.role], token_sha256)
         return pb.AddOperatorResponse()
 
     async def ListOperators(self, request: pb.ListOperatorsRequest, context: Context) -> pb.ListOperatorsResponse:
@@ -68,7 +68,7 @@ class OpsHandlers(OpsServiceServicer):
         return pb.ListOperatorsResponse(operators=[pb.Operator(name=o.name, role=codes[o.role]) for o in operators])
 
     async def RevokeOperator(self, request: pb.RevokeOperatorRequest, context: Context) -> pb.RevokeOperatorResponse:
-        self._cloud.roster.revoke_operator(request.name)
+        self._cloud.auth.revoke_operator(request.name)
         return pb.RevokeOperatorResponse()
 
     async def ListAuditEntries(
@@ -78,11 +78,11 @@ class OpsHandlers(OpsServiceServicer):
         return pb.ListAuditEntriesResponse(entries=map(views.audit_view, entries))
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
-        job, created = self._cloud.driver.submit(self._spec(request.job_json))
+        job, created = self._cloud.coordinator.submit(self._spec(request.job_json))
         return pb.SubmitJobResponse(job=views.job_view(self._cloud, job), created=created)
 
     async def UpdateJob(self, request: pb.UpdateJobRequest, context: Context) -> pb.UpdateJobResponse:
-        job, changes = self._cloud.steering.update(self._spec(request.job_json))
+        job, changes = self._cloud.control.update(self._spec(request.job_json))
         listed = [pb.Change(key=key, before=json.dumps(old), after=json.dumps(new)) for key, old, new in changes]
         return pb.UpdateJobResponse(job=views.job_view(self._cloud, job), changed=bool(changes), changes=listed)
 
@@ -90,17 +90,17 @@ class OpsHandlers(OpsServiceServicer):
         return pb.ListJobsResponse(jobs=[views.job_view(self._cloud, job) for job in self._store.jobs.all()])
 
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
-        news = self._cloud.signals.watchers
-        if request.known_revision == news.revision:
-            await news.wait(POLL_SECONDS)
-            self._cloud.roster.authenticate(bearer_token(context))
+        changes = self._cloud.signals.watchers
+        if request.known_revision == changes.revision:
+            await changes.wait(POLL_SECONDS)
+            self._cloud.auth.authenticate(bearer_token(context))
         job = self._store.jobs.named(request.name)
         rounds = self._store.history.rounds(job.id, after=request.after_round, most=_ROUNDS_IN_A_PAGE + 1)
         return pb.GetJobResponse(
             job=views.job_view(self._cloud, job),
             rounds=[views.round_view(self._cloud, job, completed) for completed in rounds[:_ROUNDS_IN_A_PAGE]],
             more_rounds=len(rounds) > _ROUNDS_IN_A_PAGE,
-            revision=news.revision,
+            revision=changes.revision,
         )
 
     async def PauseJob(self, request: pb.PauseJobRequest, context: Context) -> pb.PauseJobResponse:
@@ -113,11 +113,11 @@ class OpsHandlers(OpsServiceServicer):
         return pb.CancelJobResponse(job=self._set_state(request.name, JobState.CANCELLED))
 
     async def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
-        await self._cloud.driver.delete(self._store.jobs.named(request.name))
+        await self._cloud.coordinator.delete(self._store.jobs.named(request.name))
         return pb.DeleteJobResponse()
 
     def _set_state(self, name: str, state: JobState) -> pb.Job:
-        return views.job_view(self._cloud, self._cloud.steering.set_state(self._store.jobs.named(name), state))
+        return views.job_view(self._cloud, self._cloud.control.set_state(self._store.jobs.named(name), state))
 
     async def GetRound(self, request: pb.GetRoundRequest, context: Context) -> pb.GetRoundResponse:
         job = self._store.jobs.named(request.job)
@@ -131,9 +131,9 @@ class OpsHandlers(OpsServiceServicer):
     async def CreateDashboardLink(
         self, request: pb.CreateDashboardLinkRequest, context: Context
     ) -> pb.CreateDashboardLinkResponse:
-        if self._passes is None:
+        if self._sessions is None:
             raise WrongState("this cloud serves no dashboard: start it with --dashboard 127.0.0.1:7480")
-        return pb.CreateDashboardLinkResponse(url=self._passes.link(caller.get()), valid_seconds=TICKET_SECONDS)
+        return pb.CreateDashboardLinkResponse(url=self._sessions.link(caller.get()), valid_seconds=TICKET_SECONDS)
 
     async def ListVersions(self, request: pb.ListVersionsRequest, context: Context) -> pb.ListVersionsResponse:
         job = self._store.jobs.named(request.job)
@@ -142,7 +142,7 @@ class OpsHandlers(OpsServiceServicer):
 
     async def PromoteVersion(self, request: pb.PromoteVersionRequest, context: Context) -> pb.PromoteVersionResponse:
         version = request.version if request.HasField("version") else None
-        job = self._cloud.steering.promote(self._store.jobs.named(request.job), version)
+        job = self._cloud.control.promote(self._store.jobs.named(request.job), version)
         return pb.PromoteVersionResponse(job=views.job_view(self._cloud, job))
 
     async def ExportVersion(
@@ -151,7 +151,7 @@ class OpsHandlers(OpsServiceServicer):
         job = self._store.jobs.named(request.job)
         start = views.export_view(self._cloud, job, request.version if request.HasField("version") else None)
         with self._slots.take(caller.get()):
-            path = await self._cloud.downloads.sound_file(job, decode_version(start.version), recheck=True)
+            path = await self._cloud.downloads.intact_path(job, decode_version(start.version), recheck=True)
             yield pb.ExportVersionResponse(start=start)
             async for chunk in self._cloud.downloads.chunks(path):
                 yield pb.ExportVersionResponse(chunk=chunk)
@@ -160,14 +160,15 @@ class OpsHandlers(OpsServiceServicer):
         self, request_iterator: AsyncIterator[pb.ImportVersionRequest], context: Context
     ) -> pb.ImportVersionResponse:
         with self._slots.take(caller.get()):
-            upload = Upload(request_iterator, lambda: self._cloud.roster.authenticate(bearer_token(context)))
+            upload = Upload(request_iterator, lambda: self._cloud.auth.authenticate(bearer_token(context)))
             start = await upload.start()
-            access.subject.set(access.describe(start))
+            access.audit_subject.set(access.describe(start))
             spec, version = JobSpec.from_json(start.job_json), decode_version(start.version)
-            job = await import_version(self._store, self._cloud.uploads.room, spec, version, upload.chunks())
+            job = await import_version(self._store, self._cloud.uploads.reservations, spec, version, upload.chunks())
         return pb.ImportVersionResponse(job=views.job_view(self._cloud, job))
 
     def _spec(self, job_json: str) -> JobSpec:
+        """The job that an operator means, given the one of that name that may be here already."""
         spec = JobSpec.from_json(job_json)
         begun = self._store.jobs.find_named(spec.name)
         return JobSpec.from_json(job_json, begun.spec) if begun else spec

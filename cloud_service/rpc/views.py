@@ -34,7 +34,7 @@ def edge_view(cloud: Cloud, edge: Member) -> pb.Edge:
 def job_view(cloud: Cloud, job: Job) -> pb.Job:
     history = cloud.store.history
     tallies = cloud.store.answers.closed_tallies(Step(job.id, history.last_scored_round(job.id), Phase.SCORING))
-    sealed = next(iter(history.sealed_versions(job.id, last=1)), None)
+    sealed = history.latest_sealed(job.id)
     latest = sealed and history.version(job.id, sealed.number)
     view = pb.Job(
         name=job.name,
@@ -47,7 +47,7 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         held_back=promotion.held_back(cloud.store, job)[1],
         alerts=codec.encode_alerts(cloud.alerts.of(job)),
         phase=model_pb2.PHASE_UNSPECIFIED if job.ended else codec.PHASE_CODES[job.step.phase],
-        waiting_for=(job.state is JobState.RUNNING and cloud.driver.waiting_for(job)) or "",
+        waiting_for=(job.state is JobState.RUNNING and cloud.coordinator.waiting_for(job)) or "",
         error=job.error,
         model_sha256=latest.model_sha256 if latest else "",
         classes=sorted(latest.classifier or {}) if latest else [],
@@ -99,16 +99,16 @@ def round_view(cloud: Cloud, job: Job, completed: Round) -> pb.Round:
 
 
 def shows_vectors(job: Job, operator: Member) -> bool:
-    """Two rounds of a standing job can differ by one recording, so a plant's own vectors are for admins."""
+    """Whether the operator may see each plant's prototypes. A standing job's rounds can differ by one recording."""
     return operator.role is Role.ADMIN or not job.spec.standing
 
 
 def round_in_detail(cloud: Cloud, job: Job, number: int, after_share: int, *, vectors: bool) -> pb.GetRoundResponse:
-    found = cloud.store.history.rounds(job.id, after=number - 1, most=1)
-    if not found or found[0].number != number:
+    """A round with its updates' sizes and, with `vectors`, a page of their prototypes past `after_share`."""
+    if (completed := cloud.store.history.round(job.id, number)) is None:
         raise NotFound(f"the job {job.name!r} has no completed round {number}: `job show` lists them")
-    view = round_view(cloud, job, found[0])
-    parts, room, more_after_share = {part.share: part for part in view.edges}, _PAGE_BYTES, 0
+    view = round_view(cloud, job, completed)
+    parts, bytes_left, more_after_share = {part.share: part for part in view.edges}, _PAGE_BYTES, 0
     for sent in cloud.store.answers.updates(Step(job.id, number, Phase.TRAINING)):  # they expire with the version
         if sent.share <= after_share or (part := parts.get(sent.share)) is None:
             continue
@@ -117,7 +117,7 @@ def round_in_detail(cloud: Cloud, job: Job, number: int, after_share: int, *, ve
         if vectors:
             part.old_prototypes.CopyFrom(header.old_prototypes)
             part.new_prototypes.CopyFrom(header.new_prototypes)
-            if (room := room - header.ByteSize()) < 0:
+            if (bytes_left := bytes_left - header.ByteSize()) < 0:
                 more_after_share = sent.share
                 break
     tallies = [] if after_share else cloud.store.answers.tallies(Step(job.id, number, Phase.SCORING))
@@ -139,18 +139,18 @@ def version_view(job: Job, version: SealedVersion) -> pb.VersionSummary:
 
 
 def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionResponse.Start:
-    """Of version `number`, or else of the job's default one."""
+    """The start of an export of version `number`, or else of the job's default one."""
     wanted = promotion.default_version(cloud.store, job) if number is None else number
-    sealed = [version for version in cloud.store.history.sealed_versions(job.id) if version.number == wanted]
-    if not sealed:
-        which = (
-            ("to serve yet" if job.spec.standing else "yet") if number is None else f"{number}: `model list` shows them"
-        )
+    version = cloud.store.history.version(job.id, wanted)
+    if version is None or version.classifier is None:
+        yet = "to serve yet" if job.spec.standing else "yet"
+        which = yet if number is None else f"{number}: `model list` shows them"
         raise NotFound(f"the job {job.name!r} has no sealed version {which}")
-    version = cloud.store.history.version(job.id, sealed[-1].number)
-    assert version is not None
+    completed = cloud.store.history.round(job.id, version.number)
     return pb.ExportVersionResponse.Start(
-        job_json=job.spec.model_dump_json(), version=codec.encode_version(version), metrics=sealed[-1].metrics
+        job_json=job.spec.model_dump_json(),
+        version=codec.encode_version(version),
+        metrics=completed.metrics if completed else {},
     )
 
 

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from cloud_service.store.database import Records
 from cloud_service.store.jobs import Job
 from protofed.model.prototypes import Prototype, PrototypeSet
 from protofed.model.scores import Scores, Tally
@@ -17,9 +18,9 @@ from protofed.rounds import Phase, Step, UpdateHeader
 from protofed.wire import codec
 from protofed.wire.v1 import federation_pb2, model_pb2
 
-# What each edge answered in each step.
-
 Content = TypeVar("Content")
+
+_ONE_ANSWER = "answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,22 @@ class Answer(Generic[Content]):
     content: Content
     norms: Mapping[str, float] = field(default_factory=dict)
     """Of an update's tensors, as the checks measured them."""
+
+
+class AbsenceKind(StrEnum):
+    LATE = "late"
+    OFFLINE = "offline"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Absence:
+    edge: str
+    share: int
+    phase: Phase
+    kind: AbsenceKind
+    reason: str
 
 
 @lru_cache(maxsize=2)
@@ -65,9 +82,11 @@ def _scores(body: bytes) -> Scores:
     return codec.decode_scores(federation_pb2.ReportScoresRequest.FromString(body))
 
 
-class Answers:
+class Answers(Records):
+    """The edges' updates, prototypes and scores, each stored as the protobuf message that brought it."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+        super().__init__(connection)
         self._closed: dict[str, tuple[Step, list[Tally]]] = {}
 
     def add_update(self, step: Step, edge_id: int, header: UpdateHeader, norms: Mapping[str, float]) -> None:
@@ -86,14 +105,13 @@ class Answers:
         return self._select(step, _prototypes)
 
     def prototypes_of(self, step: Step, edge_id: int) -> PrototypeSet | None:
-        query = "SELECT body FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
-        row = self._sql(query, (step.job_id, step.round, step.phase, edge_id)).fetchone()
-        return _prototypes(row["body"]) if row else None
+        body = self._value(f"SELECT body FROM {_ONE_ANSWER}", step.job_id, step.round, step.phase, edge_id)
+        return None if body is None else _prototypes(body)
 
     def last_prototypes(self, job_id: str, edge_id: int) -> PrototypeSet:
         """The edge's latest, from a report or an update. An update has no spreads, so those are the report's."""
         query = "SELECT round, body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) ORDER BY round DESC LIMIT 1"
-        report, update = (self._sql(query, (job_id, p, edge_id)).fetchone() for p in (Phase.SEALING, Phase.TRAINING))
+        report, update = (self._sql(query, job_id, p, edge_id).fetchone() for p in (Phase.SEALING, Phase.TRAINING))
         reported = _prototypes(report["body"]) if report else {}
         if update is None or (report and report["round"] >= update["round"]):
             return reported
@@ -102,31 +120,29 @@ class Answers:
 
     def report_before(self, step: Step, edge_id: int) -> tuple[int, PrototypeSet]:
         """The edge's last report in an earlier round, with that round. 0 and nothing if there is none."""
-        row = self._sql(
+        query = (
             "SELECT round, body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) AND round < ?"
-            " ORDER BY round DESC LIMIT 1",
-            (step.job_id, Phase.SEALING, edge_id, step.round),
-        ).fetchone()
+            " ORDER BY round DESC LIMIT 1"
+        )
+        row = self._sql(query, step.job_id, Phase.SEALING, edge_id, step.round).fetchone()
         return (row["round"], _prototypes(row["body"])) if row else (0, {})
 
     def kept_prototypes(self, job_id: str, edge_id: int) -> PrototypeSet:
-        """Of the classes that the edge once reported, and has lost by accident."""
-        query = "SELECT body FROM kept_prototypes WHERE (job_id, edge_id) = (?, ?)"
-        row = self._sql(query, (job_id, edge_id)).fetchone()
-        return _prototypes(row["body"]) if row else {}
+        """The prototypes of the classes that the edge once reported, and has lost by accident."""
+        body = self._value("SELECT body FROM kept_prototypes WHERE (job_id, edge_id) = (?, ?)", job_id, edge_id)
+        return _prototypes(body) if body else {}
 
     def keep_prototypes(self, job_id: str, edge_id: int, prototypes: PrototypeSet) -> None:
         body = codec.encode_prototypes(prototypes).SerializeToString()
-        self._sql("INSERT OR REPLACE INTO kept_prototypes VALUES (?, ?, ?)", (job_id, edge_id, body))
+        self._sql("INSERT OR REPLACE INTO kept_prototypes VALUES (?, ?, ?)", job_id, edge_id, body)
 
-    def teachers(self, job_id: str, *, revoked_too: bool = False) -> list[int]:
+    def contributors(self, job_id: str, *, revoked_too: bool = False) -> list[int]:
         """The edges that have sent the job an update, whether or not they still hold a share. None is withdrawn."""
-        rows = self._sql(
+        query = (
             "SELECT id FROM members WHERE NOT withdrawn AND (? OR NOT revoked) AND EXISTS"
-            " (SELECT 1 FROM answers WHERE (job_id, phase, edge_id) = (?, ?, members.id)) ORDER BY name, id",
-            (revoked_too, job_id, Phase.TRAINING),
+            " (SELECT 1 FROM answers WHERE (job_id, phase, edge_id) = (?, ?, members.id)) ORDER BY name, id"
         )
-        return [edge_id for (edge_id,) in rows]
+        return self._column(query, revoked_too, job_id, Phase.TRAINING)
 
     def scores(self, step: Step) -> Iterator[Answer[Scores]]:
         return self._select(step, _scores)
@@ -147,116 +163,96 @@ class Answers:
         return [Tally(metric, hits, total, label) for (metric, label), (hits, total) in sums.items()]
 
     def has(self, step: Step, edge_id: int) -> bool:
-        query = "SELECT 1 FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
-        return self._sql(query, (step.job_id, step.round, step.phase, edge_id)).fetchone() is not None
+        return bool(self._value(f"SELECT 1 FROM {_ONE_ANSWER}", step.job_id, step.round, step.phase, edge_id))
+
+    def has_any(self, step: Step) -> bool:
+        query = "SELECT 1 FROM answers WHERE (job_id, round, phase) = (?, ?, ?)"
+        return bool(self._value(query, step.job_id, step.round, step.phase))
 
     def withdraw(self, step: Step, edge_id: int) -> None:
-        query = "DELETE FROM answers WHERE (job_id, round, phase, edge_id) = (?, ?, ?, ?)"
-        self._sql(query, (step.job_id, step.round, step.phase, edge_id))
+        self._sql(f"DELETE FROM {_ONE_ANSWER}", step.job_id, step.round, step.phase, edge_id)
 
     def purge(self, job_id: str, edge: str) -> None:
         """Delete every vector that the edges of this name have sent the job."""
         theirs = "job_id = ? AND edge_id IN (SELECT id FROM members WHERE name = ? AND revoked)"
-        self._sql(f"DELETE FROM answers WHERE {theirs} AND phase != ?", (job_id, edge, Phase.SCORING))
-        self._sql(f"DELETE FROM kept_prototypes WHERE {theirs}", (job_id, edge))
+        self._sql(f"DELETE FROM answers WHERE {theirs} AND phase != ?", job_id, edge, Phase.SCORING)
+        self._sql(f"DELETE FROM kept_prototypes WHERE {theirs}", job_id, edge)
 
     def expire(self, job_id: str, up_to: int) -> None:
         """Delete the answers up to this round. Each edge's latest of each kind stays, as it stands in for the next."""
-        self._sql(
+        query = (
             "DELETE FROM answers AS a WHERE job_id = ? AND round <= ? AND EXISTS (SELECT 1 FROM answers"
-            " WHERE (job_id, phase, edge_id) = (a.job_id, a.phase, a.edge_id) AND round > a.round)",
-            (job_id, up_to),
+            " WHERE (job_id, phase, edge_id) = (a.job_id, a.phase, a.edge_id) AND round > a.round)"
         )
+        self._sql(query, job_id, up_to)
 
     def _add(self, step: Step, edge_id: int, body: Message, norms: str = "{}") -> None:
-        self._sql(
+        query = (
             "INSERT INTO answers"
-            " SELECT job_id, ?, ?, number, edge_id, ?, ? FROM shares WHERE job_id = ? AND edge_id = ?",
-            (step.round, step.phase, body.SerializeToString(), norms, step.job_id, edge_id),
+            " SELECT job_id, ?, ?, number, edge_id, ?, ? FROM shares WHERE job_id = ? AND edge_id = ?"
         )
+        self._sql(query, step.round, step.phase, body.SerializeToString(), norms, step.job_id, edge_id)
 
     def _select(self, step: Step, decode: Callable[[bytes], Content]) -> Iterator[Answer[Content]]:
-        """One at a time, so that the memory does not grow with the number of edges."""
-        rows = self._sql(
+        """The step's answers, read one at a time so that memory does not grow with the number of edges."""
+        query = (
             "SELECT answers.rowid, share, edge_id, name FROM answers JOIN members ON members.id = edge_id"
-            " WHERE (job_id, round, phase) = (?, ?, ?) ORDER BY share",
-            (step.job_id, step.round, step.phase),
-        ).fetchall()
+            " WHERE (job_id, round, phase) = (?, ?, ?) ORDER BY share"
+        )
+        rows = self._sql(query, step.job_id, step.round, step.phase).fetchall()
         for rowid, share, edge_id, name in rows:
-            body, norms = self._sql("SELECT body, norms FROM answers WHERE rowid = ?", (rowid,)).fetchone()
+            body, norms = self._sql("SELECT body, norms FROM answers WHERE rowid = ?", rowid).fetchone()
             yield Answer(share, edge_id, name, decode(body), json.loads(norms))
 
 
-# Which edges a step went without, and what follows for them.
-
-
-class AbsenceKind(StrEnum):
-    LATE = "late"
-    OFFLINE = "offline"
-    REFUSED = "refused"
-    FAILED = "failed"
-
-
-@dataclass(frozen=True)
-class Absence:
-    edge: str
-    share: int
-    phase: Phase
-    kind: AbsenceKind
-    reason: str
-
-
-class Attendance:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+class Attendance(Records):
+    """Which edges a step went without, and what follows for their shares."""
 
     def add_absence(self, job: Job, edge_id: int, kind: AbsenceKind, reason: str = "") -> None:
-        self._sql(
+        query = (
             "INSERT OR REPLACE INTO absences"
-            " SELECT job_id, ?, ?, number, edge_id, ?, ? FROM shares WHERE job_id = ? AND edge_id = ?",
-            (job.step.round, job.step.phase, kind, reason, job.id, edge_id),
+            " SELECT job_id, ?, ?, number, edge_id, ?, ? FROM shares WHERE job_id = ? AND edge_id = ?"
         )
+        self._sql(query, job.step.round, job.step.phase, kind, reason, job.id, edge_id)
 
     def absences(self, job_id: str, number: int) -> list[Absence]:
-        """A standing job uses a round's number again if nobody took part, so a later answer cancels an absence."""
-        rows = self._sql(
+        """A round's absences. A later answer cancels one: a standing job repeats a round that nobody took part in."""
+        query = (
             "SELECT name, share, phase, kind, reason FROM absences a JOIN members ON members.id = edge_id"
             " WHERE job_id = ? AND round = ? AND NOT EXISTS (SELECT 1 FROM answers"
-            "  WHERE (job_id, round, phase, edge_id) = (a.job_id, a.round, a.phase, a.edge_id)) ORDER BY a.rowid",
-            (job_id, number),
+            "  WHERE (job_id, round, phase, edge_id) = (a.job_id, a.round, a.phase, a.edge_id)) ORDER BY a.rowid"
         )
+        rows = self._sql(query, job_id, number)
         return [
             Absence(edge, share, Phase(phase), AbsenceKind(kind), reason) for edge, share, phase, kind, reason in rows
         ]
 
     def recent_refusal(self, job: Job, edge_id: int) -> str:
-        row = self._sql(
-            "SELECT reason FROM absences WHERE job_id = ? AND round >= ? AND edge_id = ? AND kind = ?"
-            " ORDER BY rowid DESC LIMIT 1",
-            (job.id, job.step.round - 1, edge_id, AbsenceKind.REFUSED),
-        ).fetchone()
-        return str(row["reason"]) if row else ""
+        """Why the edge's answer was last refused in this round or the one before. Empty if it was not."""
+        query = "SELECT reason FROM absences WHERE (job_id, edge_id, kind) = (?, ?, ?) AND round >= ?"
+        values = job.id, edge_id, AbsenceKind.REFUSED, job.step.round - 1
+        return self._value(f"{query} ORDER BY rowid DESC", *values) or ""
 
     def counts(self, job_id: str) -> list[tuple[str, str, int]]:
         """How often each edge has been absent in each way."""
         query = "SELECT name, kind, count(*) FROM absences JOIN members ON id = edge_id WHERE job_id = ? GROUP BY 1, 2"
-        return [(edge, kind, count) for edge, kind, count in self._sql(query, (job_id,))]
+        return [(edge, kind, count) for edge, kind, count in self._sql(query, job_id)]
 
     def sit_out(self, job: Job, edge_id: int, problem: str) -> None:
         query = "UPDATE shares SET sits_out = 1, problem = ? WHERE job_id = ? AND edge_id = ?"
-        self._sql(query, (problem, job.id, edge_id))
+        self._sql(query, problem, job.id, edge_id)
 
     def ask_again(self, edge_id: int) -> None:
-        """A restart may have mended what made the edge fail the steps that are still open. A refusal stands."""
-        self._sql(
+        """Ask the edge again for the open steps that it failed, as its restart may have mended that. Refusals stand."""
+        query = (
             "UPDATE shares SET sits_out = 0 WHERE edge_id = ?1 AND job_id IN (SELECT job_id FROM absences a"
-            " JOIN jobs j ON (j.id, j.round, j.phase) = (job_id, a.round, a.phase) WHERE edge_id = ?1 AND kind = ?2)",
-            (edge_id, AbsenceKind.FAILED),
+            " JOIN jobs j ON (j.id, j.round, j.phase) = (job_id, a.round, a.phase) WHERE edge_id = ?1 AND kind = ?2)"
         )
+        self._sql(query, edge_id, AbsenceKind.FAILED)
 
     def clear_problem(self, job: Job, edge_id: int) -> None:
-        self._sql("UPDATE shares SET problem = '' WHERE job_id = ? AND edge_id = ?", (job.id, edge_id))
+        self._sql("UPDATE shares SET problem = '' WHERE job_id = ? AND edge_id = ?", job.id, edge_id)
 
     def set_pace(self, job: Job, edge_id: int, effort: float, late_rounds: int) -> None:
         query = "UPDATE shares SET effort = ?, late_rounds = ? WHERE job_id = ? AND edge_id = ?"
-        self._sql(query, (effort, late_rounds, job.id, edge_id))
+        self._sql(query, effort, late_rounds, job.id, edge_id)

@@ -1,4 +1,4 @@
-"""The SQLite file, its schema and its migrations."""
+"""The SQLite file: its schema and migrations, its transactions, and what the classes that query it have in common."""
 
 import json
 import sqlite3
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from protofed.errors import BadInput
 from protofed.job.spec import migrate_job
@@ -285,13 +285,32 @@ def erasing(connection: sqlite3.Connection) -> Iterator[None]:
     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-class Remembered(Generic[Found]):
-    """A query whose results hold until anything is written. Each call and each chunk asks some of them afresh."""
+class Records:
+    """The base of the classes that read and write one kind of record."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def _sql(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._connection.execute(query, values)
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        """The first value of each row."""
+        return [row[0] for row in self._sql(query, *values)]
+
+    def _value(self, query: str, *values: object) -> Any:
+        """The first value of the first row, or None if there is no row."""
+        row = self._sql(query, *values).fetchone()
+        return row[0] if row else None
+
+
+class CachedQuery(Generic[Found]):
+    """A query whose results are kept until anything is written, for those that each call and each chunk repeats."""
 
     def __init__(self, connection: sqlite3.Connection, query: Callable[..., Found]) -> None:
         self._connection = connection
         self._query = query
-        self._kept = lru_cache(maxsize=256)(query)
+        self._cached = lru_cache(maxsize=256)(query)
         self._changes = connection.total_changes
 
     def __call__(self, *values: object) -> Found:
@@ -299,5 +318,5 @@ class Remembered(Generic[Found]):
             return self._query(*values)
         if self._changes != self._connection.total_changes:
             self._changes = self._connection.total_changes
-            self._kept.cache_clear()
-        return self._kept(*values)
+            self._cached.cache_clear()
+        return self._cached(*values)

@@ -5,12 +5,13 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cloud_service.store.database import Remembered
+from cloud_service.store.database import CachedQuery, Records
 from protofed import limits
 from protofed.errors import AlreadyExists
 from protofed.names import natural_order, printable
 
-# Edges, operators and invites. Secrets are stored only as hashes.
+BEGUN, DONE = "begun", "done"
+"""Outcomes in the audit log."""
 
 
 class Role(StrEnum):
@@ -21,6 +22,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Member:
+    """An edge or an operator."""
+
     id: int
     name: str
     role: Role
@@ -46,13 +49,13 @@ class Invite:
     """The id of the edge that leaves when this invite is used."""
 
 
-class Members:
+class Members(Records):
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
-        self._select = Remembered(connection, self._read)
+        super().__init__(connection)
+        self._select = CachedQuery(connection, self._read)
 
     def _read(self, condition: str, *values: object) -> tuple[Member, ...]:
-        rows = self._sql(f"SELECT * FROM members WHERE {condition}", values)
+        rows = self._sql(f"SELECT * FROM members WHERE {condition}", *values)
         return tuple(Member(**{**row, "role": Role(row["role"]), "revoked": bool(row["revoked"])}) for row in rows)
 
     def get(self, member_id: int) -> Member:
@@ -71,19 +74,17 @@ class Members:
 
     def add(self, name: str, role: Role, token_sha256: str, replaces: int | None = None) -> None:
         try:
-            self._sql(
-                "INSERT INTO members (name, role, token_sha256, joined_at, replaces) VALUES (?, ?, ?, ?, ?)",
-                (name, role, token_sha256, time.time(), replaces),
-            )
+            query = "INSERT INTO members (name, role, token_sha256, joined_at, replaces) VALUES (?, ?, ?, ?, ?)"
+            self._sql(query, name, role, token_sha256, time.time(), replaces)
         except sqlite3.IntegrityError:
             raise AlreadyExists(f"the name {name!r} is taken: choose another, or revoke its holder") from None
 
     def revoke(self, member: Member) -> None:
-        self._sql("UPDATE members SET revoked = 1 WHERE id = ?", (member.id,))
+        self._sql("UPDATE members SET revoked = 1 WHERE id = ?", member.id)
 
     def withdraw(self, name: str) -> None:
-        """Of every revoked edge that has had this name."""
-        self._sql("UPDATE members SET withdrawn = 1 WHERE name = ? AND revoked", (name,))
+        """Mark every revoked edge of this name as withdrawn."""
+        self._sql("UPDATE members SET withdrawn = 1 WHERE name = ? AND revoked", name)
 
     def predecessors(self, edge_id: int) -> list[str]:
         """The names of the edges that this one has replaced, in turn, unless another edge has taken them since."""
@@ -94,38 +95,29 @@ class Members:
         return [name for name in names if (holder := self.named(name)) is None or holder.id == edge_id]
 
     def open_session(self, edge: Member, device: str, software_version: str) -> Member:
-        self._sql(
-            "UPDATE members SET session = session + 1, device = ?, software_version = ? WHERE id = ?",
-            (device, software_version, edge.id),
-        )
+        query = "UPDATE members SET session = session + 1, device = ?, software_version = ? WHERE id = ?"
+        self._sql(query, device, software_version, edge.id)
         return self.get(edge.id)
 
     def set_session(self, edge: Member, session: int) -> Member:
-        self._sql("UPDATE members SET session = ? WHERE id = ?", (session, edge.id))
+        self._sql("UPDATE members SET session = ? WHERE id = ?", session, edge.id)
         return self.get(edge.id)
 
-    def void_invites(self, name: str) -> int:
+    def revoke_invites(self, name: str) -> int:
         """End the invites of this name that could still be used, and say how many there were."""
         query = "DELETE FROM invites WHERE name = ? AND (reusable OR NOT used) AND coalesce(expires_at > ?, TRUE)"
-        return self._sql(query, (name, time.time())).rowcount
+        return self._sql(query, name, time.time()).rowcount
 
     def add_invite(self, invite: Invite) -> None:
-        self._sql(
-            "INSERT INTO invites (secret_sha256, name, reusable, expires_at, replaces) VALUES (?, ?, ?, ?, ?)",
-            (invite.secret_sha256, invite.name, invite.reusable, invite.expires_at, invite.replaces),
-        )
+        query = "INSERT INTO invites (secret_sha256, name, reusable, expires_at, replaces) VALUES (?, ?, ?, ?, ?)"
+        self._sql(query, invite.secret_sha256, invite.name, invite.reusable, invite.expires_at, invite.replaces)
 
     def invite(self, secret_sha256: str) -> Invite | None:
-        row = self._sql("SELECT * FROM invites WHERE secret_sha256 = ?", (secret_sha256,)).fetchone()
+        row = self._sql("SELECT * FROM invites WHERE secret_sha256 = ?", secret_sha256).fetchone()
         return Invite(**row) if row else None
 
     def use_invite(self, invite: Invite) -> None:
-        self._sql("UPDATE invites SET used = 1 WHERE secret_sha256 = ?", (invite.secret_sha256,))
-
-
-# The audit log. Retention never touches it.
-
-BEGUN, DONE = "begun", "done"
+        self._sql("UPDATE invites SET used = 1 WHERE secret_sha256 = ?", invite.secret_sha256)
 
 
 @dataclass(frozen=True)
@@ -139,25 +131,22 @@ class AuditEntry:
     outcome: str
 
 
-class Audit:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+class Audit(Records):
+    """The audit log. Retention never touches it."""
 
     def add(self, action: str, subject: str = "", *, actor: str = "", address: str = "", outcome: str = DONE) -> int:
-        """The entry's id."""
+        """Add an entry, and return its id."""
         values = (time.time(), actor, address, action, _text(subject), _text(outcome))
-        return self._sql("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
+        return self._sql("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", *values).lastrowid or 0
 
     def conclude(self, entry_id: int, subject: str, outcome: str) -> None:
-        self._sql("UPDATE audit SET subject = ?, outcome = ? WHERE id = ?", (_text(subject), _text(outcome), entry_id))
+        self._sql("UPDATE audit SET subject = ?, outcome = ? WHERE id = ?", _text(subject), _text(outcome), entry_id)
 
     def page(self, before: int, most: int) -> list[AuditEntry]:
-        """Newest first. With `before` 0, from the newest of all."""
+        """The entries with an id below `before`, newest first. With 0, from the newest of all."""
         below = before if 0 < before < 2**63 else 2**63 - 1
-        return [
-            AuditEntry(**row)
-            for row in self._sql("SELECT * FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?", (below, most))
-        ]
+        rows = self._sql("SELECT * FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?", below, most)
+        return [AuditEntry(**row) for row in rows]
 
 
 def _text(text: str) -> str:

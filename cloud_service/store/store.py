@@ -18,13 +18,17 @@ from protofed.model.tensor_file import FileDigest, Integrity, write_tensors
 from protofed.model.tensors import Tensors
 from protofed.rounds import Step
 
-# Where a job's tensor files lie.
+DATABASE = "cloud.db"
+BACKUP_LOCK = "backup.lock"
+"""While a backup holds this lock, no file is deleted."""
 
 _VERSION = "version-{}.safetensors"
+# Updates are left out: a restored cloud asks the edges for them again.
+_BACKED_UP = ("*.pem", "*.key", "*.profile", "jobs/*/version-*", "jobs/*/aggregator-*")
 
 
 class JobFiles:
-    """A file is on disk before the record that names it, so a crash can leave spare files but no missing ones."""
+    """The jobs' tensor files. Each is on disk before its record, so a crash leaves spare files but no missing ones."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -53,8 +57,8 @@ class JobFiles:
         """A new name for a file that belongs to no job yet."""
         return storage.make_folder(self._root) / f"arriving-{uuid.uuid4().hex}"
 
-    def sweep_strays(self, job_ids: Collection[str]) -> None:
-        """Delete what imports that were cut short have left."""
+    def delete_orphans(self, job_ids: Collection[str]) -> None:
+        """Delete the files of no job, which an import or a deletion that was cut short has left."""
         for path in self._root.glob("arriving-*"):
             path.unlink()
         for folder in self._root.glob("[0-9a-f]" * 32):
@@ -62,7 +66,7 @@ class JobFiles:
                 shutil.rmtree(folder)
 
     def delete(self, job_id: str) -> None:
-        shutil.rmtree(self._root / job_id, ignore_errors=True)  # what is left is a stray at the next start
+        shutil.rmtree(self._root / job_id, ignore_errors=True)  # what is left goes at the next start
 
     @property
     def free_bytes(self) -> int:
@@ -89,24 +93,20 @@ class JobFiles:
 
 
 def _names(folder: Path, *prefixes: str) -> list[str]:
-    """Far quicker than a glob, in a folder with a file for each round and each edge."""
+    """The names with these prefixes. Far quicker than a glob, in a folder with a file for each round and edge."""
     return [name for name in os.listdir(folder) if name.startswith(prefixes)] if folder.is_dir() else []  # noqa: PTH208
 
 
-# The cloud's state folder, opened.
-
-DATABASE = "cloud.db"
-HOLD = "backup.lock"
-"""While a backup holds this lock, no file is deleted."""
-
-
 class Store:
-    """Use the records from one thread only. With nothing awaited in between, a check and a write are then atomic."""
+    """The state folder, opened.
+
+    Use the records from one thread only. With nothing awaited in between, a check and a write are then atomic.
+    """
 
     def __init__(self, folder: Path) -> None:
         path = folder / DATABASE
         if not (path.exists() and path.stat().st_size) and any(folder.glob("jobs/*/version-*")):
-            # With new records, every version would be swept away as a stray.
+            # With new records, every version would be deleted as an orphan.
             raise BadInput(f"{path} is missing or empty, though {folder} holds models: restore a backup")
         self.folder = folder
         self._connection = database.connect(path)
@@ -125,24 +125,24 @@ class Store:
     def erasing(self) -> AbstractContextManager[None]:
         return database.erasing(self._connection)
 
+    def is_being_backed_up(self) -> bool:
+        return storage.is_locked(self.folder / BACKUP_LOCK)
+
     def close(self) -> None:
         self._connection.close()
 
 
-# What a backup of the cloud holds. It can be taken while the cloud runs.
-
-# Spooled updates are left out: a restored cloud asks the edges for them again.
-_KEPT = ("*.pem", "*.key", "*.profile", "jobs/*/version-*", "jobs/*/aggregator-*")
-
-
 def backup_files(state: Path) -> Iterator[storage.BackupFile]:
-    """The records first. A file is written before its record, and kept while one names it, so none is missing."""
+    """The files of a backup, which can be taken while the cloud runs.
+
+    The records come first. A file is written before its record, and kept while one names it, so none is missing.
+    """
     if not (state / DATABASE).exists():
         raise BadInput(f"{state} is not a cloud's state folder")
-    with storage.lock(state / HOLD, f"another backup of {state} is under way"):
+    with storage.lock(state / BACKUP_LOCK, f"another backup of {state} is under way"):
         with storage.database_snapshot(state / DATABASE) as records:
             yield DATABASE, records
-        for path in sorted(path for pattern in _KEPT for path in state.glob(pattern)):
+        for path in sorted(path for pattern in _BACKED_UP for path in state.glob(pattern)):
             try:
                 file = path.open("rb")
             except FileNotFoundError:

@@ -21,7 +21,7 @@ def test_a_newer_database_is_refused(tmp_path):
         database.connect(tmp_path / "db")
 
 
-def test_a_remembered_result_lasts_until_a_write_and_never_outlives_a_rollback(tmp_path):
+def test_a_cached_result_lasts_until_a_write_and_never_outlives_a_rollback(tmp_path):
     connection, reads = database.connect(tmp_path / "db"), []
     invite = "INSERT INTO invites VALUES (?, 'plant', 0, NULL, 0, NULL)"
 
@@ -29,12 +29,12 @@ def test_a_remembered_result_lasts_until_a_write_and_never_outlives_a_rollback(t
         reads.append(connection.execute("SELECT count(*) FROM invites").fetchone()[0])
         return reads[-1]
 
-    remembered = database.Remembered(connection, count)
-    assert (remembered(), remembered(), reads) == (0, 0, [0])
+    cached = database.CachedQuery(connection, count)
+    assert (cached(), cached(), reads) == (0, 0, [0])
     connection.execute(invite, ["first"])
-    assert remembered() == 1
+    assert cached() == 1
     with suppress(KeyError), database.transaction(connection):
         connection.execute(invite, ["second"])
-        assert remembered() == 2
+        assert cached() == 2
         raise KeyError
-    assert remembered() == 1
+    assert cached() == 1
