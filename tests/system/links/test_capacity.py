@@ -12,6 +12,7 @@ from protofed.model.scores import Tally
 from protofed.model.tensor_file import FileDigest, write_tensors
 from protofed.model.tensors import Computed, TensorSpec
 from protofed.rounds import Phase, UpdateHeader
+from protofed.wire import codec
 from protofed.wire.channel import CALL_SECONDS, POLL_SECONDS
 from protofed.wire.v1 import federation_pb2 as pb
 from tests.harness.cloud import LiveCloud
@@ -69,7 +70,7 @@ def test_a_poll_without_work_ends_with_a_reply(tmp_path):
     brief = at_startup(tmp_path, "from protofed.wire import channel\nchannel.POLL_SECONDS = 0.2")
     with LiveCloud(tmp_path / "cloud", **brief) as cloud:
         link = cloud.link(cloud.enrol("idle"))
-        request = pb.NextAssignmentRequest(session=link._session)
+        request = pb.NextAssignmentRequest(session=link._session, protocol=codec.PROTOCOL)
         assert link._stub.NextAssignment(request, timeout=60) == pb.NextAssignmentResponse()
 
 

@@ -24,7 +24,7 @@ LEARNT = {"samples": 5, "new_prototypes": prototypes(a=[0, 0], b=[1, 0])}
 
 HALTING_DISK = f"""
 import asyncio
-from cloud_service.transfers import spooling
+from cloud_service import transfers
 
 async def halting(path, chunks):
     async for chunk in chunks:
@@ -32,8 +32,8 @@ async def halting(path, chunks):
             await asyncio.sleep(1)
         yield chunk
 
-spool = spooling.spool
-spooling.spool = lambda path, offset, size, chunks: spool(path, offset, size, halting(path, chunks))
+spool = transfers.spool
+transfers.spool = lambda path, offset, size, chunks: spool(path, offset, size, halting(path, chunks))
 """
 
 

@@ -447,7 +447,9 @@ class NextAssignmentRequest(_message.Message):
     PROTOCOL_FIELD_NUMBER: _builtins.int
     session: _builtins.int
     known_memberships: _builtins.str
-    """The revision of the memberships that the edge has, or empty. An edge that leaves it unset joins no standing job."""
+    """The revision of the memberships that the edge has, or empty. An edge that serves nothing, as in a local run, leaves
+    it unset. It is then sent no memberships, and joins no standing job.
+    """
     protocol: _builtins.int
     """As in OpenSessionRequest. It is repeated because a session outlives an upgrade of the cloud."""
     @_builtins.property
