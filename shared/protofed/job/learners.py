@@ -5,8 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from protofed.job.encoders import Conv4Settings as Conv4Settings  # plug-ins import it from here
-from protofed.job.encoders import EncoderChoice as EncoderChoice
+from protofed.job.encoders import EncoderChoice
 from protofed.job.settings import AnyCase, Component, Settings, TypeNames, as_word, rule
 from protofed.names import check_model_name
 

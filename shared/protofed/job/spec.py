@@ -172,9 +172,6 @@ class JobSpec(Settings):
         """Whether the edges score the version that this round makes."""
         return number % self.scoring.every == 0 or number > self.rounds - self.scoring.last
 
-    def json_for_peers(self, *, for_cloud: bool = False) -> str:
-        return self.model_dump_json()
-
     def changes_to(self, other: "JobSpec") -> list[tuple[str, object, object]]:
         """Each key in which the other job differs, as its path with this job's value and the other's."""
         changes: list[tuple[str, object, object]] = []
