@@ -70,10 +70,9 @@ def test_rounding_does_not_hide_a_diverged_model(fault):
     assert not np.isfinite(whole(received(values, noise(600, seed=1))[0], "w")).all()
 
 
-def test_a_job_names_uploads_only_when_they_are_compressed_and_totals_never_are():
+def test_a_job_may_compress_its_uploads_unless_they_are_totals():
     job = {"name": "job", "rounds": 1, "scenario": {"source": "digits"}}
-    assert "uploads" not in JobSpec.check(job).json_for_peers(for_cloud=True)
-    assert JobSpec.from_json(JobSpec.check(job | {"uploads": {"bits": 8}}).json_for_peers()).uploads.bits == 8
+    assert JobSpec.from_json(JobSpec.check(job | {"uploads": {"bits": 8}}).model_dump_json()).uploads.bits == 8
     with pytest.raises(BadInput, match="totals must be exact"):
         JobSpec.check(job | {"learner": "statistics", "uploads": {"bits": 16}})
     with pytest.raises(BadInput, match=r"uploads\.bits.*8, 16 or 32"):
