@@ -154,7 +154,7 @@ class Membership:
         if not path.exists():
             return None
         fields = read_document(path)
-        job, folder = JobSpec.check(fields.pop("job", None)), Path(fields.pop("folder", ""))
+        job, folder = JobSpec.from_stored(fields.pop("job", None)), Path(fields.pop("folder", ""))
         try:
             return cls(job, folder, **{**fields, "objections": tuple(fields.get("objections", ()))})
         except TypeError:

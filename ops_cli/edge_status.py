@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edge_service.monitoring import read_alerts
 from edge_service.serving.status import served_models
-from edge_service.tasks.membership import Membership
+from edge_service.state import Membership
 from edge_service.tasks.status import InboxStatus, read_status
 from ops_cli.output import print_fields, print_lines, print_table, say
 from protofed import storage

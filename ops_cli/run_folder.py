@@ -22,7 +22,7 @@ def read_record(path: Path) -> Document:
 
 def recorded_job(record: Document) -> JobSpec:
     """The record's job. Compare these, not records, as a later release fills in more defaults."""
-    return JobSpec.check(record.get("job"))
+    return JobSpec.from_stored(record.get("job"))
 
 
 def interrupted_job(path: Path) -> JobSpec | None:

@@ -80,7 +80,9 @@ class CloudClient:
 
     def open_session(self, device: str) -> str:
         """Open a session, which fences off the edge's earlier ones, and return the edge's name."""
-        request = pb.OpenSessionRequest(device=device, software_version=installed_version("protofed"))
+        request = pb.OpenSessionRequest(
+            protocol=codec.PROTOCOL, device=device, software_version=installed_version("protofed")
+        )
         response = self._persist_between_steps(lambda: self._stub.OpenSession(request, timeout=CALL_SECONDS))
         self._session, self.name = response.session, response.name
         return response.name
@@ -90,6 +92,7 @@ class CloudClient:
     ) -> pb.NextAssignmentResponse:
         """Wait for work. It is not decoded: even an assignment that the edge cannot read must be answered."""
         request = pb.NextAssignmentRequest(
+            protocol=codec.PROTOCOL,
             session=self._session,
             stored_job_ids=stored_job_ids,
             known_memberships=known_memberships,

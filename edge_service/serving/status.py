@@ -8,7 +8,7 @@ from edge_service.serving.review import ReviewFolder
 from protofed import storage
 from protofed.errors import BadInput
 from protofed.job.settings import Name, Settings
-from protofed.job.spec import JobSpec
+from protofed.job.spec import StoredJob
 
 FORMAT = 1
 RECORD = "served.json"
@@ -22,7 +22,7 @@ class Record(Settings):
     model_sha256: str
     classes: tuple[str, ...]
     ended: bool
-    spec: JobSpec
+    spec: StoredJob
     """The job as it is now. The model's folder has it as it was."""
 
     @property

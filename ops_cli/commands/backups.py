@@ -28,7 +28,7 @@ def back_up_cloud(state: State, out: Out) -> None:
 
 def back_up_edge(state: State, out: Out) -> None:
     """Write an edge's state to one file, without the plant's own folders. The edge may be running."""
-    from edge_service.backup import backup_files
+    from edge_service.state import backup_files
 
     _back_up(out, "edge", backup_files(state))
 
@@ -41,7 +41,7 @@ def restore_cloud(source: Source, state: State) -> None:
 
 def restore_edge(source: Source, state: State) -> None:
     """Make a state folder from a backup."""
-    from edge_service.erasing import allow_fresh_start
+    from edge_service.state import allow_fresh_start
 
     made_at = _restore(source, "edge", state)
     allow_fresh_start(state)  # the backup may be older than the edge's first round of a job

@@ -100,7 +100,7 @@ def status(state: EdgeState, as_json: AsJson = False) -> None:
 @app.command()
 def forget(job: JobName, state: EdgeState, yes: Yes = False, as_json: AsJson = False) -> None:
     """Erase a job at this plant, without the cloud: its samples, totals and model. Stop the edge first."""
-    from edge_service.erasing import find_job, forget_job
+    from edge_service.state import find_job, forget_job
     from ops_cli.edge_status import require_edge_state
 
     require_edge_state(state)

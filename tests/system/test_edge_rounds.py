@@ -14,7 +14,7 @@ from edge_service.inputs.base import by_class
 from edge_service.inputs.images import load_pixels
 from edge_service.state import EdgeStore
 from edge_service.tasks.scenario import open_stream
-from protofed.job.learners import Conv4Settings
+from protofed.job.encoders import Conv4Settings
 from protofed.job.spec import JobSpec
 from protofed.rounds import Phase
 from protofed.wire.v1 import ops_pb2 as pb

@@ -10,7 +10,8 @@ import typer.main
 
 from ops_cli.main import app
 from protofed import limits
-from protofed.job.learners import EncoderChoice, LearnerChoice
+from protofed.job.encoders import EncoderChoice
+from protofed.job.learners import LearnerChoice
 from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
 from protofed.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from protofed.job.spec import JobSpec, Scoring, Uploads

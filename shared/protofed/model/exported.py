@@ -128,7 +128,7 @@ class ExportedModel:
         try:
             check_prototypes(classifier)
             TensorFile(folder / _TENSORS)
-            return cls(folder, JobSpec.check(described.job), version, described.metrics)
+            return cls(folder, JobSpec.from_stored(described.job), version, described.metrics)
         except BadInput as error:
             raise _damaged(folder, str(error)) from None
 

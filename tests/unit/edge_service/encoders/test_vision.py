@@ -6,7 +6,6 @@ from edge_service.hardware import Host
 from edge_service.inputs.base import Sample
 from edge_service.learners.seam import Model, State, Turn, build_learner
 from protofed.errors import BadInput
-from protofed.job.encoders import PretrainedSettings
 from protofed.job.spec import JobSpec
 from tests.harness.pictures import CLASSES, picture
 from tests.harness.plants import TINY_MODEL, write_vision_model
@@ -28,11 +27,10 @@ def test_an_encoder_gives_the_same_features_everywhere_and_other_weights_are_tol
     assert first.frozen_sha256 == second.frozen_sha256 != third.frozen_sha256
 
 
-def test_bicubic_resampling_is_used_and_named_only_when_asked_for(vision_models):
+def test_bicubic_resampling_is_used_only_when_asked_for(vision_models):
     image = np.random.default_rng(0).integers(256, size=(8, 8), dtype=np.uint8)
     usual, bicubic = learner(vision_models), learner(vision_models, encoder=TINY_MODEL | {"resampling": "Bicubic"})
     assert not np.allclose(usual.prepare(image), bicubic.prepare(image))
-    assert "resampling" not in PretrainedSettings().model_dump()
 
 
 def test_under_the_prototypes_learner_only_the_adapter_trains_and_travels(vision_models):

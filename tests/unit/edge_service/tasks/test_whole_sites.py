@@ -66,7 +66,7 @@ def test_given_keys_keep_their_meaning_and_the_defaults_are_written_out(given, w
     spec = job(**given)
     scenario = spec.model_dump(mode="json")["scenario"]
     assert (scenario["stream"], scenario["classes_per_task"], scenario["samples_per_class"]) == written
-    assert JobSpec.from_json(spec.model_dump_json()) == JobSpec.from_json(spec.json_for_peers()) == spec
+    assert JobSpec.from_json(spec.model_dump_json()) == spec
     first = ClassStream(spec, [site(40)], 1).task(0)
     assert (len(labels(first)), len(first)) == task
 

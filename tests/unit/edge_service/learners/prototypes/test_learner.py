@@ -12,7 +12,8 @@ from edge_service.learners.prototypes.learner import PrototypeLearner
 from edge_service.learners.prototypes.recipes import Episode, draw_episode, select_memory
 from edge_service.learners.seam import Model, Start, State, Turn
 from protofed.errors import ProtofedError
-from protofed.job.learners import Conv4Settings, PrototypeSettings
+from protofed.job.encoders import Conv4Settings
+from protofed.job.learners import PrototypeSettings
 from protofed.job.policies import ClassNames, ClassRules
 from protofed.model.scores import pool
 from tests.harness.pictures import picture

@@ -7,7 +7,8 @@ from edge_service.hardware import Host
 from edge_service.learners.classes import Embedder, Example
 from edge_service.learners.prototypes.recipes import Anchored, anchored_distances, herd, nearest_to_mean
 from edge_service.learners.seam import Turn
-from protofed.job.learners import Conv4Settings, PrototypeSettings
+from protofed.job.encoders import Conv4Settings
+from protofed.job.learners import PrototypeSettings
 from protofed.model.prototypes import Prototype
 
 CPU = Host(torch.device("cpu"))
@@ -86,10 +87,6 @@ def test_mixed_precision_touches_training_alone():
     assert torch.equal(embed(True, False), embed(False, False))
     assert 0 < (embed(True, True) - embed(False, True)).abs().max() < 0.05
     assert embed(True, True).dtype == torch.float32
-
-
-def test_a_job_that_does_not_ask_for_mixed_precision_is_readable_without_the_key():
-    assert "mixed_precision" not in PrototypeSettings.check({}).model_dump_json()
 
 
 @pytest.mark.parametrize("shape", [(16, 32), (32, 16)])
