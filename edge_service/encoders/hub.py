@@ -130,6 +130,9 @@ class _Download:
             raise BadInput(f"the model {self._name} has no safetensors weights, and no others load: choose another")
         for file in sorted(files, key=lambda file: file.endswith(".safetensors")):  # with its weights, it is whole
             get(file)
+        if self._revision == "main":  # the client notes this only if it is asked for files by the branch's name
+            (self._repository / "refs").mkdir(exist_ok=True)
+            (self._repository / "refs/main").write_text(listing.sha)
         return folder
 
 

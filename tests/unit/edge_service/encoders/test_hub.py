@@ -74,6 +74,16 @@ def test_an_empty_cache_gets_the_recorded_commit_and_then_needs_no_hub(hub, publ
     assert hub.requests == []
 
 
+def test_getting_a_stored_jobs_older_commit_does_not_change_what_a_new_job_gets(hub, publish, monkeypatch, tmp_path):
+    older, first = publish(), build("image")
+    newer = publish(seed=1)
+    hub.use(monkeypatch, tmp_path / "later")
+    build("image")
+    build("image", None, first.frozen_sha256, older)
+    assert seam.encoder_commit(build("image")) == newer
+    assert newer in huggingface_hub.hf_hub_download(NAME, "config.json", local_files_only=True)
+
+
 @both_kinds
 def test_a_job_without_a_commit_finds_the_snapshot_that_fits(hub, publish, kind, tmp_path):
     commit, first = publish(kind), build(kind)
