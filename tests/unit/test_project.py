@@ -88,3 +88,16 @@ def test_links_in_the_docs_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", page.read_text()):
         headings = re.findall(r"^#+ (.+)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text())
+    assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_tour_names_only_what_its_files_define():
+    steps = (ROOT / "docs/tour.md").read_text().partition("\n## ")[2]
+    source = "".join((ROOT / file).read_text() for file in re.findall(r"\]\(\.\./(\S+?\.py)\)", steps))
+    named = {part for name in re.findall(r"`([\w.]+)`", steps) for part in name.split(".")}
+    assert len(named) > 20
+    assert named - set(re.findall(r"(?:class|def) (\w+)", source)) == set()

@@ -216,7 +216,7 @@ def test_the_documented_example_runs(edge, model_cache, classes, entities, image
     entities.onto(model_cache)
     monkeypatch.chdir(tmp_path)
     Path("part.png").write_bytes(images["rows"].read_bytes())
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
     exec(example, {})
     printed = capsys.readouterr().out
     assert re.search(r"^plant 7 \('columns', 'dots', 'rows'\)\nrows \d+% 7\n", printed, re.MULTILINE)
