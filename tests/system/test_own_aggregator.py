@@ -1,9 +1,6 @@
 """examples/own-aggregator, installed as a researcher's own package is."""
 
 import runpy
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +8,7 @@ import pytest
 from cloud_service.aggregators.seam import Update
 from protofed.model.tensors import in_memory, whole
 from tests.harness.command import ROOT, protofed, protofed_json, sets
+from tests.harness.packages import install_package
 
 PACKAGE = ROOT / "examples/own-aggregator"
 TINY = sets("rounds=2", "scenario.shares=2", "learner.episodes=2", "learner.encoder.width=8")
@@ -18,11 +16,7 @@ TINY = sets("rounds=2", "scenario.shares=2", "learner.episodes=2", "learner.enco
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    target, uv = tmp_path_factory.mktemp("packages"), Path(sys.executable).with_name("uv")
-    subprocess.run(
-        [uv, "pip", "install", "--python", sys.executable, "--no-deps", "--target", target, PACKAGE], check=True
-    )
-    return target
+    return install_package(PACKAGE, tmp_path_factory.mktemp("packages"))
 
 
 def test_it_plugs_in_once_installed_and_runs_under_compare(installed, tmp_path):

@@ -1,12 +1,9 @@
 """examples/own-learner, installed as a researcher's own package is."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.harness.command import ROOT, protofed, protofed_json, sets
+from tests.harness.packages import install_package
 from tests.harness.pictures import write_classes
 from tests.harness.plants import settled
 
@@ -16,11 +13,7 @@ JOB = PACKAGE / "job.yaml"
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    target, uv = tmp_path_factory.mktemp("packages"), Path(sys.executable).with_name("uv")
-    subprocess.run(
-        [uv, "pip", "install", "--python", sys.executable, "--no-deps", "--target", target, PACKAGE], check=True
-    )
-    return target
+    return install_package(PACKAGE, tmp_path_factory.mktemp("packages"))
 
 
 def test_its_job_learns_the_digits(installed, tmp_path):
