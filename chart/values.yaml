@@ -1,4 +1,4 @@
-# docs/kubernetes.md shows how to build the images and install the chart.
+# docs/containers.md shows how to build the images and install the chart.
 imagePullSecrets: []
 
 cloud:
@@ -27,7 +27,7 @@ edges:
   image: protofed-edge:0.1.0
   # A Secret with the key `invite`. By default RELEASE-invite.
   inviteSecret: ""
-  # NVIDIA GPUs for each edge. It computes on one. docs/gpus.md says which will do.
+  # NVIDIA GPUs for each edge. It computes on one. docs/deploying.md says which will do.
   gpus: 0
   # A volume with a folder for each data set: {persistentVolumeClaim: {claimName: quality}}
   data: {}

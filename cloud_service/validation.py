@@ -1,4 +1,4 @@
-"""Keeps a faulty edge from spoiling the model. docs/faults.md gives the reason for each check.
+"""Keeps a faulty edge from spoiling the model. docs/security.md gives the reason for each check.
 
 Each answer is checked alone before it is recorded. Before a step closes, its answers are compared with one another.
 """

@@ -1,4 +1,4 @@
-"""Asks a running edge for predictions. It imports no torch. docs/serving.md is its manual."""
+"""Asks a running edge for predictions. It imports no torch. docs/python-api.md is its manual."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""`make gpu-check`: trains and serves with every learner on a GPU, and compares with the CPU. See docs/gpus.md.
+"""`make gpu-check`: trains and serves with every learner on a GPU, and compares with the CPU. See docs/development.md.
 
 A real edge on the GPU and one on the CPU, each with a cloud of its own, run the same small jobs. All data and models
 are made on the spot.

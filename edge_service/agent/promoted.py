@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 
 from edge_service.agent.job_runner import Edge, JobRunner
+from edge_service.inputs.registry import input_kind
+from edge_service.inputs.texts import Texts
 from edge_service.serving.model_cache import ModelCache, ServedJob
 from edge_service.stages import JobStore, StateLost
 from protofed.alerts import AlertKind
@@ -126,4 +128,6 @@ def _lost_classes(
     """The served classes that the version lacks, though nobody has taken them out. Entity types are always there."""
     names = ClassNames(membership.job.classes)
     accounted = {None, *map(names, (*(version.classifier or ()), *removed))}
-    return [] if membership.job.reads_texts else [name for name in served if names(name) not in accounted]
+    if isinstance(input_kind(membership.job), Texts):
+        return []
+    return [name for name in served if names(name) not in accounted]

@@ -1,3 +1,4 @@
+import itertools
 from contextlib import ExitStack
 
 import pytest
@@ -21,10 +22,12 @@ def plants(cloud, vision_models):
 
 
 @pytest.fixture
-def pump_plants(cloud, plants):
+def pump_plants(cloud, plants, monkeypatch):
     """As `plants`, in a job on recordings. The first has taught `ok` and `leak`, and every edge serves that."""
     from tests.harness import pumps
     from tests.harness.plants import settled
+
+    monkeypatch.setattr(pumps, "_numbers", itertools.count())  # the same recordings, whichever tests came before
 
     def begin(*names, count=4, **job):
         made = plants(*names, learner=pumps.LEARNER, **job)
