@@ -28,6 +28,7 @@ class Alert:
     """Empty if it is about all of an edge's jobs."""
 
     def about(self, edge: str) -> "Alert":
+        """The alert with its subject, the edge, put in front of the message."""
         return replace(self, message=f"{edge or 'this edge'} {self.message}", edge=edge)
 
     def document(self) -> dict[str, str | None]:

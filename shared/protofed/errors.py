@@ -63,7 +63,7 @@ class Damaged(Transient):
 
 @contextmanager
 def refusing() -> Iterator[None]:
-    """Within this, bad input is an edge's answer that fails the checks."""
+    """Turn BadInput into Refused, around the checks of an edge's answer."""
     try:
         yield
     except BadInput as error:
@@ -71,8 +71,13 @@ def refusing() -> Iterator[None]:
 
 
 def cause_of(error: Exception) -> str:
-    """A bug's message may mean little without its kind."""
+    """The error as part of a message. A bug gets its type too, without which its text may mean little."""
     return str(error) if isinstance(error, ProtofedError) else f"{type(error).__name__}: {error}"
+
+
+def first_line(error: Exception) -> str:
+    """A library's error as part of a message: without the lines of advice that often follow its first."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ class LogFormat(StrEnum):
 
 @contextmanager
 def about(**fields: object) -> Iterator[None]:
-    """Within this, JSON lines carry these fields too."""
+    """Add these fields to every JSON line that is logged within the block."""
     before = _fields.get()
     _fields.set({**before, **fields})
     try:
@@ -30,12 +30,12 @@ def about(**fields: object) -> Iterator[None]:
         _fields.set(before)
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         return printable(super().formatMessage(record))
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -50,10 +50,10 @@ class _Json(logging.Formatter):
 
 
 def start_logging(form: LogFormat = LogFormat.TEXT) -> None:
-    """Ours from INFO, libraries' from WARNING."""
+    """Log to standard error: protofed's own lines from INFO, and libraries' from WARNING."""
     handler = logging.StreamHandler()
-    text = _Text("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
-    handler.setFormatter(_Json() if form is LogFormat.JSON else text)
+    text = _TextFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+    handler.setFormatter(_JsonFormatter() if form is LogFormat.JSON else text)
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     for package in ("cloud_service", "edge_service", "protofed"):

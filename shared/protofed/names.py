@@ -28,7 +28,7 @@ def check_name(text: str) -> str:
 
 
 def check_model_name(text: str) -> str:
-    """A pretrained model's name is safe as a path below a models folder."""
+    """Return `text` if it can name a pretrained model. Such a name is safe as a path below a models folder."""
     parts = text.split("/")
     if len(parts) > 2 or not all(map(is_name, parts)):
         raise BadInput(
@@ -49,7 +49,7 @@ def check_class_name(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for spellings that differ only in letter case, outer spaces or Unicode form."""
+    """A key for comparing names, which ignores letter case, outer spaces and Unicode form."""
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
@@ -59,7 +59,7 @@ def printable(text: str) -> str:
 
 
 def some(names: Collection[str], shown: int = 3) -> str:
-    """A list short enough for a message."""
+    """The first few names and a count of the rest, for a message."""
     return ", ".join(list(names)[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 

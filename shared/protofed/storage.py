@@ -19,9 +19,12 @@ from typing import IO, Any, Literal
 
 from protofed.errors import BadInput, ProtofedError
 
-# Writes that survive a crash, documents that state their format, and folders that one process owns.
-
 UNFINISHED_RESTORE = "restoring"
+"""A file that stays in a state folder until a restore is complete."""
+BACKUP_FORMAT = 1
+_MANIFEST = "backup.json"
+_MANIFEST_BYTES = 4096
+
 _FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE, errno.EMFILE, errno.ENFILE)
 _SQLITE_FAULTS = (
     sqlite3.SQLITE_FULL,
@@ -32,6 +35,14 @@ _SQLITE_FAULTS = (
     sqlite3.SQLITE_NOTADB,
     sqlite3.SQLITE_BUSY,
 )
+
+_WRITE_OUT_BYTES = 8 * 1024**2
+_SYNC_FILE_RANGE_WRITE = 2
+_libc = ctypes.CDLL(None)
+
+Service = Literal["cloud", "edge"]
+BackupFile = tuple[str, IO[bytes]]
+"""A path within the state folder, and the content."""
 
 
 def is_storage_fault(error: BaseException) -> bool:
@@ -49,6 +60,20 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_through(file: IO[bytes], piece: bytes | memoryview) -> None:
+    """Set the disk to work while the file still grows, so that its final sync finds little left to do."""
+    written = file.write(piece)
+    if sys.platform == "linux" and file.tell() % _WRITE_OUT_BYTES < written:
+        _libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+def release_pages(path: Path) -> None:
+    """The file is unlikely to be read again, and its memory can go to the next one."""
+    if sys.platform == "linux":
+        with suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def publish(draft: Path, path: Path) -> None:
@@ -69,7 +94,7 @@ def make_folder(path: Path) -> Path:
 
 @contextmanager
 def writing(path: Path, *, secret: bool = False) -> Iterator[IO[bytes]]:
-    """`path` gets all that is written within this, or stays as it was."""
+    """Open a file for an atomic write: `path` gets all that the block writes, or stays as it was."""
     draft = path.with_name(f".{path.name}.draft")
     draft.unlink(missing_ok=True)
     try:
@@ -105,6 +130,9 @@ def read_document(path: Path, version: int, kind: str, most_bytes: int = -1) -> 
         raise BadInput(f"the {kind} {path} was written by a newer protofed: upgrade this one")
     del fields["format"]
     return fields
+
+
+# Locks
 
 
 def try_lock(path: Path) -> IO[bytes] | None:
@@ -150,36 +178,7 @@ def own_folder(folder: Path, *, restoring: bool = False) -> IO[bytes]:
     return held
 
 
-# Hints to Linux about the large files that pass through its page cache. Elsewhere they do nothing.
-
-_WRITE_OUT_BYTES = 8 * 1024**2
-_SYNC_FILE_RANGE_WRITE = 2
-_libc = ctypes.CDLL(None)
-
-
-def write_through(file: IO[bytes], piece: bytes | memoryview) -> None:
-    """Set the disk to work while the file still grows, so that its final sync finds little left to do."""
-    written = file.write(piece)
-    if sys.platform == "linux" and file.tell() % _WRITE_OUT_BYTES < written:
-        _libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
-
-
-def release_pages(path: Path) -> None:
-    """The file is unlikely to be read again, and its memory can go to the next one."""
-    if sys.platform == "linux":
-        with suppress(OSError), path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-# A backup: a zip file of a state folder's files, uncompressed, with a manifest.
-
-FORMAT = 1
-_MANIFEST = "backup.json"
-_MANIFEST_BYTES = 4096
-
-Service = Literal["cloud", "edge"]
-BackupFile = tuple[str, IO[bytes]]
-"""A path within the state folder, and the content."""
+# Backups: uncompressed zip files of a state folder's files, with a manifest
 
 
 @contextmanager
@@ -204,17 +203,20 @@ def database_snapshot(database: Path, scratch: Path | None = None) -> Iterator[I
 
 
 def write_backup(out: IO[bytes], kind: Service, members: Iterable[BackupFile]) -> None:
-    """The manifest comes last, so an archive that an error has cut short has none."""
+    """Write a backup to `out`. The manifest comes last, so one that an error has cut short has none."""
     with zipfile.ZipFile(out, "w") as archive:
         for name, content in members:
             with archive.open(name, "w", force_zip64=True) as entry:
                 shutil.copyfileobj(content, entry)
         made_at = datetime.now(UTC).isoformat(timespec="seconds")
-        archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, "kind": kind, "made_at": made_at}))
+        archive.writestr(_MANIFEST, json.dumps({"format": BACKUP_FORMAT, "kind": kind, "made_at": made_at}))
 
 
 def restore_backup(source: IO[bytes], kind: Service, state: Path) -> str:
-    """Returns when the backup was made. Nothing is overwritten, and no service starts on half a restore."""
+    """Unpack a backup into `state`, and return when it was made.
+
+    Nothing is overwritten, and no service starts on half a restore.
+    """
     with own_folder(state, restoring=True), _reading_backup(), zipfile.ZipFile(source) as archive:
         made_at = _check_backup(archive, kind)
         names = [name for name in archive.namelist() if name != _MANIFEST]
@@ -224,7 +226,10 @@ def restore_backup(source: IO[bytes], kind: Service, state: Path) -> str:
             raise BadInput(f"{in_the_way[0]} exists: restore into a new folder, or move this one aside")
         write_bytes(marker, b"")
         for path in in_the_way:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         for name in names:
             path = state / name
             with archive.open(name) as entry, writing(make_folder(path.parent) / path.name, secret=True) as f:
@@ -235,13 +240,14 @@ def restore_backup(source: IO[bytes], kind: Service, state: Path) -> str:
 
 
 def _check_backup(archive: zipfile.ZipFile, kind: Service) -> str:
+    """Refuse a backup that is unsafe, newer, damaged or of the other service. Returns when it was made."""
     for entry in archive.infolist():
         parts = entry.filename.split("/")
         if {"", ".", ".."}.intersection(parts) or entry.compress_type != zipfile.ZIP_STORED:
             raise ValueError
     with archive.open(_MANIFEST) as file:
         manifest = json.loads(file.read(_MANIFEST_BYTES))
-    if manifest["format"] > FORMAT:
+    if manifest["format"] > BACKUP_FORMAT:
         raise BadInput("the backup was made by a newer protofed: upgrade this one")
     if manifest["kind"] != kind:
         raise BadInput(f"that is no backup of the {kind}: try `protofed {manifest['kind']} restore`")

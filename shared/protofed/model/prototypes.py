@@ -17,7 +17,7 @@ _FARTHEST = 1e9
 
 @dataclass(frozen=True)
 class Spread:
-    """How far from their class samples lie that the model has not learnt from: the moments of the log distance."""
+    """The mean and variance of the log distance from a class's prototype, over samples that no model has learnt."""
 
     samples: int
     mean: float
@@ -59,6 +59,7 @@ def width(prototypes: PrototypeSet) -> int | None:
 
 
 def check_prototypes(prototypes: PrototypeSet) -> PrototypeSet:
+    """Return the set if it is within the limits, of one width, and finite. Otherwise raise BadInput."""
     common_width = width(prototypes) or 0
     if len(prototypes) > limits.CLASSES or len(prototypes) * common_width > limits.PROTOTYPE_VALUES:
         raise BadInput(

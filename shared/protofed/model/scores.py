@@ -4,6 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+WITH_MEMORY = "with_memory"
+"""The gate's count of a class's held-out and remembered samples together. Every class has some of those."""
+_RECALLS = ("accuracy", "recall", WITH_MEMORY)  # by class, by entity type, and by class again
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -27,14 +31,9 @@ class Scores:
     """What to compare with `promoted` in place of `tallies`, from a learner that has counts of its own for that."""
 
 
-WITH_MEMORY = "with_memory"
-"""The gate's count of a class's held-out and remembered samples together. Every class has some of those."""
-_RECALLS = ("accuracy", "recall", WITH_MEMORY)  # by class, by entity type, and by class again
-
-
 @dataclass(frozen=True)
 class Fall:
-    """How many of one class's samples two versions name rightly."""
+    """The change in one class's recall between two versions: how many of `total` samples each names rightly."""
 
     before: int
     after: int
@@ -45,7 +44,7 @@ class Fall:
         return self.before - self.after
 
     def exceeds(self, tolerance: float) -> bool:
-        """One sample is no evidence, however few a class has."""
+        """Whether more than this fraction is lost. One sample is no evidence, however few a class has."""
         return self.lost > max(tolerance * self.total, 1)
 
     def __str__(self) -> str:

@@ -1,4 +1,7 @@
-"""Safetensors files: read and written by byte range, and checked against their hashes."""
+"""Safetensors files: read and written by byte range, and checked against their hashes.
+
+The safetensors library holds a whole tensor in memory to slice or to save it, and one tensor can be most of a model.
+"""
 
 import hashlib
 import json
@@ -19,10 +22,6 @@ from protofed import limits, storage
 from protofed.errors import BadInput
 from protofed.model.tensors import Array, Manifest, Slice, Tensors, TensorSpec, slices
 
-# Safetensors files, read and written by byte range.
-#
-# The safetensors library holds a whole tensor in memory to slice or to save it, and one tensor can be most of a model.
-
 _DTYPES: dict[str, np.dtype[Any]] = {
     "F64": np.dtype("<f8"),
     "F32": np.dtype("<f4"),
@@ -36,6 +35,9 @@ _DTYPES: dict[str, np.dtype[Any]] = {
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _PREFIX_BYTES = 8  # holds the length of the JSON header that follows it
+_VERIFIED_FILES = 4096  # the most that an `Integrity` keeps track of
+_HEADER = TypeAdapter(dict[str, Any])
+_METADATA: TypeAdapter[dict[str, str] | None] = TypeAdapter(dict[str, str] | None)
 
 _Count = Annotated[int, Field(ge=0, strict=True)]
 
@@ -44,10 +46,6 @@ class _Entry(BaseModel, extra="forbid"):
     dtype: str
     shape: tuple[_Count, ...] = Field(max_length=32)
     data_offsets: tuple[_Count, _Count]
-
-
-_HEADER = TypeAdapter(dict[str, Any])
-_METADATA: TypeAdapter[dict[str, str] | None] = TypeAdapter(dict[str, str] | None)
 
 
 @dataclass(frozen=True)
@@ -149,10 +147,9 @@ def _serialise(tensors: Tensors) -> Iterator[bytes | memoryview]:
         yield np.ascontiguousarray(tensors.read(part), manifest[part.name].dtype).reshape(part.stop - part.start).data
 
 
-# A file that is hashed as it grows, so that it need not be read again.
-
-
 class Arriving:
+    """A file that is being received. It is hashed as it grows, so that it need not be read again."""
+
     def __init__(self, path: Path, offset: int) -> None:
         """Keeps the first `offset` bytes that `path` holds."""
         self._path = path
@@ -174,38 +171,36 @@ class Arriving:
         return FileDigest(self.size, self._sha256.hexdigest())
 
 
-# Notices a stored tensor file that no longer matches its hash, without hashing it at every use.
-
-_REMEMBERED = 4096
-
-
 class Integrity:
-    """A file is hashed when this process first uses it, under any name, and whenever it has been touched since."""
+    """Notices a stored file that no longer matches its hash, without hashing it at every use.
+
+    A file is hashed when this process first uses it, under any name, and whenever it has been touched since.
+    """
 
     def __init__(self) -> None:
-        self._sound: dict[tuple[int, ...], FileDigest] = {}
+        self._verified: dict[tuple[int, ...], FileDigest] = {}
 
     def trust(self, path: Path, digest: FileDigest) -> None:
-        """The caller has just hashed it."""
-        if len(self._sound) >= _REMEMBERED:
-            self._sound.clear()
-        self._sound[_signature(path)] = digest
+        """Record the digest of a file that the caller has just hashed."""
+        if len(self._verified) >= _VERIFIED_FILES:
+            self._verified.clear()
+        self._verified[_signature(path)] = digest
 
     def trusts(self, path: Path, digest: FileDigest) -> bool:
-        """Whether it is known to be sound. This reads none of it."""
+        """Whether the file is already known to match. This reads none of it."""
         try:
-            return self._sound.get(_signature(path)) == digest
+            return self._verified.get(_signature(path)) == digest
         except FileNotFoundError:
             return False
 
     def digest(self, path: Path) -> FileDigest:
-        return self._sound.get(_signature(path)) or FileDigest.of(path)
+        return self._verified.get(_signature(path)) or FileDigest.of(path)
 
     def holds(self, path: Path, digest: FileDigest, *, recheck: bool = False) -> bool:
-        """With `recheck` it is hashed in any case: a failing disk changes no time stamp."""
+        """Whether the file exists and matches. `recheck` always hashes it: a failing disk changes no time stamp."""
         try:
             if recheck or not self.trusts(path, digest):
-                self._sound.pop(_signature(path), None)
+                self._verified.pop(_signature(path), None)
                 if FileDigest.of(path) != digest:
                     return False
                 self.trust(path, digest)

@@ -1,4 +1,7 @@
-"""Named tensors that are read a slice at a time, so that no model has to fit in memory."""
+"""Named tensors that are read a slice at a time, so that no model has to fit in memory.
+
+The edges and the cloud also agree here on two ways to pack values into tensors: scatter matrices and differences.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +16,13 @@ from protofed.errors import BadInput
 Array = NDArray[Any]
 
 SLICE_VALUES = 256 * 1024
+BLOCK_VALUES = 256
+"""How many values of a packed difference share one step size."""
+STEPS = "steps/"
+"""A packed tensor NAME keeps its shape, and counts whole steps. `steps/NAME` has each block's step size."""
+
+_INTEGERS: dict[int, np.dtype[Any]] = {8: np.dtype(np.int8), 16: np.dtype(np.int16)}
+_FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -82,12 +92,12 @@ def whole(tensors: Tensors, name: str) -> Array:
     return tensors.read(Slice(name, 0, spec.size)).reshape(spec.shape)
 
 
-# The tensors of the statistics learner, which its updates and its versions have alike.
-
-
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """The sum over samples of (x - m)(x - m)ᵀ, where m is the mean of x's class. In a version it has been shrunk."""
+    """The tensors of the `statistics` learner, in its updates and its versions alike.
+
+    `matrix` is the sum over samples of (x - m)(x - m)ᵀ, where m is the mean of x's class. A version's has been shrunk.
+    """
 
     matrix: Array
     samples: int
@@ -104,36 +114,30 @@ class Scatter:
         return cls(matrix, int(samples.item()))
 
 
-# An update as its difference from the base version, in 8 or 16 bits a value.
-#
-# A packed tensor keeps its name and shape, and holds whole steps. `steps/NAME` has the size of a step for each block.
-
-BLOCK_VALUES = 256
-STEPS = "steps/"
-
-_WHOLE: dict[int, np.dtype[Any]] = {8: np.dtype(np.int8), 16: np.dtype(np.int16)}
-_FLOAT = np.dtype(np.float32)
-
-
 def pack_difference(change: Array, bits: int) -> tuple[Array, Array, Array]:
-    """The whole steps, each block's step, and what the rounding has left out. NaN and infinity reach the steps."""
+    """Quantise a tensor's difference from the base version to 8 or 16 bits a value.
+
+    Returns the counts of steps, each block's step size, and what the rounding has left out. NaN and infinity show in
+    the step sizes, so the cloud's checks still find them.
+    """
     blocks = np.pad(change.reshape(-1), (0, -change.size % BLOCK_VALUES)).reshape(-1, BLOCK_VALUES)
-    most = np.iinfo(_WHOLE[bits]).max
+    most = np.iinfo(_INTEGERS[bits]).max
     with np.errstate(all="ignore"):
         steps = np.maximum(np.abs(blocks).max(axis=1) / np.float32(most), np.finfo(_FLOAT).tiny)[:, None]
-        counts = np.rint(blocks / steps).astype(_WHOLE[bits])
+        counts = np.rint(blocks / steps).astype(_INTEGERS[bits])
         blocks -= counts * steps
     counts, left_out = (array.reshape(-1)[: change.size].reshape(change.shape) for array in (counts, blocks))
     return counts, steps[:, 0], left_out
 
 
 def unpacked_difference(update: Tensors, base: Tensors) -> Tensors:
-    """The tensors that the update stands for. Those that are not packed pass as they are."""
+    """The tensors that an update of packed differences stands for. Those that are not packed pass as they are."""
     found = update.manifest
     packed = {name for name in base.manifest if STEPS + name in found and STEPS + name not in base.manifest}
     for name in sorted(packed):
         wanted, steps = base.manifest[name], found[STEPS + name]
-        fits = wanted.dtype == _FLOAT and found.get(name) in [TensorSpec(t, wanted.shape) for t in _WHOLE.values()]
+        packings = [TensorSpec(dtype, wanted.shape) for dtype in _INTEGERS.values()]
+        fits = wanted.dtype == _FLOAT and found.get(name) in packings
         if not fits or steps != TensorSpec(_FLOAT, (math.ceil(wanted.size / BLOCK_VALUES),)):
             raise BadInput(f"tensor {name[:200]!r} is not a packed difference from {wanted}")
 

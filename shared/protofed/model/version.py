@@ -35,7 +35,7 @@ class Version:
         return hashlib.sha256(json.dumps([self.tensors.sha256, self.frozen_sha256, classes]).encode()).hexdigest()
 
     def check_frozen(self, frozen_sha256: str) -> None:
-        """The trained tensors mean nothing on top of other frozen ones."""
+        """Refuse frozen weights other than this version's, on top of which its trained tensors mean nothing."""
         if frozen_sha256 != self.frozen_sha256:
             raise BadInput(
                 f"its frozen weights or vocabulary ({frozen_sha256[:12] or 'none'}) differ from those that the model "

@@ -1,4 +1,8 @@
-"""A gRPC connection: its settings, which both ends take from here, and how errors cross it."""
+"""A gRPC connection: its settings, and how errors cross it.
+
+Both ends take their settings and timings from here, because they only work as a pair. An error crosses as a gRPC
+status code, and is the same error again on the other side.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -9,8 +13,6 @@ from protofed import errors, limits
 from protofed.wire.credentials import Profile, trusted_roots
 from protofed.wire.proxy import Proxy, cloud_route
 from protofed.wire.transfer import CHUNK_BYTES, STALL_SECONDS
-
-# Connection settings and timings. Both ends take them from here, because they only work as a pair.
 
 POLL_SECONDS = 20.0
 """A long poll ends with an empty reply after this long: a cancelled call would leak on the server."""
@@ -55,31 +57,6 @@ _CLIENT_OPTIONS = [
     # A round's description holds the prototypes of all its edges.
     ("grpc.max_receive_message_length", 64 * 1024**2),
 ]
-
-
-def open_channel(profile: Profile) -> grpc.Channel:
-    """A channel to the cloud, through the proxy if one is set."""
-    return open_channel_via(profile, cloud_route(profile.address).proxy)
-
-
-def open_channel_via(profile: Profile, proxy: Proxy | None) -> grpc.Channel:
-    """A TLS channel that trusts only what the profile does, and sends the profile's token with every call."""
-    credentials = grpc.composite_channel_credentials(
-        grpc.ssl_channel_credentials(trusted_roots(profile.ca_certificate).encode()),
-        grpc.access_token_call_credentials(profile.token),
-    )
-    route = ("grpc.http_proxy", proxy.secret_url) if proxy else ("grpc.enable_http_proxy", 0)
-    return grpc.secure_channel(f"dns:///{profile.address}", credentials, [*_CLIENT_OPTIONS, route])
-
-
-def open_local_channel(target: str) -> grpc.Channel:
-    """A channel to a Unix socket, which its file's permissions guard."""
-    # Channels to one target share a connection by default, and /proc/self/fd/N means another folder each time.
-    options = [*_CLIENT_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    return grpc.insecure_channel(target, options)
-
-
-# Errors cross the wire as gRPC status codes, and are the same errors again on the other side.
 
 _Code = grpc.StatusCode
 _ERRORS: dict[grpc.StatusCode, type[errors.ProtofedError]] = {
@@ -126,8 +103,30 @@ _CLOUD_CAUSES = {
 }
 
 
+def open_channel(profile: Profile) -> grpc.Channel:
+    """A channel to the cloud, through the proxy if one is set."""
+    return open_channel_via(profile, cloud_route(profile.address).proxy)
+
+
+def open_channel_via(profile: Profile, proxy: Proxy | None) -> grpc.Channel:
+    """A TLS channel that trusts only what the profile does, and sends the profile's token with every call."""
+    credentials = grpc.composite_channel_credentials(
+        grpc.ssl_channel_credentials(trusted_roots(profile.ca_certificate).encode()),
+        grpc.access_token_call_credentials(profile.token),
+    )
+    route = ("grpc.http_proxy", proxy.secret_url) if proxy else ("grpc.enable_http_proxy", 0)
+    return grpc.secure_channel(f"dns:///{profile.address}", credentials, [*_CLIENT_OPTIONS, route])
+
+
+def open_local_channel(target: str) -> grpc.Channel:
+    """A channel to a Unix socket, which its file's permissions guard."""
+    # Channels to one target share a connection by default, and /proc/self/fd/N means another folder each time.
+    options = [*_CLIENT_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(target, options)
+
+
 def status_code(error: errors.ProtofedError) -> grpc.StatusCode:
-    """That of the nearest class that has one."""
+    """The gRPC status of the error's class, or of its nearest base class that has one."""
     return next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), _Code.UNKNOWN)
 
 
@@ -137,20 +136,20 @@ def status_details(message: str) -> str:
     return kept.decode(errors="ignore")
 
 
-def cause_in(details: str, causes: Mapping[str, str]) -> str:
-    """Why no answer came, in our words. `causes` has those that depend on who was called."""
+def cannot_reach(service: str, proxy: Proxy | None, details: str, causes: Mapping[str, str]) -> str:
+    """The message for a call that got no answer. `causes` puts gRPC's `details` into words that fit this service."""
+    if proxy is None:
+        return f"cannot reach {service}: {_cause_in(details, causes)}"
+    return f"cannot reach {service} through {proxy}: {_cause_in(details, {**causes, **_PROXY_CAUSES})}"
+
+
+def _cause_in(details: str, causes: Mapping[str, str]) -> str:
     known = (*_CLOCK_CAUSES.items(), *causes.items(), *_ANY_CAUSES.items())
     return next((cause for sign, cause in known if sign in details.lower()), details)
 
 
-def cannot_reach(service: str, proxy: Proxy | None, details: str, causes: Mapping[str, str]) -> str:
-    if proxy is None:
-        return f"cannot reach {service}: {cause_in(details, causes)}"
-    return f"cannot reach {service} through {proxy}: {cause_in(details, {**causes, **_PROXY_CAUSES})}"
-
-
 def calling(address: str) -> AbstractContextManager[None]:
-    """For calls to the cloud at `address`."""
+    """Turn failed calls to the cloud at `address` into protofed's errors."""
     return translating(
         lambda details: cannot_reach(f"the cloud at {address}", cloud_route(address).proxy, details, _CLOUD_CAUSES)
     )
@@ -158,7 +157,7 @@ def calling(address: str) -> AbstractContextManager[None]:
 
 @contextmanager
 def translating(no_answer: Callable[[str], str]) -> Iterator[None]:
-    """Turns a failed call into the error that it stands for. `no_answer` makes a message of gRPC's details."""
+    """Turn a failed call into the error that it stands for. `no_answer` makes a message of gRPC's details."""
     try:
         yield
     except grpc.RpcError as failure:

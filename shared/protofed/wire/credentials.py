@@ -14,10 +14,11 @@ from typing import Self
 from protofed import limits, storage
 from protofed.errors import BadInput
 
-# Tokens, invites and profiles: all that one needs to reach a cloud and be known to it.
-
 PROFILE_FORMAT = 1
 _INVITE_PREFIX = "protofed1_"
+SYSTEM_ROOTS = "system roots\n"
+"""In a profile's `ca_certificate`, this line stands for the machine's own CAs. PEM readers skip it."""
+_BEGIN = "-----BEGIN CERTIFICATE-----"
 
 
 def new_token() -> str:
@@ -51,6 +52,7 @@ class Profile:
 
     address: str
     ca_certificate: str
+    """The CAs to trust, as PEM: the operator's or `SYSTEM_ROOTS`, if any, and last the service's own."""
     token: str = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -83,17 +85,8 @@ class Profile:
             raise BadInput("the invite is cut short or damaged: copy all of it") from None
 
 
-# The CAs that a profile trusts.
-#
-# Its `ca_certificate` ends with the service's own CA, which also says which service it is. Before that may stand the
-# operator's CAs, or a line that stands for the machine's. PEM readers skip such a line, so the format stays the same.
-
-SYSTEM_ROOTS = "system roots\n"
-_BEGIN = "-----BEGIN CERTIFICATE-----"
-
-
 def trusted_roots(trusted: str) -> str:
-    """As PEM."""
+    """A profile's `ca_certificate` as plain PEM, with the machine's CAs in place of `SYSTEM_ROOTS`."""
     if not trusted.startswith(SYSTEM_ROOTS):
         return trusted
     context = ssl.create_default_context()
@@ -106,11 +99,12 @@ def trusted_roots(trusted: str) -> str:
 
 
 def same_service(trusted: str, other: str) -> bool:
+    """Whether two profiles' lists of CAs end with the same one, which identifies the service."""
     return trusted.rpartition(_BEGIN)[2] == other.rpartition(_BEGIN)[2]
 
 
 def verifier(trusted: str) -> ssl.SSLContext:
-    """Judges a certificate as a channel would, and says why it refuses one."""
+    """A TLS context that judges a certificate as a channel would. Unlike gRPC, it says why it refuses one."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the default context is stricter than gRPC from Python 3.13
     context.load_verify_locations(cadata=trusted_roots(trusted))
     return context

@@ -143,5 +143,5 @@ def _class_entry(entry: pb.GetClassesResponse.Entry) -> Document:
 
 
 def in_order(mapping: Mapping[str, Any]) -> Document:
-    """Protobuf maps have no order."""
+    """The mapping sorted by key, since protobuf maps have no order."""
     return dict(sorted(mapping.items()))

@@ -17,8 +17,6 @@ from protofed.wire.tls import Authority, CertificateFiles, IssuedCertificate, Su
 
 log = logging.getLogger(__name__)
 
-# Opens a service's TLS port, with a certificate for every name that it may be called by.
-
 EVERY_INTERFACE = ("0.0.0.0", "::")
 
 Certificate = IssuedCertificate | SuppliedCertificate
@@ -35,18 +33,18 @@ def open_port(
     files: CertificateFiles | None = None,
     other_cas: str = "",
 ) -> tuple[Address, Profile]:
-    """Where the server now listens, and a profile without a token that tells callers how to reach it.
+    """Add a TLS port to the server. Returns its address, and a profile without a token that tells how to reach it.
 
     The certificate is that in `files`, or else one from the folder's CA. The profile trusts `other_cas` and that CA.
     """
     authority = Authority.open(ca_folder)
     trusted = other_cas + authority.certificate_pem
-    given = [advertise.host if advertise else own_host(listen), *extra_hosts]
+    given = [advertise.host if advertise else _own_host(listen), *extra_hosts]
     port = _bind(server, listen, _credentials(certificate_for(given, listen, authority, files, trusted, log)))
-    return Address(listen.host, port), Profile(str(advertise or Address(own_host(listen), port)), trusted, token="")
+    return Address(listen.host, port), Profile(str(advertise or Address(_own_host(listen), port)), trusted, token="")
 
 
-def own_host(listen: Address) -> str:
+def _own_host(listen: Address) -> str:
     return socket.gethostname() if listen.host in EVERY_INTERFACE else listen.host
 
 
@@ -58,23 +56,26 @@ def certificate_for(
     trusted: str,
     log: logging.Logger,
 ) -> Certificate:
-    """The one in `files`, which must cover the `given` names. Or else a new one, which covers this machine's too."""
+    """The server's certificate: the one in `files`, which must cover the `given` names, or else a new one.
+
+    A new one covers this machine's own names too.
+    """
     if files:
         return SuppliedCertificate(files, trusted, given, log)
-    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), own_host(listen), *given}
+    hosts = {"localhost", "127.0.0.1", "::1", socket.gethostname(), _own_host(listen), *given}
     return IssuedCertificate(authority, hosts.difference(EVERY_INTERFACE), log)
 
 
 def _credentials(certificate: Certificate) -> grpc.ServerCredentials:
-    """gRPC asks for news before each handshake, one at a time, so nothing needs a timer or a lock."""
+    """Credentials that follow renewals. gRPC asks before each handshake, one at a time, so they need no lock."""
 
     def configuration() -> grpc.ServerCertificateConfiguration:
         return grpc.ssl_server_certificate_configuration([certificate.pair])
 
-    def news() -> Any:  # the type stubs leave out that None means no change
+    def if_renewed() -> Any:  # the type stubs leave out that None means no change
         return configuration() if certificate.refresh() else None
 
-    return grpc.dynamic_ssl_server_credentials(configuration(), news)
+    return grpc.dynamic_ssl_server_credentials(configuration(), if_renewed)
 
 
 def _bind(server: grpc.Server | grpc.aio.Server, address: Address, credentials: grpc.ServerCredentials) -> int:
@@ -90,12 +91,9 @@ def _bind(server: grpc.Server | grpc.aio.Server, address: Address, credentials: 
         raise ProtofedError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
 
 
-# A service's Prometheus endpoint.
-
-
 @contextmanager
 def exposing(address: Address | None, *collectors: Collector) -> Iterator[None]:
-    """Without an address, nothing listens."""
+    """Serve Prometheus metrics at `address` within the block. Without an address, nothing listens."""
     if address is None:
         yield
         return

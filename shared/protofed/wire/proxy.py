@@ -54,18 +54,19 @@ class Route:
 
 
 def choose_proxy(url: str) -> None:
-    """For this process's connections to a cloud. `DIRECT` overrules the usual variables."""
+    """Set the proxy for this process's connections to a cloud. `DIRECT` overrules the usual variables."""
     os.environ[_CHOSEN] = url
-    _chosen()
+    _chosen()  # raises if the URL is malformed
 
 
 def cloud_route(address: str) -> Route:
+    """The route to a cloud: by --proxy or PROTOFED_PROXY if one is set, or else the usual one."""
     route = _chosen()
     return _unless_exempt(route, _host(address)) if route else usual_route(address)
 
 
 def usual_route(address: str) -> Route:
-    """By the variables that other programs heed too."""
+    """The route by the variables that other programs heed too, such as HTTPS_PROXY."""
     variable, host = _first_set(_USUAL), _host(address)
     if not variable or not os.environ[variable]:
         return Route()

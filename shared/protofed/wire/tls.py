@@ -22,10 +22,18 @@ from protofed import storage
 from protofed.errors import BadInput
 from protofed.wire import credentials
 
-# What a server certificate says, and why a client refuses one.
+CA_NAME = "protofed CA"
+_CA_LIFE = timedelta(days=20 * 365)
+_SERVER_LIFE = timedelta(days=825)  # the longest that Apple's systems accept
+_CLOCK_SKEW = timedelta(days=1)
+# Parts of a server certificate's life.
+_RENEW_AFTER = 2 / 3  # which leaves room for a caller whose clock is ahead
+_WARN_IN_LAST = 1 / 6  # tools such as certbot renew when a third is left
 
 
 class Flaw(enum.Enum):
+    """Why a client refuses a server's certificate."""
+
     NOT_YET_VALID = enum.auto()
     EXPIRED = enum.auto()
     WRONG_NAME = enum.auto()
@@ -55,17 +63,10 @@ def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
-# A service's own certificate authority, so that TLS needs no setting up.
-
-CA_NAME = "protofed CA"
-_CA_LIFE = timedelta(days=20 * 365)
-_SERVER_LIFE = timedelta(days=825)  # the longest that Apple's systems accept
-_CLOCK_SKEW = timedelta(days=1)
-_PEM = serialization.Encoding.PEM
-
-
 @dataclass(frozen=True)
 class Authority:
+    """A service's own certificate authority."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -84,9 +85,9 @@ class Authority:
                 .sign(key, hashes.SHA256())
             )
             storage.write_bytes(key_path, key_pem(key), secret=True)
-            storage.write_bytes(certificate_path, certificate.public_bytes(_PEM))
+            storage.write_bytes(certificate_path, certificate.public_bytes(Encoding.PEM))
         try:
-            stored_key = serialization.load_pem_private_key(key_path.read_bytes(), None)
+            stored_key = load_pem_private_key(key_path.read_bytes(), None)
             assert isinstance(stored_key, ec.EllipticCurvePrivateKey)
             return cls(stored_key, x509.load_pem_x509_certificate(certificate_path.read_bytes()))
         except ValueError:
@@ -94,7 +95,7 @@ class Authority:
 
     @property
     def certificate_pem(self) -> str:
-        return self.certificate.public_bytes(_PEM).decode()
+        return self.certificate.public_bytes(Encoding.PEM).decode()
 
     def issue(self, hosts: Iterable[str]) -> tuple[bytes, bytes]:
         """A new server key, and one certificate for all these host names and IP addresses."""
@@ -106,7 +107,7 @@ class Authority:
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
             .sign(self.key, hashes.SHA256())
         )
-        return key_pem(key), certificate.public_bytes(_PEM)
+        return key_pem(key), certificate.public_bytes(Encoding.PEM)
 
 
 def _draft(
@@ -137,15 +138,12 @@ def _subject(host: str) -> x509.GeneralName:
 
 
 def key_pem(key: PrivateKeyTypes) -> bytes:
-    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-
-
-# The server certificate that a service issues to itself, and renews.
-
-_USED_PART = 2 / 3  # of its life, which leaves room for a caller whose clock is ahead
+    return key.private_bytes(Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 class IssuedCertificate:
+    """The server certificate that a service issues to itself, and renews. `pair` is its key and chain, as PEM."""
+
     def __init__(self, authority: Authority, hosts: Collection[str], log: logging.Logger) -> None:
         self._authority = authority
         self._hosts = hosts
@@ -153,9 +151,9 @@ class IssuedCertificate:
         self.pair = authority.issue(hosts)
 
     def refresh(self) -> bool:
-        """Whether `pair` has changed. It also does when the clock is put back to before the certificate's start."""
+        """Renew the certificate if it is old, or if the clock was put back to before its start. True if it did."""
         start, end = self._certificate.not_valid_before_utc, self._certificate.not_valid_after_utc
-        if start <= datetime.now(UTC) < start + (end - start) * _USED_PART:
+        if start <= datetime.now(UTC) < start + (end - start) * _RENEW_AFTER:
             return False
         self.pair = self._authority.issue(self._hosts)
         self._log.info("renewed the server certificate, which is now valid %s", validity_of(self._certificate))
@@ -164,11 +162,6 @@ class IssuedCertificate:
     @property
     def _certificate(self) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self.pair[1])
-
-
-# The operator's own server certificate: checked as a caller would check it, and followed as its files change.
-
-_LAST_PART = 1 / 6  # of its life. Tools such as certbot renew when a third is left
 
 
 @dataclass(frozen=True)
@@ -183,6 +176,8 @@ def read_authorities(path: Path) -> str:
 
 
 class SuppliedCertificate:
+    """The operator's server certificate: checked as a caller would check it, and reloaded when its files change."""
+
     def __init__(self, files: CertificateFiles, trusted: str, hosts: Collection[str], log: logging.Logger) -> None:
         self._files = files
         self._verifier = credentials.verifier(trusted)
@@ -190,10 +185,10 @@ class SuppliedCertificate:
         self._log = log
         self._complaint = self._reminder = ""
         self._adopt(self._contents())
-        self._remind()
+        self._warn_of_expiry()
 
     def refresh(self) -> bool:
-        """Whether `pair` has changed."""
+        """Reload the files, unless they have become unfit. True if `pair` has changed."""
         before = self.pair
         try:
             if (contents := self._contents()) != self._adopted:
@@ -203,7 +198,7 @@ class SuppliedCertificate:
             if str(error) != self._complaint:
                 self._log.warning("keeping the certificate in use: %s", error)
             self._complaint = str(error)
-        self._remind()
+        self._warn_of_expiry()
         return self.pair != before
 
     def _contents(self) -> tuple[bytes, bytes]:
@@ -230,14 +225,11 @@ class SuppliedCertificate:
         except (OSError, ValueError) as error:
             raise BadInput(f"the certificate {self._files.chain} cannot serve {host}: {error}") from None
 
-    def _remind(self) -> None:
-        """Once a day."""
-        now, start, end = (
-            datetime.now(UTC),
-            self._certificate.not_valid_before_utc,
-            self._certificate.not_valid_after_utc,
-        )
-        if end - now < (end - start) * _LAST_PART and self._reminder != (reminder := f"{now.date()} {end}"):
+    def _warn_of_expiry(self) -> None:
+        """At most once a day."""
+        now = datetime.now(UTC)
+        start, end = self._certificate.not_valid_before_utc, self._certificate.not_valid_after_utc
+        if end - now < (end - start) * _WARN_IN_LAST and self._reminder != (reminder := f"{now.date()} {end}"):
             self._reminder = reminder
             verb = "expires" if now < end else "expired"
             self._log.warning("the certificate %s %s at %s: replace its files", self._files.chain, verb, moment(end))
@@ -261,7 +253,7 @@ def _explain(refusal: ssl.SSLCertVerificationError, certificate: x509.Certificat
 
 
 def _shake_hands(files: CertificateFiles, verifier: ssl.SSLContext, host: str) -> None:
-    """In memory. cryptography's verifier would refuse many a private CA that gRPC accepts."""
+    """Run a TLS handshake in memory. cryptography's verifier would refuse many a private CA that gRPC accepts."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(files.chain, files.key, password="")  # without one, OpenSSL may ask at the terminal
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()

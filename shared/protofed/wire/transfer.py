@@ -39,9 +39,9 @@ def bytes_held(partial: Path) -> int:
 
 def send(method: "grpc.StreamUnaryMultiCallable[Request, Response]", parts: Iterable[Request], size: int) -> Response:
     """Upload a file of `size` bytes."""
-    watch = _Watch(size)
-    call = method.future(watch.passing(parts), timeout=_DEADLINE_SECONDS)
-    with watch.over(call):
+    watchdog = _Watchdog(size)
+    call = method.future(watchdog.tracking(parts), timeout=_DEADLINE_SECONDS)
+    with watchdog.guarding(call):
         return call.result()
 
 
@@ -49,14 +49,14 @@ def send(method: "grpc.StreamUnaryMultiCallable[Request, Response]", parts: Iter
 def receiving(
     method: "grpc.UnaryStreamMultiCallable[Request, Response]", request: Request, size: int
 ) -> Iterator[Iterator[Response]]:
-    """The parts of a file of up to `size` bytes."""
-    watch = _Watch(size)
+    """Download a file of up to `size` bytes. Yields its parts."""
+    watchdog = _Watchdog(size)
     call = method(request, timeout=_DEADLINE_SECONDS)
-    with watch.over(call):
-        yield watch.passing(call)
+    with watchdog.guarding(call):
+        yield watchdog.tracking(call)
 
 
-class _Watch:
+class _Watchdog:
     """Cancels a call that has stalled. gRPC's own deadlines can only limit the total time."""
 
     def __init__(self, size: int) -> None:
@@ -64,14 +64,14 @@ class _Watch:
         self._with_checks = STALL_SECONDS * (1 + size / _CHECKED_BYTES)
         self._due = time.monotonic() + self._with_checks
 
-    def passing(self, parts: Iterable[Part]) -> Iterator[Part]:
+    def tracking(self, parts: Iterable[Part]) -> Iterator[Part]:
         for part in parts:
             self._due = time.monotonic() + STALL_SECONDS
             yield part
         self._due = time.monotonic() + self._with_checks
 
     @contextmanager
-    def over(self, call: grpc.RpcContext) -> Iterator[None]:
+    def guarding(self, call: grpc.RpcContext) -> Iterator[None]:
         ended, stalled = threading.Event(), threading.Event()
 
         def watch() -> None:

@@ -57,7 +57,7 @@ def test_a_backup_that_an_error_cut_short_is_refused(tmp_path):
 
 
 def test_a_newer_backup_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "FORMAT", 999)
+    monkeypatch.setattr(storage, "BACKUP_FORMAT", 999)
     newer = packed()
     monkeypatch.undo()
     with pytest.raises(BadInput, match="newer protofed"):
