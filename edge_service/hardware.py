@@ -15,7 +15,7 @@ import joblib
 import torch
 
 from protofed import storage
-from protofed.errors import BadInput, ProtofedError
+from protofed.errors import BadInput, ProtofedError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Host:
 
     @property
     def has_bfloat16(self) -> bool:
-        """In hardware. Emulated, it is slower than float32."""
+        """Whether the device has bfloat16 in hardware. Emulated, it is slower than float32."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_capability(self.device) >= (8, 0)
         return torch.cpu._is_avx512_bf16_supported()  # the public way needs a later torch than ours
@@ -114,7 +114,7 @@ def require_alive(device: torch.device) -> None:
         return
     if (error := _kernel_failure(device)) and not _is_out_of_memory(error):
         raise DeviceLost(
-            f"the GPU {device} has stopped working ({_first_line(error)}): restart the edge, "
+            f"the GPU {device} has stopped working ({_cause(error)}): restart the edge, "
             "and if it happens again, look at nvidia-smi and the kernel's log"
         ) from error
 
@@ -132,20 +132,19 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
-def _first_line(error: Exception) -> str:
-    """torch follows a CUDA error with several lines of advice on debugging."""
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+def _cause(error: Exception) -> str:
+    return first_line(error).rstrip(".")
 
 
 def _first_working(gpus: list[str]) -> torch.device:
-    """Later ones are not tried, as a process holds memory on each GPU that it has touched."""
+    """The first GPU that runs a kernel. Later ones are not tried, as a process holds memory on each that it touches."""
     reasons: list[str] = []
     for gpu in gpus:
         if (error := _kernel_failure(torch.device(gpu))) is None:
             for reason in reasons:
                 log.warning("%s; using %s instead", reason, gpu)
             return torch.device(gpu)
-        reasons.append(_too_old(gpu) or f"{gpu} cannot run a kernel ({_first_line(error)})")
+        reasons.append(_too_old(gpu) or f"{gpu} cannot run a kernel ({_cause(error)})")
     raise _NoGpu("; ".join(reasons) or _why_cuda_is_missing())
 
 
@@ -192,12 +191,12 @@ def _why_cuda_is_missing() -> str:
     error = _kernel_failure(torch.device("cuda:0"))
     driver = _OLDEST_DRIVER.get(torch.version.cuda.partition(".")[0])
     needs = f"NVIDIA driver {driver} or later" if driver else f"an NVIDIA driver for CUDA {torch.version.cuda}"
-    said = f" ({_first_line(error).partition('. ')[0]})" if error else ""
+    said = f" ({_cause(error).partition('. ')[0]})" if error else ""
     return f"CUDA finds no GPU{said}; this build of torch needs {needs}"
 
 
 def _was_given_a_gpu() -> bool:
-    """/proc/driver/nvidia is no sign: every container on a host with the driver sees it."""
+    """Whether this edge was meant to have a GPU. /proc/driver/nvidia is no sign: every container sees it."""
     if os.environ.get(_EXPECT_GPU, "").lower() in ("1", "true", "yes"):
         return True
     return not _gpus_are_hidden() and (
@@ -208,12 +207,12 @@ def _was_given_a_gpu() -> bool:
 
 
 def _gpus_are_hidden() -> bool:
-    """On purpose, as Ray does for a run that reserved none."""
+    """Whether they are hidden on purpose, as Ray hides them from a run that reserved none."""
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def _make_cuda_repeatable() -> None:
-    """An operation without a deterministic kernel warns, and still runs."""
+    """Choose deterministic kernels. An operation that has none warns, and still runs."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read at the first matrix product
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
@@ -227,7 +226,7 @@ def _make_cuda_repeatable() -> None:
 
 
 def _host_folder() -> Path:
-    """Not by `tempfile`, which passes over a full folder, so that the edges of a host would not meet."""
+    """Where a host's edges keep their locks. `tempfile` would pass over a full folder, and they would not meet."""
     return Path(os.environ.get("TMPDIR") or "/tmp", f"protofed-edges-{os.getuid()}")
 
 

@@ -17,7 +17,7 @@ from huggingface_hub import constants
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
 from edge_service.encoders.pinning import ModelFiles
-from protofed.errors import BadInput, NotFound
+from protofed.errors import BadInput, NotFound, first_line
 
 PATIENCE_SECONDS: float = constants.HF_HUB_DOWNLOAD_TIMEOUT if os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") else 30
 """How long a download may go without progress. One that is slow but moves may take as long as it needs."""
@@ -76,7 +76,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 class _Download:
-    """It runs in a thread that can be left behind, since the client retries for minutes and waits for locks forever."""
+    """A download in a thread that can be abandoned: the client retries for minutes, and waits for locks forever."""
 
     def __init__(self, name: str, commit: str, check: Callable[[Path], None]) -> None:
         self._name, self._revision, self._check = name, commit or "main", check
@@ -146,11 +146,11 @@ def _explain(error: Exception, remedy: str) -> str:
             f"the hub's cache {_cache()} cannot be written ({error.strerror}); "
             "set HF_HOME to a folder that this user can write to, and that has room"
         )
-    detail = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-    return f"the hub did not give it ({detail}); {remedy}"
+    return f"the hub did not give it ({first_line(error)[:200]}); {remedy}"
 
 
 def _is_whole(name: str, folder: Path) -> bool:
+    """Whether a snapshot has the model's settings, its weights, and a tokenizer or a preprocessor."""
     try:
         # Where the client has kept the commit's list of files, it raises if one is missing.
         huggingface_hub.snapshot_download(name, revision=folder.name, allow_patterns=_FILES, local_files_only=True)

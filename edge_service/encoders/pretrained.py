@@ -18,7 +18,7 @@ from edge_service.encoders import families, hub
 from edge_service.encoders.families import Kind
 from edge_service.encoders.pinning import ModelFiles, current_pin
 from protofed import storage
-from protofed.errors import BadInput, NotFound
+from protofed.errors import BadInput, NotFound, first_line
 from protofed.names import some
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,10 @@ def locate(name: str, kind: Kind, models: Path | None) -> Path:
 
 
 def fetch(name: str, kind: Kind | None, models: Path, commit: str = "") -> tuple[ModelFiles, bool]:
-    """The model's copy below `models`, and whether it is new. One that is there stays: jobs depend on its weights."""
+    """Copy a model into `models`. Returns the copy, and whether it is new.
+
+    A copy that is there already stays, since jobs depend on its weights.
+    """
 
     def check(folder: Path) -> None:
         families.check_family(name, folder, kind)
@@ -143,8 +146,9 @@ def check_output(name: str, model: Any, missing: Collection[str], run: Callable[
 
 
 def fingerprint(name: str, folder: Path, *more: object, weights: bool = True) -> str:
-    """Identifies the model by its settings, by `more` and by its weights. All are read from its files, not from
-    transformers, whose releases rename and split tensors.
+    """A hash of the model's settings, of `more` and of its weights.
+
+    All are read from its files, not from transformers, whose releases rename and split tensors.
     """
     digest = hashlib.sha256(json.dumps([families.output_settings(name, folder), more], sort_keys=True).encode())
     tensors = {}
@@ -159,13 +163,13 @@ def fingerprint(name: str, folder: Path, *more: object, weights: bool = True) ->
 
 @contextmanager
 def loading(name: str, folder: Path, advice: str = "") -> Iterator[None]:
+    """Turn whatever a library raises within the block into BadInput that names the model."""
     try:
         yield
     except BadInput:
         raise
     except Exception as error:  # each file has its own parser, with its own errors
-        cause = str(error).strip().partition("\n")[0]
-        raise BadInput(f"cannot load the model {name} from {folder}: {cause}{advice}") from None
+        raise BadInput(f"cannot load the model {name} from {folder}: {first_line(error)}{advice}") from None
 
 
 def _in_folder(name: str, models: Path | None) -> ModelFiles | None:

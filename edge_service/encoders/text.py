@@ -1,4 +1,7 @@
-"""A pretrained transformer as an encoder of texts."""
+"""A pretrained transformer as an encoder of texts, and the tokeniser that feeds it.
+
+A text is cut into positions, which get one tag each, and into overlapping windows, which fit the transformer.
+"""
 
 import hashlib
 import json
@@ -21,12 +24,13 @@ from edge_service.encoders import pretrained
 from edge_service.encoders.pinning import current_pin
 from protofed.errors import BadInput
 
-# Cuts a text into positions, which get one tag each, and into windows, which fit the encoder.
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # It has what tokenizers differ in: capitals, accents, digits, punctuation, full-width letters, scripts without spaces.
 # A change to it changes the fingerprints of stored models.
 _SPECIMEN = "The Pump's O-ring (P0351) leaks 12.5% at the café, Öl prüfen! 冷却水泵漏水，ＥＣＵ１ ポンプ 펌프 Насос"
+_CACHED_VALUES = 128 * 1024**2  # of the frozen layers' outputs: 512 MB
+_POSITIONS_RESERVED = 2  # RoBERTa counts its positions from 2
+_UNSPLITTABLE = ("flaubert", "lilt", "xlm")  # a layer is not one module with one output, so none can be skipped
 
 
 @dataclass(frozen=True)
@@ -110,15 +114,8 @@ def _positions(text: str, offsets: Sequence[tuple[int, int]]) -> tuple[np.ndarra
 
 
 def _in_word(character: str) -> bool:
-    """Scripts with letter case put spaces between their words. In Chinese, any character may begin an entity."""
+    """Whether it can join its neighbour: scripts with letter case have words, while Chinese characters stand alone."""
     return character.isdigit() or character.lower() != character.upper() or unicodedata.category(character) == "Mn"
-
-
-# A pretrained transformer whose lower layers are frozen, and run only once for a text that keeps coming back.
-
-_CACHED_VALUES = 128 * 1024**2
-_POSITIONS_RESERVED = 2  # RoBERTa counts its positions from 2
-_UNSPLITTABLE = ("flaubert", "lilt", "xlm")  # a layer is not one module with one output, so none can be skipped
 
 
 class _Reached(Exception):
@@ -126,6 +123,8 @@ class _Reached(Exception):
 
 
 class Transformer(nn.Module):
+    """Its top `trained_layers` train. The others are frozen, and run only once for a text that keeps coming back."""
+
     def __init__(self, name: str, trained_layers: int | Literal["all"], window: int, models: Path | None) -> None:
         super().__init__()
         self._name, self._folder = name, pretrained.locate(name, "text", models)
@@ -139,9 +138,9 @@ class Transformer(nn.Module):
         self.width: int = config.hidden_size
         self._frozen: list[nn.Module] = []
         self._trained: list[nn.Module] = [self.model]
-        self._remembered: dict[tuple[int, ...], Tensor] = {}
-        self._room = _CACHED_VALUES
-        self._extras: int | None = None
+        self._cache: dict[tuple[int, ...], Tensor] = {}
+        self._cache_room = _CACHED_VALUES
+        self._extra_outputs: int | None = None  # beside the hidden states, if a layer returns a tuple
         if trained_layers != "all":
             layers = _layers(self.model, name)
             boundary = max(len(layers) - trained_layers, 0)
@@ -156,14 +155,14 @@ class Transformer(nn.Module):
         return pretrained.fingerprint(self._name, self._folder, self.tokenise.behaviour, weights=frozen)
 
     def train(self, mode: bool = True) -> Self:
-        """What is frozen has no dropout, so that its output can be remembered."""
+        """Put only the trained layers into training mode. Without dropout, the output of the others can be cached."""
         super().train(False)
         for module in self._trained:
             module.train(mode)
         return self
 
     def forward(self, windows: Sequence[Window], *, remember: bool) -> Tensor:
-        """float[window, token, width], padded."""
+        """The hidden states, float[window, token, width], padded. `remember` caches the frozen layers' output."""
         if not (remember and self._frozen):
             return self._run(windows)
         with self._skipping_frozen(pad_sequence([self._frozen_output(window) for window in windows], batch_first=True)):
@@ -178,9 +177,13 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def _frozen_output(self, window: Window) -> Tensor:
-        """One window at a time: sums round differently in another batch, and a restart would change the model."""
-        if window.tokens in self._remembered:
-            return self._remembered[window.tokens]
+        """The last frozen layer's output, float[token, width].
+
+        It is computed for one window at a time: sums round differently in another batch, so a restart would change
+        the model.
+        """
+        if window.tokens in self._cache:
+            return self._cache[window.tokens]
 
         def stop(_layer: nn.Module, _inputs: object, output: object) -> None:
             raise _Reached(output)
@@ -190,17 +193,20 @@ class Transformer(nn.Module):
                 self._run([window])
             except _Reached as reached:
                 (output,) = reached.args
-        self._extras = len(output) - 1 if isinstance(output, tuple) else None
+        self._extra_outputs = len(output) - 1 if isinstance(output, tuple) else None
         hidden: Tensor = (output[0] if isinstance(output, tuple) else output)[0]
-        if hidden.numel() <= self._room:
-            self._room -= hidden.numel()
-            self._remembered[window.tokens] = hidden
+        if hidden.numel() <= self._cache_room:
+            self._cache_room -= hidden.numel()
+            self._cache[window.tokens] = hidden
         return hidden
 
     @contextmanager
     def _skipping_frozen(self, hidden: Tensor) -> Iterator[None]:
-        """The model itself still runs, since each architecture calls its layers with arguments of its own."""
-        output = hidden if self._extras is None else (hidden, *[None] * self._extras)
+        """Have the frozen layers return `hidden` without computing.
+
+        The model itself still runs, since each architecture calls its layers with arguments of its own.
+        """
+        output = hidden if self._extra_outputs is None else (hidden, *[None] * self._extra_outputs)
         for layer in self._frozen:
             layer.forward = lambda *_, **__: output
         try:

@@ -82,7 +82,7 @@ class Vision:
         return functional.normalize(features, dim=0)
 
     def _files_sha256(self, folder: Path) -> str:
-        """The first format of fingerprint."""
+        """The fingerprint of a model that was stored in the first format: see `Pin.first_format`."""
         digest = hashlib.sha256(self._mean.tobytes() + self._deviation.tobytes())
         for file in sorted(folder.glob("model*.safetensors")):
             with file.open("rb") as weights:

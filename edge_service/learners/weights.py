@@ -10,11 +10,9 @@ from torch import Tensor, nn
 from protofed.errors import BadInput
 from protofed.model.tensors import Array
 
-# Moves a network's and an optimiser's tensors between torch and plain arrays.
-
 
 def to_array(tensor: Tensor) -> Array:
-    """A copy of its own, even of a tensor that is tied, transposed, or a view of a larger buffer."""
+    """The tensor as an array of its own, even if it is tied, transposed, or a view of a larger buffer."""
     return tensor.detach().cpu().numpy().copy()
 
 
@@ -22,14 +20,14 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
     return {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
 
 
-def _travelling(network: nn.Module) -> dict[str, Tensor]:
-    """Buffers, such as batch-norm statistics, and the parameters that train. A tied parameter appears once."""
+def _shared_tensors(network: nn.Module) -> dict[str, Tensor]:
+    """What an update holds: the parameters that train, tied ones once, and buffers such as batch-norm statistics."""
     stored = network.state_dict()
     return {**trainable(network), **{name: buffer for name, buffer in network.named_buffers() if name in stored}}
 
 
 def fingerprint(network: nn.Module, *more: str) -> str:
-    """Stands for what never travels: the frozen parameters, and `more`. Empty if there is no such thing."""
+    """A hash of what no update holds: the frozen parameters, and `more`. Empty if there is no such thing."""
     frozen = {name: parameter for name, parameter in network.named_parameters() if not parameter.requires_grad}
     digest = hashlib.sha256(json.dumps([sorted(frozen), more]).encode())
     for name in sorted(frozen):
@@ -38,11 +36,11 @@ def fingerprint(network: nn.Module, *more: str) -> str:
 
 
 def export_weights(network: nn.Module) -> dict[str, Array]:
-    return {name: to_array(tensor) for name, tensor in _travelling(network).items()}
+    return {name: to_array(tensor) for name, tensor in _shared_tensors(network).items()}
 
 
 def load_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
-    tensors = _travelling(network)
+    tensors = _shared_tensors(network)
     for name in sorted(tensors.keys() | arrays.keys()):
         if name not in tensors or name not in arrays or arrays[name].shape != tuple(tensors[name].shape):
             raise BadInput(f"the version does not fit the network that its job describes, at tensor {name!r}")
@@ -74,7 +72,7 @@ def export_moments(optimiser: torch.optim.Optimizer) -> dict[str, Array]:
 
 
 def load_moments(optimiser: torch.optim.Optimizer, arrays: Mapping[str, Array]) -> None:
-    """Takes from `arrays` what `export_moments` put there, and ignores the rest."""
+    """Restore the optimiser's state from what `export_moments` put into `arrays`, and ignore the rest."""
     state: dict[int, dict[str, Tensor]] = {}
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     for name, array in arrays.items():
@@ -87,10 +85,9 @@ def load_moments(optimiser: torch.optim.Optimizer, arrays: Mapping[str, Array]) 
     optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
 
 
-# The proximal term λ‖θ - W‖², which holds the trained weights θ near the received ones, W. FedProx's μ is 2λ.
-
-
 class Proximal:
+    """The term λ‖θ - W‖², which holds the trained weights θ near the received ones, W. FedProx's μ is 2λ."""
+
     def __init__(self, network: nn.Module, strength: float) -> None:
         """W is the network's weights as they are now."""
         self._strength = strength

@@ -18,18 +18,18 @@ from edge_service.learners.weights import to_array
 from protofed.model.tensors import Array
 from protofed.names import folded
 
-# BIO tags: from entities to one tag for each position, and back.
-
 TagPath = NDArray[np.int64]
 """One tag for each position."""
 Allowed = NDArray[np.bool_]
 """For each position and tag, whether the labels leave it open."""
 
 OUTSIDE = 0
+_RULED_OUT = -1e4  # the score of a tag that the labels do not allow
+_log_sum = np.logaddexp.reduce
 
 
 class Tags:
-    """Tag 0 is O. Type N begins with tag 2N + 1 and goes on with tag 2N + 2."""
+    """A job's entity types as BIO tags. Tag 0 is O. Type N begins with tag 2N + 1 and goes on with tag 2N + 2."""
 
     def __init__(self, types: Sequence[str]) -> None:
         self.types = types
@@ -41,21 +41,21 @@ class Tags:
         self.illegal = self.inside & ((tags[:, None] + 1) // 2 != (tags + 1) // 2)
 
     def begin(self, type_name: str) -> int | None:
-        """None for a type that the job does not list."""
+        """The type's B tag, or None for a type that the job does not list."""
         return self._begins.get(folded(type_name))
 
     def type_of(self, tag: int) -> str:
         return self.types[(tag - 1) // 2]
 
     def of_types(self, names: Collection[str]) -> NDArray[np.bool_]:
-        """Marks O, and both tags of each of these types."""
+        """A mask over the tags that marks O, and both tags of each of these types."""
         marked: NDArray[np.bool_] = np.arange(self.count) == OUTSIDE
         for begin in filter(None, map(self.begin, names)):
             marked[begin : begin + 2] = True
         return marked
 
     def path(self, entities: Iterable[Entity], spans: Sequence[tuple[int, int]]) -> TagPath:
-        """An entity takes every position that it touches, unless an earlier one has it."""
+        """The tag of each position. An entity takes every position that it touches, unless an earlier one has it."""
         path = np.full(len(spans), OUTSIDE)
         starts, ends = [start for start, _ in spans], [end for _, end in spans]
         free = 0
@@ -66,7 +66,7 @@ class Tags:
         return path
 
     def allowed(self, path: TagPath, annotated: Collection[str]) -> Allowed:
-        """A site's O stands for O or for any type that it does not annotate."""
+        """The tags that the labels leave open. A site's O stands for O or for any type that it does not annotate."""
         allowed: Allowed = path[:, None] == np.arange(self.count)
         allowed[path == OUTSIDE] |= ~self.of_types(annotated)
         return allowed
@@ -77,37 +77,29 @@ class Tags:
         return [(first, stop) for first, stop in pairwise(edges) if path[first] != OUTSIDE]
 
 
-# The probabilities that a CRF gives to whole entities, by the forward-backward algorithm.
-
-_log_sum = np.logaddexp.reduce
-
-
 class Posterior:
+    """The probabilities that a CRF gives to whole entities in one text, by the forward-backward algorithm."""
+
     def __init__(self, emissions: Array, start: Array, transitions: Array, end: Array) -> None:
         self._emissions, self._transitions = emissions, transitions
-        # All paths up to a tag, with its emission, and all paths on from it.
-        self._up_to, self._on_from = np.empty_like(emissions), np.empty_like(emissions)
-        self._up_to[0], self._on_from[-1] = start + emissions[0], end
+        # Log sums over all paths up to a tag, with its emission, and over all paths on from it.
+        self._forward, self._backward = np.empty_like(emissions), np.empty_like(emissions)
+        self._forward[0], self._backward[-1] = start + emissions[0], end
         for i in range(1, len(emissions)):
-            self._up_to[i] = _log_sum(self._up_to[i - 1, :, None] + transitions, axis=0) + emissions[i]
-            self._on_from[-i - 1] = _log_sum(transitions + emissions[-i] + self._on_from[-i], axis=1)
-        self._total = _log_sum(self._up_to[-1] + end)
+            self._forward[i] = _log_sum(self._forward[i - 1, :, None] + transitions, axis=0) + emissions[i]
+            self._backward[-i - 1] = _log_sum(transitions + emissions[-i] + self._backward[-i], axis=1)
+        self._total = _log_sum(self._forward[-1] + end)
 
     def of_entity(self, first: int, stop: int, begin: int) -> float:
-        """That an entity begins at `first` with the tag `begin`, and ends just before `stop`."""
-        score, last, inside = self._up_to[first, begin], begin, begin + 1
+        """The probability that an entity begins at `first` with the tag `begin`, and ends just before `stop`."""
+        score, last, inside = self._forward[first, begin], begin, begin + 1
         for position in range(first + 1, stop):
             score, last = score + self._transitions[last, inside] + self._emissions[position, inside], inside
         if stop == len(self._emissions):
-            score += self._on_from[-1, last]
+            score += self._backward[-1, last]
         else:
-            score += _log_sum(np.delete(self._transitions[last] + self._emissions[stop] + self._on_from[stop], inside))
+            score += _log_sum(np.delete(self._transitions[last] + self._emissions[stop] + self._backward[stop], inside))
         return min(float(np.exp(score - self._total)), 1.0)
-
-
-# The CRF over BIO tags, and the partial-label loss.
-
-_FAR_DOWN = -1e4
 
 
 class _Forbid(nn.Module):
@@ -122,8 +114,9 @@ class _Forbid(nn.Module):
 
 
 class Chain(nn.Module):
-    """Illegal steps are ruled out whenever the weights are read, so no training or averaging can let one in.
+    """A linear-chain CRF over BIO tags.
 
+    Illegal steps are ruled out whenever the weights are read, so no training or averaging can let one in.
     Each emission tensor is float[position, tag], with at least one position and no holes, which pytorch-crf miscounts.
     """
 
@@ -144,7 +137,7 @@ class Chain(nn.Module):
             pad_sequence(list(map(torch.from_numpy, arrays)), batch_first=True).to(scores.device)
             for arrays in (paths, allowed)
         )
-        both = torch.cat([scores.masked_fill(~open_tags, _FAR_DOWN), scores])
+        both = torch.cat([scores.masked_fill(~open_tags, _RULED_OUT), scores])
         narrowed, whole = self.crf(both, path.repeat(2, 1), mask.repeat(2, 1), reduction="none").chunk(2)
         loss: Tensor = (narrowed - whole).mean()
         return loss

@@ -27,37 +27,7 @@ from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
 
-# Counts exact matches of entities, by type, and correct tags.
-
-
-def entity_tallies(samples: Sequence[TextSample], extractions: Sequence[Extraction], tags: Tags) -> list[Tally]:
-    """A text is scored only on the types that it was annotated for: its labels say nothing of the others."""
-    labelled, found, right = Counter[str](), Counter[str](), Counter[str]()
-    right_tags = positions = 0
-    for sample, extraction in zip(samples, extractions, strict=True):
-        scored = tags.of_types(sample.annotated)
-        truth, answers = (
-            {replace(e, type=tags.type_of(begin)) for e in entities if (begin := tags.begin(e.type)) and scored[begin]}
-            for entities in (sample.entities, extraction.entities)
-        )
-        for counter, entities in ((labelled, truth), (found, answers), (right, truth & answers)):
-            counter.update(entity.type for entity in entities)
-        answer_path = np.where(scored[extraction.path], extraction.path, OUTSIDE)
-        right_tags += int((tags.path(sorted(truth), extraction.spans) == answer_path).sum())
-        positions += len(extraction.spans)
-    tallies = [Tally("token_accuracy", right_tags, positions)] if positions else []
-    for name in sorted(labelled + found):
-        tallies += [
-            Tally("precision", right[name], found[name], name),
-            Tally("recall", right[name], labelled[name], name),
-            Tally("f1", 2 * right[name], found[name] + labelled[name], name),
-        ]
-    return tallies
-
-
-# The `entities` learner. docs/methods.md gives its three methods.
-
-_LONGEST_GRADIENT = 5.0
+_MAX_GRADIENT_NORM = 5.0
 _TEXTS_AT_ONCE = 256
 
 
@@ -96,9 +66,9 @@ class EntityLearner:
         partial = settings.method == "partial-labels"
         guesses = guess(texts if partial else [], state.notes.get("guesses", {}), network, lambda _: turn.report(0.0))
         labelled = (with_guesses(text, guesses, self._tags) for text in texts)
-        lessons = [lesson for text in labelled for lesson in training_examples(text, network, partial=partial)]
+        examples = [example for text in labelled for example in training_examples(text, network, partial=partial)]
         unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
-        losses = self._fit(lessons, torch.from_numpy(unannotated), turn)
+        losses = self._fit(examples, torch.from_numpy(unannotated), turn)
         return Trained(
             tensors=weights.export_weights(network),
             state=State(notes={**training.as_state(texts).notes, "guesses": guesses}),
@@ -137,26 +107,54 @@ class EntityLearner:
             hint = suggestion(name, self._tags.types)
             log.warning("learner.types leaves out %r, so those labels are not used; %s", name, hint)
 
-    def _fit(self, lessons: Sequence[TrainingExample], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
+    def _fit(self, examples: Sequence[TrainingExample], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
         """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""
         settings, network, losses = self._settings, self._network, []
-        slowing = 2 ** sum(turn.round > after for after in settings.halve_rate_after)
+        halvings = sum(turn.round > after for after in settings.halve_rate_after)
         rates = ((network.encoder, settings.learning_rate), (network.head, settings.head_learning_rate))
-        groups = [{"params": list(weights.trainable(part).values()), "lr": rate / slowing} for part, rate in rates]
+        groups = [{"params": list(weights.trainable(part).values()), "lr": rate / 2**halvings} for part, rate in rates]
         optimiser = torch.optim.Adam(groups, fused=True)
         proximal = Proximal(network, settings.proximal_strength)
-        steps = [batch for _ in range(settings.epochs) for batch in batches(lessons, settings.batch_size, turn.random)]
+        steps = [batch for _ in range(settings.epochs) for batch in batches(examples, settings.batch_size, turn.random)]
         del steps[turn.affordable(len(steps)) :]
         network.train()
         for number, batch in enumerate(steps):
             turn.report(number / len(steps))
-            emissions = network([lesson.window for lesson in batch])
+            emissions = network([example.window for example in batch])
             loss = network.head.chain.loss(emissions, [x.path for x in batch], [x.allowed for x in batch])
             loss.backward()  # type: ignore[no-untyped-call]
-            network.head.hold_still(unannotated)
-            torch.nn.utils.clip_grad_norm_(network.parameters(), _LONGEST_GRADIENT)
+            network.head.drop_gradient(unannotated)
+            torch.nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
             proximal.add_gradient()
             optimiser.step()
             optimiser.zero_grad()
             losses.append(loss.detach())
         return losses
+
+
+def entity_tallies(samples: Sequence[TextSample], extractions: Sequence[Extraction], tags: Tags) -> list[Tally]:
+    """Count exact matches of entities, by type, and correct tags.
+
+    A text is scored only on the types that it was annotated for: its labels say nothing of the others.
+    """
+    labelled, found, right = Counter[str](), Counter[str](), Counter[str]()
+    right_tags = positions = 0
+    for sample, extraction in zip(samples, extractions, strict=True):
+        scored = tags.of_types(sample.annotated)
+        truth, answers = (
+            {replace(e, type=tags.type_of(begin)) for e in entities if (begin := tags.begin(e.type)) and scored[begin]}
+            for entities in (sample.entities, extraction.entities)
+        )
+        for counter, entities in ((labelled, truth), (found, answers), (right, truth & answers)):
+            counter.update(entity.type for entity in entities)
+        answer_path = np.where(scored[extraction.path], extraction.path, OUTSIDE)
+        right_tags += int((tags.path(sorted(truth), extraction.spans) == answer_path).sum())
+        positions += len(extraction.spans)
+    tallies = [Tally("token_accuracy", right_tags, positions)] if positions else []
+    for name in sorted(labelled + found):
+        tallies += [
+            Tally("precision", right[name], found[name], name),
+            Tally("recall", right[name], labelled[name], name),
+            Tally("f1", 2 * right[name], found[name] + labelled[name], name),
+        ]
+    return tallies

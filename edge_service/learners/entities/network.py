@@ -16,10 +16,11 @@ from edge_service.learners.entities.crf import OUTSIDE, Chain, TagPath, Tags
 from protofed.job.learners import EntitySettings
 from protofed.model.tensors import Array
 
-# The paper's network: BERT, then a BiLSTM, then a CRF.
-
 # Partial labels rule a type out only at the sites that annotate it, so the model must start out expecting no entity.
 _OUTSIDE_HEAD_START = 4.0
+_BATCH_TOKENS = 2048
+
+Report = Callable[[float], None]
 
 
 class Head(nn.Module):
@@ -38,7 +39,7 @@ class Head(nn.Module):
         states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
         return [scores[: len(rows)] for scores, rows in zip(self.emit(self.dropout(states)), features, strict=True)]
 
-    def hold_still(self, tags: Tensor) -> None:
+    def drop_gradient(self, tags: Tensor) -> None:
         """Drop the gradient of these tags' own weights, and of O's emissions, against which they are measured.
 
         A site's partial labels push a type that it does not annotate faintly and only upwards, and Adam would make
@@ -84,19 +85,36 @@ def carry_over(
     return tensors
 
 
-# From texts of any length to their entities.
-
-_BATCH_TOKENS = 2048
-
-Report = Callable[[float], None]
-
-
 @dataclass(frozen=True)
 class Extraction:
     spans: Sequence[tuple[int, int]]
     path: TagPath
     entities: dict[Entity, float]
     """Each with the model's probability that exactly this span has this type."""
+
+
+@torch.no_grad()
+def extract(texts: Sequence[str], network: Network, report: Report, *, remember: bool) -> list[Extraction]:
+    """The entities in texts of any length."""
+    tokenised = [network.encoder.tokenise(text) for text in texts]
+    parts = iter(_emissions([w for text in tokenised for w in text.windows], network, report, remember=remember))
+    results = [Extraction([], np.zeros(0, np.int64), {}) for _ in texts]
+    non_empty = [
+        (index, _joined(text.windows, [next(parts) for _ in text.windows]))
+        for index, text in enumerate(tokenised)
+        if text.windows
+    ]
+    chain, tags = network.head.chain, network.tags
+    for batch in _by_length([len(emissions) for _, emissions in non_empty]):
+        for number, path in zip(batch, chain.decode([non_empty[number][1] for number in batch]), strict=True):
+            index, emissions = non_empty[number]
+            spans, posterior = tokenised[index].spans, chain.posterior(emissions)
+            entities = {}
+            for first, stop in tags.runs(path):
+                entity = Entity(spans[first][0], spans[stop - 1][1], tags.type_of(path[first]))
+                entities[entity] = posterior.of_entity(first, stop, path[first])
+            results[index] = Extraction(spans, path, entities)
+    return results
 
 
 def _emissions(windows: Sequence[Window], network: Network, report: Report, *, remember: bool) -> list[torch.Tensor]:
@@ -108,35 +126,10 @@ def _emissions(windows: Sequence[Window], network: Network, report: Report, *, r
     return [emissions[index] for index in range(len(windows))]
 
 
-@torch.no_grad()
-def extract(texts: Sequence[str], network: Network, report: Report, *, remember: bool) -> list[Extraction]:
-    tokenised = [network.encoder.tokenise(text) for text in texts]
-    parts = iter(_emissions([w for text in tokenised for w in text.windows], network, report, remember=remember))
-    results = [Extraction([], np.zeros(0, np.int64), {}) for _ in texts]
-    worded = [
-        (index, _joined(text.windows, [next(parts) for _ in text.windows]))
-        for index, text in enumerate(tokenised)
-        if text.windows
-    ]
-    chain, tags = network.head.chain, network.tags
-    for batch in _by_length([len(emissions) for _, emissions in worded]):
-        for number, path in zip(batch, chain.decode([worded[number][1] for number in batch]), strict=True):
-            index, emissions = worded[number]
-            spans, posterior = tokenised[index].spans, chain.posterior(emissions)
-            entities = {
-                Entity(spans[first][0], spans[stop - 1][1], tags.type_of(path[first])): posterior.of_entity(
-                    first, stop, path[first]
-                )
-                for first, stop in tags.runs(path)
-            }
-            results[index] = Extraction(spans, path, entities)
-    return results
-
-
 def _joined(windows: Sequence[Window], emissions: Sequence[torch.Tensor]) -> torch.Tensor:
-    """Windows meet in the middle of their overlap. The text is then decoded whole, so no entity is cut at a seam."""
-    seams = [0, *((a.stop + b.start) // 2 for a, b in pairwise(windows)), windows[-1].stop]
-    pieces = zip(windows, emissions, pairwise(seams), strict=True)
+    """A text's emissions, from its windows' halfway into each overlap. Decoding them whole cuts no entity in two."""
+    cuts = [0, *((a.stop + b.start) // 2 for a, b in pairwise(windows)), windows[-1].stop]
+    pieces = zip(windows, emissions, pairwise(cuts), strict=True)
     return torch.cat([scores[start - w.start : stop - w.start] for w, scores, (start, stop) in pieces])
 
 

@@ -14,11 +14,27 @@ from edge_service.learners.seam import State
 
 log = logging.getLogger(__name__)
 
-# The bounded corpus that a site keeps from round to round.
+_CONFIDENT = 0.9
+
+Guesses = dict[str, list[tuple[int, int, str]]]
+"""Pseudo-labels: for each text's key, the entities of which the model was sure."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingExample:
+    """One window of a labelled text."""
+
+    window: Window
+    path: TagPath
+    """One of the paths that `allowed` leaves open."""
+    allowed: Allowed
 
 
 def with_task(state: State, task: Sequence[TextSample], size: int) -> list[TextSample]:
-    """The task, then what is remembered, up to `size` texts. A text that comes again brings its corrections."""
+    """The corpus for a round: the task, then the texts kept so far, up to `size`.
+
+    A text that comes again brings its corrections.
+    """
     if len(task) > size:
         log.warning("training on %d of this site's %d texts: raise learner.corpus_size for more", size, len(task))
     corpus: dict[str, TextSample] = {}
@@ -38,18 +54,12 @@ def _from_state(state: State) -> list[TextSample]:
     ]
 
 
-# Keeps alive the types that the received model knows and that a site does not annotate.
-#
-# A text is guessed at once, when it first comes. Guessing again in every round feeds the model its own mistakes.
-
-_CONFIDENT = 0.9
-
-Guesses = dict[str, list[tuple[int, int, str]]]
-"""For each text's key, the entities of which the model was sure."""
-
-
 def guess(texts: Sequence[TextSample], earlier: Guesses, network: Network, report: Report) -> Guesses:
-    """An untrained model is sure of nothing, so a job that starts from no model makes no guesses."""
+    """Label the texts with the received model, to keep alive the types that this site does not annotate.
+
+    A text is labelled once, when it first comes: doing so in every round feeds the model its own mistakes. An untrained
+    model is sure of nothing, so a job that starts from no model makes no guesses.
+    """
     partial = [text for text in texts if not network.tags.of_types(text.annotated).all()]
     new = [text for text in partial if text.key not in earlier]
     extractions = extract([text.text for text in new], network, report, remember=True)
@@ -73,36 +83,24 @@ def _among(entity: Entity, types: Collection[str], tags: Tags) -> bool:
     return begin is not None and begin in map(tags.begin, types)
 
 
-# What a window of a labelled text teaches.
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingExample:
-    window: Window
-    path: TagPath
-    """One of the paths that `allowed` leaves open."""
-    allowed: Allowed
-
-
 def training_examples(sample: TextSample, network: Network, *, partial: bool) -> list[TrainingExample]:
-    """Without `partial`, every O is taken at its word, as FedAvg and FedAmend take it."""
+    """One example for each window. Without `partial`, every O is taken at its word, as in FedAvg and FedAmend."""
     tags, tokenised = network.tags, network.encoder.tokenise(sample.text)
     path = tags.path(sample.entities, tokenised.spans)
     allowed = tags.allowed(path, sample.annotated if partial else tags.types)
-    lessons = []
+    examples = []
     for window in tokenised.windows:
         # No legal path begins inside an entity, so the rest of one that the window cuts is left out.
         beginnings = np.flatnonzero(~tags.inside[path[window.start : window.stop]])
         if len(beginnings):
             window = replace(window, firsts=window.firsts[beginnings[0] :], start=window.start + int(beginnings[0]))
-            lessons.append(
-                TrainingExample(window, path[window.start : window.stop], allowed[window.start : window.stop])
-            )
-    return lessons
+            positions = slice(window.start, window.stop)
+            examples.append(TrainingExample(window, path[positions], allowed[positions]))
+    return examples
 
 
-def batches(lessons: Sequence[TrainingExample], size: int, random: np.random.Generator) -> list[list[TrainingExample]]:
+def batches(examples: Sequence[TrainingExample], size: int, random: np.random.Generator) -> list[list[TrainingExample]]:
     """One epoch, in random order. A batch's windows are of about one length, so that little of it is padding."""
-    lengths = np.array([len(lesson.window.tokens) for lesson in lessons]) * random.uniform(0.8, 1.25, len(lessons))
-    ordered = [lessons[index] for index in np.argsort(lengths)]
+    lengths = np.array([len(example.window.tokens) for example in examples]) * random.uniform(0.8, 1.25, len(examples))
+    ordered = [examples[index] for index in np.argsort(lengths)]
     return [ordered[start : start + size] for start in random.permutation(range(0, len(ordered), size))]

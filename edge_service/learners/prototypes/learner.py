@@ -60,16 +60,16 @@ class PrototypeLearner:
         arrived = self._embedder.examples(task, lambda: turn.report(0.0))
         candidates = union(from_state(state), arrived)
         embeddings = self._embed(candidates)
-        memory = select_memory(candidates, embeddings, self._settings.memory_per_class, self._recipe.choose)
+        memory = select_memory(candidates, embeddings, self._settings.memory_per_class, self._recipe.memory_rule)
 
         # The memory keeps this site's own class names, so that a mapping can be undone.
         new, known = renamed(arrived, turn.names), renamed(union(memory, arrived), turn.names)
         row_of = {example.key: row for row, example in enumerate(candidates)}
         before = embeddings[[row_of[example.key] for example in known]]
         old_prototypes = class_means(known, before, min_samples) if base.number else {}  # version 0 is untrained
-        lesson = known if self._settings.replay else new
+        examples = known if self._settings.replay else new
         optimiser = self._optimiser(state, turn)
-        losses = self._fit(lesson, base, optimiser, turn)
+        losses = self._fit(examples, base, optimiser, turn)
         new_prototypes = class_means(known, self._embed(known), min_samples)
 
         for label in sorted({example.label for example in new}.difference(new_prototypes)):
@@ -88,7 +88,7 @@ class PrototypeLearner:
                 {**remembered.tensors, **weights.export_moments(optimiser)},
                 {**remembered.notes, "task_classes": list(rows_by_class(new))},
             ),
-            samples=len(lesson),
+            samples=len(examples),
             old_prototypes=old_prototypes,
             new_prototypes=new_prototypes,
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
@@ -125,7 +125,7 @@ class PrototypeLearner:
 
     def _optimiser(self, state: State, turn: Turn) -> torch.optim.Optimizer:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)
-        rate = self._settings.learning_rate / 2**halvings * self._recipe.slowing(turn)
+        rate = self._settings.learning_rate / 2**halvings * self._recipe.rate_factor(turn)
         parameters = list(weights.trainable(self._network).values())
         optimiser = torch.optim.Adam(parameters, lr=rate, fused=True)
         weights.load_moments(optimiser, state.tensors)
@@ -137,7 +137,7 @@ class PrototypeLearner:
         """Run the round's episodes, and return their losses."""
         if not examples:
             return []
-        episode_loss = self._recipe.lesson(examples, merge([base.classifier], turn.names), turn.random)
+        episode_loss = self._recipe.episode_loss(examples, merge([base.classifier], turn.names), turn.random)
         proximal = Proximal(self._network, self._settings.proximal)
         self._network.train()
         episodes, losses = turn.affordable(self._settings.episodes), []
@@ -153,7 +153,7 @@ class PrototypeLearner:
 
 
 def _in_full_precision(settings: PrototypeSettings) -> PrototypeSettings:
-    """The precision of training does not shape the network."""
+    """The settings without `mixed_precision`, which does not shape the network."""
     given = settings.model_dump()
     given["encoder"].pop("mixed_precision", None)
     return PrototypeSettings.check(given)

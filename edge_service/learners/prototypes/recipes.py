@@ -16,13 +16,71 @@ from protofed.job.learners import PrototypeSettings
 from protofed.model.prototypes import Prototype, PrototypeSet, Spread
 from protofed.model.tensors import Array
 
-# One training step of a prototypical network: equations 5 and 6.
+_ANCHOR_SAMPLES = 10  # an anchor counts as this many
+_DECAY = 0.25  # the last part of a job, over which the learning rate falls towards 0
 
 Rows = NDArray[np.intp]
+EpisodeLoss = Callable[[], Tensor | None]
+"""Each call draws an episode and gives its loss, or None if there is nothing to learn from it."""
+
+
+def nearest_to_mean(embeddings: Array, count: int) -> Rows:
+    """Equation 4: the most typical samples of a class."""
+    return np.argsort(np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1), kind="stable")[:count]
+
+
+def herd(embeddings: Array, count: int) -> Rows:
+    """iCaRL's herding: each next sample is the one that brings the chosen ones' mean nearest to the class's."""
+    offsets = embeddings - embeddings.mean(axis=0)
+    chosen: list[int] = []
+    for _ in range(min(count, len(offsets))):
+        errors = np.linalg.norm(offsets + offsets[chosen].sum(axis=0), axis=1)
+        errors[chosen] = np.inf
+        chosen.append(int(errors.argmin()))
+    return np.array(chosen)
+
+
+def select_memory(
+    examples: Sequence[Example], embeddings: Array, per_class: int, rule: Callable[[Array, int], Rows] = nearest_to_mean
+) -> list[Example]:
+    """The replay memory: up to `per_class` examples of each class, which `rule` picks by their embeddings."""
+    classes = rows_by_class(examples).values()
+    return [examples[row] for rows in classes for row in rows[rule(embeddings[rows], per_class)]]
+
+
+def class_means(examples: Sequence[Example], embeddings: Array, min_samples: int) -> PrototypeSet:
+    """Equations 7 and 8. A class below `min_samples` gets none: the mean of one sample is that sample's embedding."""
+    return {
+        label: Prototype(embeddings[rows].mean(axis=0), len(rows))
+        for label, rows in rows_by_class(examples).items()
+        if len(rows) >= min_samples
+    }
+
+
+def with_spreads(memory: Mapping[str, Array], unseen: Mapping[str, Array], prototypes: PrototypeSet) -> PrototypeSet:
+    """The prototypes with their spreads, from each class's embeddings.
+
+    The network has trained on the memory, so only unseen samples can set a scale. A class that has none takes the
+    spread of its memory, leaving each sample out in turn, but never less than the other classes have.
+    """
+    measured = {
+        label: Spread.of(np.linalg.norm(unseen[label] - prototypes[label].vector, axis=1))
+        for label in prototypes.keys() & unseen.keys()
+    }
+    if not measured:
+        return prototypes
+    usual = Spread.pooled([measured[label] for label in sorted(measured)])
+    for label, prototype in prototypes.items():
+        if label not in measured and (count := len(memory[label])) > 1:
+            left_out = Spread.of(np.linalg.norm(memory[label] - prototype.vector, axis=1) * count / (count - 1))
+            measured[label] = Spread(count, max(left_out.mean, usual.mean), max(left_out.variance, usual.variance))
+    return {label: replace(prototype, spread=measured.get(label)) for label, prototype in prototypes.items()}
 
 
 @dataclass(frozen=True)
 class Episode:
+    """One training step of a prototypical network: equations 5 and 6."""
+
     support: Sequence[Rows]
     """For each class, the samples whose mean is its prototype."""
     queries: Sequence[Rows]
@@ -34,7 +92,7 @@ class Episode:
         return np.concatenate([*self.support, *self.queries])
 
     @property
-    def teaches(self) -> bool:
+    def has_loss(self) -> bool:
         return len(self.support) > 1 and any(map(len, self.queries))
 
     @property
@@ -59,91 +117,32 @@ def draw_episode(classes: Sequence[Rows], ways: int | None, size: int, random: n
     return Episode([support for support, _ in halves], [queries for _, queries in halves])
 
 
-# What the method does with embeddings. Equation numbers are the paper's.
-
-
-def nearest_to_mean(embeddings: Array, count: int) -> Rows:
-    """Equation 4: the most typical samples of a class."""
-    return np.argsort(np.linalg.norm(embeddings - embeddings.mean(axis=0), axis=1), kind="stable")[:count]
-
-
-def herd(embeddings: Array, count: int) -> Rows:
-    """iCaRL's herding: each next sample is the one that brings the chosen ones' mean nearest to the class's."""
-    offsets = embeddings - embeddings.mean(axis=0)
-    chosen: list[int] = []
-    for _ in range(min(count, len(offsets))):
-        errors = np.linalg.norm(offsets + offsets[chosen].sum(axis=0), axis=1)
-        errors[chosen] = np.inf
-        chosen.append(int(errors.argmin()))
-    return np.array(chosen)
-
-
-def select_memory(
-    examples: Sequence[Example], embeddings: Array, per_class: int, rule: Callable[[Array, int], Rows] = nearest_to_mean
-) -> list[Example]:
-    classes = rows_by_class(examples).values()
-    return [examples[row] for rows in classes for row in rows[rule(embeddings[rows], per_class)]]
-
-
-def class_means(examples: Sequence[Example], embeddings: Array, min_samples: int) -> PrototypeSet:
-    """Equations 7 and 8. A class below `min_samples` gets none: the mean of one sample is that sample's embedding."""
-    return {
-        label: Prototype(embeddings[rows].mean(axis=0), len(rows))
-        for label, rows in rows_by_class(examples).items()
-        if len(rows) >= min_samples
-    }
-
-
-def with_spreads(memory: Mapping[str, Array], unseen: Mapping[str, Array], prototypes: PrototypeSet) -> PrototypeSet:
-    """From each class's embeddings. The network has trained on the memory, so only unseen samples can set a scale."""
-    measured = {
-        label: Spread.of(np.linalg.norm(unseen[label] - prototypes[label].vector, axis=1))
-        for label in prototypes.keys() & unseen.keys()
-    }
-    if not measured:
-        return prototypes
-    usual = Spread.pooled([measured[label] for label in sorted(measured)])
-    for label, prototype in prototypes.items():
-        if label not in measured and (count := len(memory[label])) > 1:
-            left_out = Spread.of(np.linalg.norm(memory[label] - prototype.vector, axis=1) * count / (count - 1))
-            measured[label] = Spread(count, max(left_out.mean, usual.mean), max(left_out.variance, usual.variance))
-    return {label: replace(prototype, spread=measured.get(label)) for label, prototype in prototypes.items()}
-
-
-# The recipe of FCIL-COFPO, as its paper has it.
-
-
 class Paper:
-    choose = staticmethod(nearest_to_mean)
+    """The recipe of FCIL-COFPO, as its paper has it."""
+
+    memory_rule = staticmethod(nearest_to_mean)
 
     def __init__(self, settings: PrototypeSettings, embedder: Embedder) -> None:
         self._settings = settings
         self._embedder = embedder
 
-    def slowing(self, turn: Turn) -> float:
+    def rate_factor(self, turn: Turn) -> float:
         return 1.0
 
-    def lesson(
+    def episode_loss(
         self, examples: Sequence[Example], federation: PrototypeSet, random: np.random.Generator
-    ) -> Callable[[], Tensor | None]:
-        """Each call draws an episode and gives its loss, or None if it could teach nothing."""
+    ) -> EpisodeLoss:
         settings = self._settings
         inputs, classes = self._embedder.stack(examples), list(rows_by_class(examples).values())
 
         def loss() -> Tensor | None:
             episode = draw_episode(classes, settings.classes_per_episode, settings.episode_size, random)
-            if not episode.teaches:
+            if not episode.has_loss:
                 return None
             rows = torch.from_numpy(episode.rows).to(inputs.device, non_blocking=True)
             return episode.loss(self._embedder.network(inputs[rows]), settings.scale)
 
         return loss
-
-
-# Our recipe, in which the federation's prototypes anchor the loss. docs/methods.md gives its reasons.
-
-_ANCHOR_SAMPLES = 10  # an anchor counts as this many
-_COOLING = 0.25  # the last part of a job, over which the learning rate falls towards 0
 
 
 def anchored_distances(embeddings: Tensor, targets: Tensor, anchors: Tensor) -> Tensor:
@@ -157,22 +156,23 @@ def anchored_distances(embeddings: Tensor, targets: Tensor, anchors: Tensor) -> 
 
 
 class Anchored:
-    choose = staticmethod(herd)
+    """The default recipe, in which the federation's prototypes anchor the loss. docs/methods.md gives its reasons."""
+
+    memory_rule = staticmethod(herd)
 
     def __init__(self, settings: PrototypeSettings, embedder: Embedder) -> None:
         self._settings = settings
         self._embedder = embedder
 
-    def slowing(self, turn: Turn) -> float:
+    def rate_factor(self, turn: Turn) -> float:
         """What to multiply the learning rate by. A standing job has no last round, and must keep learning."""
         if not turn.last_round:
             return 1.0
-        return min((turn.last_round - turn.round + 1) / (_COOLING * turn.last_round), 1.0)
+        return min((turn.last_round - turn.round + 1) / (_DECAY * turn.last_round), 1.0)
 
-    def lesson(
+    def episode_loss(
         self, examples: Sequence[Example], federation: PrototypeSet, random: np.random.Generator
-    ) -> Callable[[], Tensor | None]:
-        """Each call draws an episode and gives its loss, or None if it could teach nothing."""
+    ) -> EpisodeLoss:
         settings, embedder = self._settings, self._embedder
         classes = rows_by_class(examples)
         if len(classes) < 2 or len(classes) == len(examples):  # batch norm would take one class's looks for the norm

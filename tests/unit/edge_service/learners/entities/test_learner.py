@@ -110,16 +110,16 @@ def test_offsets_are_right_after_characters_that_the_tokenizer_drops_or_changes(
 
 def test_only_whole_positions_reach_the_crf_and_no_window_begins_inside_an_entity(taught):
     network = taught[0]._network
-    (lesson,) = training_examples(
+    (example,) = training_examples(
         TextSample("the pumps", (Entity(4, 9, "part"),), frozenset(["PART"])), network, partial=True
     )
-    assert (len(lesson.window.tokens), lesson.window.firsts, lesson.path.tolist()) == (5, (1, 2), [0, 3])
-    assert [len(emissions) for emissions in network([lesson.window])] == [2]
+    assert (len(example.window.tokens), example.window.firsts, example.path.tolist()) == (5, (1, 2), [0, 3])
+    assert [len(emissions) for emissions in network([example.window])] == [2]
 
     long = TextSample("水泵" * 30, tuple(Entity(n, n + 6, "Part") for n in range(0, 60, 6)), frozenset(WORDS))
-    lessons = training_examples(long, network, partial=True)
-    assert {lesson.path[0] for lesson in lessons} == {3}
-    assert {n for lesson in lessons for n in range(lesson.window.start, lesson.window.stop)} >= set(range(0, 60, 6))
+    examples = training_examples(long, network, partial=True)
+    assert {example.path[0] for example in examples} == {3}
+    assert {n for example in examples for n in range(example.window.start, example.window.stop)} >= set(range(0, 60, 6))
 
 
 @pytest.mark.parametrize(("settings", "strength"), [({}, 0.001), ({"proximal": 0.5}, 0.5)])

@@ -49,21 +49,21 @@ def test_a_class_that_only_others_have_pushes_this_edges_samples_away():
         subject, embedder = recipe()
         own = examples("aaabbb")
         federation = {"c": Prototype(embedder.embed(own).mean(axis=0), 10)} if knows_of_it else {}
-        return subject.lesson(own, federation, np.random.default_rng(0))().item()
+        return subject.episode_loss(own, federation, np.random.default_rng(0))().item()
 
     assert loss(True) > loss(False) + 0.1
 
 
 @pytest.mark.parametrize("labels", ["aaaa", "ab"])
 def test_one_class_or_lone_samples_teach_nothing(labels):
-    assert recipe()[0].lesson(examples(labels), {}, np.random.default_rng(0))() is None
+    assert recipe()[0].episode_loss(examples(labels), {}, np.random.default_rng(0))() is None
 
 
 @pytest.mark.parametrize(
     ("number", "last", "factor"), [(1, 100, 1), (76, 100, 1), (91, 100, 0.4), (100, 100, 0.04), (1, 1, 1), (9, None, 1)]
 )
 def test_the_rate_falls_over_the_last_quarter_of_a_job_that_ends(number, last, factor):
-    assert recipe()[0].slowing(Turn(number, None, None, last_round=last)) == pytest.approx(factor)
+    assert recipe()[0].rate_factor(Turn(number, None, None, last_round=last)) == pytest.approx(factor)
 
 
 def test_an_image_changes_only_as_allowed():
