@@ -71,21 +71,21 @@ def edges(client: Client, work: Path, names: Sequence[str], faults: Mapping[str,
         return sound(learner, base, state, task, turn)
 
     def serve(agent: Agent) -> None:
-        with suppress(ValueError):  # gRPC's, once the link is closed
+        with suppress(ValueError):  # gRPC's, once the connection is closed
             agent.run()
 
     with mock.patch.object(PrototypeLearner, "train", train), ExitStack() as stack:
         for name in names:
             invite = Profile.from_invite(client.rpc.CreateInvite(pb.CreateInviteRequest(name=name)).invite)
             store = EdgeStore(storage.make_folder(work / name))
-            link = CloudClient(store.credential(invite))
-            link.enrol(invite.token, name)
-            link.open_session("cpu")
-            agent = Agent(link, store, Host(torch.device("cpu")), work, lambda: 1)
+            cloud = CloudClient(store.credential(invite))
+            cloud.enrol(invite.token, name)
+            cloud.open_session("cpu")
+            agent = Agent(cloud, store, Host(torch.device("cpu")), work, lambda: 1)
             thread = threading.Thread(target=serve, args=[agent], name=name, daemon=True)
             thread.start()
             stack.callback(thread.join)
-            stack.callback(link.close)
+            stack.callback(cloud.close)
         while not all(edge.online for edge in client.rpc.ListEdges(pb.ListEdgesRequest()).edges):
             time.sleep(0.05)  # so that the shares go by name
         yield

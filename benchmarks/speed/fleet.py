@@ -1,4 +1,4 @@
-"""One cloud and hundreds of light edges: threads that use the edge's own link, and send back what they fetched."""
+"""One cloud and hundreds of light edges: threads that use the edge's own client, and send back what they fetched."""
 
 import logging
 import sys
@@ -31,38 +31,38 @@ def measure(work: Path, megabytes: float, edges: int, rounds: int) -> Cost:
 
 
 def _edge(path: Path, invite: Profile, megabytes: float) -> None:
-    link = CloudClient(replace(invite, token=new_token()))
-    link.enrol(invite.token, "")
-    link.open_session("none")
+    cloud = CloudClient(replace(invite, token=new_token()))
+    cloud.enrol(invite.token, "")
+    cloud.open_session("none")
     memberships, known = JobMemberships(), None
     while True:
-        response = link.next_assignment([job.job_id for job in memberships.jobs], memberships.revision)
+        response = cloud.next_assignment([job.job_id for job in memberships.jobs], memberships.revision)
         if response.HasField("memberships"):
             memberships = response.memberships
             for job in map(codec.decode_membership, memberships.jobs):
                 if job.promoted_version and not (known and job.promotes(known)):
-                    link.describe(job.job_id, job.promoted_version)
+                    cloud.describe(job.job_id, job.promoted_version)
         if response.HasField("assignment"):
             assignment = codec.decode_assignment(response.assignment)
             known = assignment.version
-            with beating(link, assignment.step):
-                _perform(link, assignment, path, megabytes)
+            with beating(cloud, assignment.step):
+                _perform(cloud, assignment, path, megabytes)
 
 
-def _perform(link: CloudClient, assignment: Assignment, path: Path, megabytes: float) -> None:
+def _perform(cloud: CloudClient, assignment: Assignment, path: Path, megabytes: float) -> None:
     step, version = assignment.step, assignment.version
     if version is None:
         tensors = {f"layer{number}": tensor for number, tensor in enumerate(initial(megabytes))}
-        link.upload(step, UpdateHeader(write_tensors(path, in_memory(tensors)), 0, 0), path)
+        cloud.upload(step, UpdateHeader(write_tensors(path, in_memory(tensors)), 0, 0), path)
         return
     if step.phase is Phase.SEALING or not path.exists():
-        link.fetch(step.job_id, version, path)
+        cloud.fetch(step.job_id, version, path)
     if step.phase is Phase.TRAINING:
-        link.upload(step, UpdateHeader(version.tensors, version.number, 1), path)
+        cloud.upload(step, UpdateHeader(version.tensors, version.number, 1), path)
     elif step.phase is Phase.SEALING:
-        link.report_prototypes(step, {})
+        cloud.report_prototypes(step, {})
     else:
-        link.report_scores(step, [Tally("accuracy", 0, 1)])
+        cloud.report_scores(step, [Tally("accuracy", 0, 1)])
 
 
 if __name__ == "__main__":

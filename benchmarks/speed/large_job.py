@@ -31,21 +31,21 @@ _AT_ONCE = 16
 
 def measure(work: Path, edges: int) -> dict[str, float]:
     logging.disable(logging.WARNING)
-    address, links, figures = free_address(), list[CloudClient](), {}
+    address, clients, figures = free_address(), list[CloudClient](), {}
     for turn in ("first", "resumed"):
         with System(work) as system:
             system.start(*PROTOFED, "cloud", "serve", "--state", work / "cloud", "--listen", address, heard=True)
             system.wait_for("listening on")
-            with connect(work / "cloud/admin.profile") as client, ThreadPoolExecutor(_AT_ONCE) as pool:
-                links = links or _begin(work, edges)
-                started, (job,) = time.monotonic(), links[0].next_assignment([], "").memberships.jobs
-                links[0].announce(job.job_id, job.tasks_done)
+            with connect(work / "cloud/admin.profile") as ops, ThreadPoolExecutor(_AT_ONCE) as pool:
+                clients = clients or _begin(work, edges)
+                started, (job,) = time.monotonic(), clients[0].next_assignment([], "").memberships.jobs
+                clients[0].announce(job.job_id, job.tasks_done)
                 for _ in (Phase.TRAINING, Phase.SEALING, Phase.SCORING):
-                    list(pool.map(partial(_answer, work), range(edges), links))
+                    list(pool.map(partial(_answer, work), range(edges), clients))
                 system.wait_for(r": round \d+:")
                 figures[f"{turn}_seconds"] = time.monotonic() - started
-                client.round("large", client.job("large")[0].round)
-                client.classes("large")
+                ops.round("large", ops.job("large")[0].round)
+                ops.classes("large")
             figures[f"{turn}_cloud_mb"] = system.server_megabytes
     return figures
 
@@ -54,20 +54,20 @@ def _begin(work: Path, edges: int) -> list[CloudClient]:
     """The edges, once the first has built version 0."""
     scenario = {"source": "inbox", "interval_seconds": 0}
     job = JobSpec.check({"name": "large", "rounds": 1, "scenario": scenario, "learner": "statistics", "quorum": edges})
-    with connect(work / "cloud/admin.profile") as client:
-        client.rpc.SubmitJob(pb.SubmitJobRequest(job_json=job.model_dump_json()))
-        invite = Profile.from_invite(client.rpc.CreateInvite(pb.CreateInviteRequest(name="site", reusable=True)).invite)
-    links = [CloudClient(replace(invite, token=new_token())) for _ in range(edges)]
-    for link in links:
-        link.enrol(invite.token, "")
-        link.open_session("none")
-        link.next_assignment([], "")
-    _answer(work, 0, links[0])
-    return links
+    with connect(work / "cloud/admin.profile") as ops:
+        ops.rpc.SubmitJob(pb.SubmitJobRequest(job_json=job.model_dump_json()))
+        invite = Profile.from_invite(ops.rpc.CreateInvite(pb.CreateInviteRequest(name="site", reusable=True)).invite)
+    clients = [CloudClient(replace(invite, token=new_token())) for _ in range(edges)]
+    for client in clients:
+        client.enrol(invite.token, "")
+        client.open_session("none")
+        client.next_assignment([], "")
+    _answer(work, 0, clients[0])
+    return clients
 
 
-def _answer(work: Path, number: int, link: CloudClient) -> None:
-    while not (response := link.next_assignment([])).HasField("assignment"):
+def _answer(work: Path, number: int, client: CloudClient) -> None:
+    while not (response := client.next_assignment([])).HasField("assignment"):
         pass
     assignment = codec.decode_assignment(response.assignment)
     step, path = assignment.step, work / f"edge-{number}.safetensors"
@@ -77,9 +77,9 @@ def _answer(work: Path, number: int, link: CloudClient) -> None:
         samples = 5 * len(classes) if step.round else 0
         digest = write_tensors(path, in_memory(Scatter(samples * np.eye(_WIDTH), samples).tensors()))
         sent = classes if step.round else {}
-        link.upload(step, UpdateHeader(digest, step.version or 0, samples, {}, sent, corrections={}), path)
+        client.upload(step, UpdateHeader(digest, step.version or 0, samples, {}, sent, corrections={}), path)
     elif step.phase is Phase.SEALING:
-        link.report_prototypes(step, classes)
+        client.report_prototypes(step, classes)
     else:
         tallies = [Tally(metric, 1, 1, name) for name in _NAMES for metric in ("accuracy", "old_accuracy")]
-        link.report_scores(step, tallies, *[tallies] * (2 if assignment.promoted else 0))
+        client.report_scores(step, tallies, *[tallies] * (2 if assignment.promoted else 0))
