@@ -31,7 +31,11 @@ class Block(nn.Module):
         self.norm = nn.BatchNorm2d(width, momentum=_MOMENTUM)
 
     def forward(self, maps: Tensor) -> Tensor:
-        """Convolution, batch norm, ReLU, pooling: in an order that gives the same for fewer passes over large maps."""
+        """Convolution, batch norm, ReLU and pooling, rearranged to pass over the large maps less often.
+
+        Pooling comes before the ReLU. Batch norm is folded into the convolution where its statistics are cheap to get:
+        in evaluation, and in training the first and largest block on a CPU.
+        """
         norm = self.norm
         if not self.training:
             mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")

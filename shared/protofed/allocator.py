@@ -1,4 +1,4 @@
-"""Makes the C library reuse large blocks, which a round takes and frees by the thousand."""
+"""Makes glibc reuse large blocks, which transfers and training steps take and free by the thousand."""
 
 import ctypes
 import platform
@@ -8,9 +8,10 @@ _LARGEST_BLOCK = 32 * 1024**2  # the most that glibc allows
 
 
 def keep_freed_blocks(megabytes: int, *, one_heap: bool = False) -> None:
-    """By default glibc gives them back at once, and the kernel then has to fault in and zero each page again.
+    """Keep up to this much freed memory for reuse, to save CPU time. Other C libraries are left as they are.
 
-    Without `one_heap`, each thread keeps what it has freed to itself, and memory grows with their number.
+    By default glibc gives large blocks back at once, and the kernel then has to fault in and zero each page again.
+    `one_heap` saves memory: without it each thread keeps what it has freed to itself.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

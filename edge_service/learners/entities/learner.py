@@ -113,7 +113,7 @@ class EntityLearner:
         halvings = sum(turn.round > after for after in settings.halve_rate_after)
         rates = ((network.encoder, settings.learning_rate), (network.head, settings.head_learning_rate))
         groups = [{"params": list(weights.trainable(part).values()), "lr": rate / 2**halvings} for part, rate in rates]
-        optimiser = torch.optim.Adam(groups, fused=True)
+        optimiser = torch.optim.Adam(groups, fused=True)  # otherwise updating so many weights is much of a step
         proximal = Proximal(network, settings.proximal_strength)
         steps = [batch for _ in range(settings.epochs) for batch in batches(examples, settings.batch_size, turn.random)]
         del steps[turn.affordable(len(steps)) :]

@@ -86,7 +86,7 @@ class TensorFile:
             os.close(descriptor)
 
     def mapped(self) -> dict[str, Array]:
-        """All the tensors, read when they are used. Changing them does not change the file."""
+        """All the tensors, mapped so that they take none of the process's own memory. Changes never reach the file."""
         with self.path.open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         return {

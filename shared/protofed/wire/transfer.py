@@ -23,6 +23,7 @@ Bytes = bytes | memoryview
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 Part = TypeVar("Part")
+Framed = TypeVar("Framed", FetchVersionResponse, UploadUpdateRequest)
 
 
 def read_chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
@@ -95,11 +96,6 @@ class _Watchdog:
             call.cancel()  # if the caller has left early, this frees the cloud's slot
 
 
-# Puts whole chunks on the wire as protobuf would, without the five copies that it makes of each on the way.
-
-Framed = TypeVar("Framed", FetchVersionResponse, UploadUpdateRequest)
-
-
 class Chunk(NamedTuple):
     """Stands for a message that holds nothing else."""
 
@@ -107,6 +103,11 @@ class Chunk(NamedTuple):
 
 
 class Framing(Generic[Framed]):
+    """Encodes and decodes a call's whole chunks by hand, to save CPU time when a model is large.
+
+    The bytes on the wire are protobuf's own, but protobuf would copy each chunk five times on the way.
+    """
+
     def __init__(self, method: str, kind: type[Framed]) -> None:
         self.method = f"/protofed.v1.FederationService/{method}"
         self._kind: type[Framed] = kind
