@@ -74,14 +74,10 @@ def export_moments(optimiser: torch.optim.Optimizer) -> dict[str, Array]:
 def load_moments(optimiser: torch.optim.Optimizer, arrays: Mapping[str, Array]) -> None:
     """Restore the optimiser's state from what `export_moments` put into `arrays`, and ignore the rest."""
     state: dict[int, dict[str, Tensor]] = {}
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     for name, array in arrays.items():
         if name.startswith("optimiser/"):
             _, index, key = name.split("/")
-            value = torch.tensor(array)
-            if value.dim():  # a fused optimiser needs each moment laid out as its parameter is
-                value = torch.empty_like(parameters[int(index)]).copy_(value)
-            state.setdefault(int(index), {})[key] = value
+            state.setdefault(int(index), {})[key] = torch.tensor(array)
     optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
 
 

@@ -127,7 +127,7 @@ class PrototypeLearner:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)
         rate = self._settings.learning_rate / 2**halvings * self._recipe.rate_factor(turn)
         parameters = list(weights.trainable(self._network).values())
-        optimiser = torch.optim.Adam(parameters, lr=rate, fused=True)
+        optimiser = torch.optim.Adam(parameters, lr=rate)
         weights.load_moments(optimiser, state.tensors)
         return optimiser
 
