@@ -20,7 +20,7 @@ from protofed import storage
 from protofed.errors import AlreadyExists, BadInput, Corrupt, Damaged, WrongState
 from protofed.job import settings
 from protofed.job.spec import JobSpec
-from protofed.model.tensor_file import Arriving, FileDigest, TensorFile
+from protofed.model.tensor_file import FileDigest, TensorFile
 from protofed.model.tensors import Tensors, unpacked_difference
 from protofed.model.version import Version
 from protofed.rounds import Phase, Step, UpdateHeader
@@ -184,14 +184,22 @@ async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[Bytes]
     """Write the chunks to the file from `offset` on, and return its digest once it has `size` bytes."""
     if offset > bytes_held(path):
         raise Damaged(f"the upload resumes at byte {offset}, but only {bytes_held(path)} have arrived")
-    file = await asyncio.to_thread(Arriving, path, offset) if offset else Arriving(path, 0)
+    with path.open("ab") as file:
+        file.truncate(offset)
     async for chunk in chunks:
-        if file.size + len(chunk) > size:
+        if offset + len(chunk) > size:
             raise BadInput(f"it is longer than the {size} bytes that its header states")
-        await asyncio.to_thread(file.append, chunk)
-    if file.size < size:
-        raise Damaged(f"the upload ended after {file.size} of {size} bytes")
-    return file.digest
+        await asyncio.to_thread(_write_at, path, offset, chunk)
+        offset += len(chunk)
+    if offset < size:
+        raise Damaged(f"the upload ended after {offset} of {size} bytes")
+    return await asyncio.to_thread(FileDigest.of, path)
+
+
+def _write_at(path: Path, offset: int, chunk: Bytes) -> None:
+    with path.open("r+b") as file:  # which fails if the step has closed and the file is gone
+        file.seek(offset)
+        file.write(chunk)
 
 
 def _open_upload(path: Path, found: FileDigest, stated: FileDigest) -> TensorFile:

@@ -18,7 +18,7 @@ from protofed.alerts import Alert
 from protofed.errors import Busy, Damaged, ProtofedError, Transient, WrongState
 from protofed.model.prototypes import PrototypeSet
 from protofed.model.scores import Scores, Tally
-from protofed.model.tensor_file import Arriving
+from protofed.model.tensor_file import FileDigest
 from protofed.model.version import Version
 from protofed.names import printable
 from protofed.rounds import Step, UpdateHeader
@@ -142,12 +142,11 @@ class CloudClient:
 
         def resume() -> None:
             request.offset = bytes_held(partial)
-            file = Arriving(partial, request.offset)
-            with receiving(self._download, request, version.tensors.size) as parts:
+            with partial.open("ab") as file, receiving(self._download, request, version.tensors.size) as parts:
                 for part in parts:
                     request.recheck = False  # done, and too slow to repeat at every resumption
-                    file.append(part.chunk)
-            if file.digest != version.tensors:
+                    file.write(part.chunk)
+            if FileDigest.of(partial) != version.tensors:
                 partial.unlink()
                 request.recheck = True
                 raise Damaged(f"version {version.number} does not match its hash")

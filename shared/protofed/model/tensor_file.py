@@ -147,30 +147,6 @@ def _serialise(tensors: Tensors) -> Iterator[bytes | memoryview]:
         yield np.ascontiguousarray(tensors.read(part), manifest[part.name].dtype).reshape(part.stop - part.start).data
 
 
-class Arriving:
-    """A file that is being received. It is hashed as it grows, so that it need not be read again."""
-
-    def __init__(self, path: Path, offset: int) -> None:
-        """Keeps the first `offset` bytes that `path` holds."""
-        self._path = path
-        with path.open("a+b") as file:
-            file.truncate(offset)
-            file.seek(0)
-            self._sha256 = hashlib.file_digest(file, "sha256")
-        self.size = offset
-
-    def append(self, chunk: bytes | memoryview) -> None:
-        with self._path.open("r+b") as file:
-            file.seek(self.size)
-            file.write(chunk)
-        self._sha256.update(chunk)
-        self.size += len(chunk)
-
-    @property
-    def digest(self) -> FileDigest:
-        return FileDigest(self.size, self._sha256.hexdigest())
-
-
 class Integrity:
     """Notices a stored file that no longer matches its hash, without hashing it at every use.
 
