@@ -1,7 +1,6 @@
 """Starts the cloud on its TLS port, with its dashboard and metrics if they are wanted, and stops it cleanly."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Sequence
@@ -55,7 +54,6 @@ def serve(options: CloudOptions) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with running(options):
-            gc.freeze()  # or each full collection would walk all that the imports have made
             await stop.wait()
         log.info("stopped")
 

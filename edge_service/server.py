@@ -1,6 +1,5 @@
 """Starts an edge: opens its state folder, serves its cached models, connects to the cloud, and runs the agent."""
 
-import gc
 import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -47,7 +46,6 @@ class EdgeOptions:
 def serve(options: EdgeOptions) -> NoReturn:
     """Run until interrupted, or until the cloud revokes or replaces the edge."""
     allocator.keep_freed_blocks(megabytes=512)
-    gc.freeze()  # or each full collection would walk all that torch has made
     with ExitStack() as stack:
         folder = stack.enter_context(first_free_site(options.state)) if options.replica else options.state
         device = choose_device(options.device, int(folder.name.removeprefix("site-")) if options.replica else None)
