@@ -29,7 +29,6 @@ _STORAGE_RETRY_SECONDS = 2
 _RECHECK_SECONDS = 1.0
 # Checking a step takes time for each share. Were it checked after each answer, it would take the square of that.
 _GATHER_SECONDS_PER_SHARE = 0.0005
-_FEW_SHARES = 10  # with no more than these, a check after each answer costs less than a pause
 
 
 class Coordinator:
@@ -154,7 +153,7 @@ class Coordinator:
             return
         builders = self._builders(job)
         await self._signals.coordinators.wait(_seconds_to_wait(job, participants))
-        await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * max(len(shares) - _FEW_SHARES, 0))
+        await asyncio.sleep(_GATHER_SECONDS_PER_SHARE * len(shares))
         if self._builders(job) != builders:  # or the next edge would hear of it only when its poll ends
             self._signals.edges.notify()
         if (now := self._jobs.get(job.id)).spec.retention != job.spec.retention:
