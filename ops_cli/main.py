@@ -62,8 +62,13 @@ def protofed(
         choose_proxy(proxy)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # torch may load it, and it reports every object that is left as a leak
+        gc.freeze()
+
+
 def main() -> None:
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app(prog_name="protofed")
     except ProtofedError as error:

@@ -50,6 +50,7 @@ def test_ctrl_c_leaves_no_process_and_the_resumed_run_gives_the_seeds_model(tmp_
     resumed = protofed("run", *QUICK, "--out", tmp_path / "out")
     assert "Resuming" in resumed.stderr
     assert json.loads((tmp_path / "out/summary.json").read_text())["model_sha256"] == quick_hash
+    assert [log.name for log in (tmp_path / "out/logs").iterdir() if "leaked" in log.read_text()] == []
     assert "holds an earlier run" in protofed("run", *QUICK, "--out", tmp_path / "out", status=2).stderr
 
 
