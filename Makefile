@@ -10,10 +10,11 @@ FLOWER := build/flower
 SEED = 0
 ACTIONS = 200
 KILLS = 100
-# One more than the cores of a small machine, as many tests wait on timers, disks and containers.
-WORKERS = 3
+WORKERS = 2
+# One more than the cores of a small machine, as many slow tests wait on timers, disks and containers.
+SLOW_WORKERS = 3
 
-.PHONY: help install demo test chaos gpu-check bench lint format protos protos-check lock
+.PHONY: help install demo test test-slow chaos gpu-check bench lint format protos protos-check lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
@@ -34,9 +35,13 @@ $(INSTALLED): pyproject.toml requirements/dev.lock $(wildcard examples/*.yaml) |
 demo: install ## Run a cloud and three edges on the bundled digits
 	$(BIN)/protofed run examples/digits.yaml
 
-test: install ## Run the tests; ARGS goes to pytest
+test: install ## Run the quick tests; ARGS goes to pytest
 	@$(COMPILE)
-	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m "not slow" $(ARGS)
+
+test-slow: install ## Run the other tests: whole federations, containers, a browser and downloads
+	@$(COMPILE)
+	$(BIN)/pytest --numprocesses $(SLOW_WORKERS) -m slow $(ARGS)
 
 chaos: install ## Play 200 random actions and mistakes, then kill at 100 random moments; SEED=n picks others
 	CHAOS_SEED=$(SEED) CHAOS_ACTIONS=$(ACTIONS) HF_HUB_DISABLE_PROGRESS_BARS=1 \

@@ -27,8 +27,15 @@ ORDER = (
     "tests/system/",
 )
 
+# `make test` runs these, except any that are marked slow. `make test-slow` runs the rest.
+QUICK = ("tests/unit/", "tests/system/test_rounds.py", "tests/system/test_edge_rounds.py")
 
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if not item.nodeid.startswith(QUICK):
+            item.add_marker("slow")
     items.sort(key=lambda item: next((n for n, start in enumerate(ORDER) if item.nodeid.startswith(start)), len(ORDER)))
 
 

@@ -67,6 +67,7 @@ def test_the_docs_list_the_families():
     assert {kind: sorted(names) for kind, names in LISTED.items()} == {k: sorted(v) for k, v in FAMILIES.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", LISTED["image"])
 def test_each_image_family_gives_one_repeatable_vector(tmp_path, family):
     write_family(tmp_path, family)
@@ -77,6 +78,7 @@ def test_each_image_family_gives_one_repeatable_vector(tmp_path, family):
     assert (features != learner.prepare(np.zeros((64, 64), np.uint8))).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", LISTED["text"])
 def test_each_text_family_gives_the_same_alone_in_a_batch_and_remembered(tmp_path, family):
     write_family(tmp_path, family, "text")

@@ -18,7 +18,7 @@ from tests.harness.encoders import NAME, build, edit, first_format_fingerprint, 
 from tests.harness.hub import MockHub
 
 both_kinds = pytest.mark.parametrize("kind", ["image", "text"])
-pytestmark = pytest.mark.timeout(120)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 
 
 @pytest.fixture

@@ -70,6 +70,7 @@ def test_files_with_offsets_give_every_span_that_is_not_inside_another(data, nam
 
 
 @pytest.mark.parametrize("name", [*TAGGED, *WITH_OFFSETS])
+@pytest.mark.slow
 def test_every_way_of_saving_a_file_gives_the_same_texts(data, tmp_path, name):
     source = data / name
     clean = read_annotations([source])
