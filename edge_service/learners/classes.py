@@ -229,18 +229,31 @@ def score(
     return [tally for prefix in answers for tally in accuracy_tallies(labels, answers[prefix], new_classes, prefix)]
 
 
-def recalls(nearest: Nearest, unseen: Sequence[Example], memory: Sequence[Example], names: ClassNames) -> list[Tally]:
+def recalls(
+    nearest: Nearest,
+    unseen: Sequence[Example],
+    memory: Sequence[Example],
+    names: ClassNames,
+    left_out_names: Callable[[str, Array], Sequence[str | None]] | None = None,
+) -> list[Tally]:
     """The gate's counts, of examples whose inputs are embeddings. A class too small to hold any out has its memory.
 
-    They go by this site's own class names, which stay the same when the job's rules change.
+    `left_out_names` names a class's remembered embeddings as if each had not been taught. The counts go by this site's
+    own class names, which stay the same when the job's rules change.
     """
+    right = {}
+    for examples, naming in ((memory, left_out_names), (unseen, None)):
+        for label, rows in rows_by_class(examples).items():
+            embeddings = np.stack([examples[row].input for row in rows])
+            answers = naming(label, embeddings) if naming else nearest.names(embeddings)
+            for row, answer in zip(rows, answers, strict=True):
+                right[examples[row].key] = bool(answer and names(answer) == names(label))
     tallies = []
     for metric, examples in (("accuracy", unseen), (WITH_MEMORY, union(unseen, memory))):
-        if counted := [example for example in examples if names(example.label)]:
-            answers = zip(counted, nearest.names(np.stack([example.input for example in counted])), strict=True)
-            hits = Counter(e.label for e, answer in answers if answer and names(answer) == names(e.label))
-            totals = Counter(example.label for example in counted)
-            tallies += [Tally(metric, hits[label], total, label) for label, total in sorted(totals.items())]
+        counted = [example for example in examples if names(example.label)]
+        hits = Counter(example.label for example in counted if right[example.key])
+        totals = Counter(example.label for example in counted)
+        tallies += [Tally(metric, hits[label], total, label) for label, total in sorted(totals.items())]
     return tallies
 
 

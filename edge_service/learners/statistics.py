@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from edge_service.learners.seam import Model, Start, State, Trained, Turn
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.learners import StatisticsSettings
+from protofed.job.policies import ClassNames
 from protofed.model.prototypes import Prototype, PrototypeSet, Spread, merge
 from protofed.model.scores import Tally
 from protofed.model.tensors import Array, Scatter
@@ -227,6 +229,26 @@ class Gaussian:
         distances: Array = np.sqrt(stretch * squares / np.maximum(1 - self._sample_weight * squares, _LEAST_REMAINDER))
         return distances
 
+    def left_out_names(self, names: ClassNames, label: str, embeddings: Array) -> list[str | None]:
+        """The class that each of `label`'s own samples would be given had it not been in the totals.
+
+        In hundreds of dimensions, a small class's own samples are all named rightly even beside a copy of that class.
+        """
+        labels = self.nearest.labels
+        own = label if label in labels else next((known for known in labels if names(known) == names(label)), None)
+        if own is None or (prototype := self.model.classifier[own]).samples < 2:
+            return self.nearest.names(embeddings)
+        column, stretch = labels.index(own), prototype.samples / (prototype.samples - 1)
+        squares = self.nearest.distances(embeddings) ** 2
+        own_squares, gaps = squares[:, [column]], self.nearest.distances(prototype.vector[None]) ** 2
+        weight = stretch * self._sample_weight
+        remainder = 1 - weight * own_squares
+        products = (own_squares + squares - gaps) / 2  # of the sample's offsets from its own class and from each
+        left_out = squares + weight * products**2 / np.maximum(remainder, _LEAST_REMAINDER)
+        left_out[:, column] *= stretch**2
+        # No sample in the totals can lie so far out that nothing remains, so such a one is newer than the version.
+        return [labels[best] for best in np.where(remainder > 0, left_out, squares).argmin(axis=1)]
+
 
 class StatisticsLearner:
     """Here an example's input is its embedding: the encoder never changes, so the edge keeps no sample itself."""
@@ -315,8 +337,9 @@ class StatisticsLearner:
         return classes.score({"": self._gaussian(sealed).nearest}, self._embedder, state, held_out, turn)
 
     def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
-        unseen = self._embedded(held_out, turn, {})
-        return classes.recalls(self._gaussian(sealed).nearest, unseen, from_state(state), turn.names)
+        gaussian, unseen = self._gaussian(sealed), self._embedded(held_out, turn, {})
+        left_out_names = partial(gaussian.left_out_names, turn.names)
+        return classes.recalls(gaussian.nearest, unseen, from_state(state), turn.names, left_out_names)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         classes.require_ready(sealed)

@@ -18,6 +18,7 @@ from protofed.errors import WrongState
 from protofed.job.policies import ClassNames
 from protofed.job.settings import Settings
 from protofed.job.spec import JobSpec
+from protofed.model.scores import compare_recalls
 from protofed.model.tensors import Scatter, in_memory, whole
 
 WIDTH, SHRINKAGE = 8, 0.2
@@ -136,6 +137,37 @@ def test_too_few_new_samples_change_nothing_that_is_sent_until_more_come():
     assert_is_the_pooled_fit(federation.round({"berlin": samples[:5]}), samples[:5])
     assert_is_the_pooled_fit(federation.round({"berlin": samples[5:9]}), samples[:5])
     assert_is_the_pooled_fit(federation.round({"berlin": samples[9:]}), samples)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_left_out_names_are_those_of_a_fit_without_the_sample(seed):
+    samples = samples_of("a" * 6 + "e" * 6 + "b" * 6, seed)  # a and e are alike
+    gaussian = Gaussian(Federation().round({"berlin": samples}), SHRINKAGE)
+    target = SHRINKAGE * np.diag(pooled_fit(samples)[1].diagonal())
+    expected = []
+    for sample in samples[:6]:
+        means, matrix = pooled_fit([other for other in samples if other is not sample])
+        inverse = np.linalg.inv(matrix - SHRINKAGE * np.diag(matrix.diagonal()) + target)
+        shifts = {label: sample.source - mean for label, mean in means.items()}
+        expected.append(min(shifts, key=lambda label: shifts[label] @ inverse @ shifts[label]))
+    assert gaussian.left_out_names(TURN.names, "a", np.array([sample.source for sample in samples[:6]])) == expected
+
+
+@pytest.mark.parametrize(("filed_as_jam", "falls"), [(1, True), (2, False)], ids=["leaks", "a new fault"])
+def test_the_gates_counts_notice_a_mislabelled_copy_of_a_small_class_of_wide_embeddings(filed_as_jam, falls):
+    random, encoder = np.random.default_rng(0), {"name": "window-statistics", "columns": list("abcdefghijklmnopqrst")}
+    centres, spreads = random.normal(size=(3, 80)), 1 / np.arange(1, 81)
+
+    def ten(label, centre):
+        rows = (centres[centre] + random.normal(size=(10, 80))) * spreads
+        return [Sample(f"{label}{number}", label, row, prepared=True) for number, row in enumerate(rows)]
+
+    federation = Federation(learner={"name": "statistics", "encoder": encoder, "shrinkage": SHRINKAGE})
+    before = federation.round({"berlin": ten("ok", 0) + ten("leak", 1)})
+    after = federation.round({"suzhou": ten("jam", filed_as_jam)})
+    counts = (federation.learner.recalls(model, federation.states["berlin"], [], TURN) for model in (before, after))
+    changes = compare_recalls(*counts)
+    assert {label: fall.exceeds(0.1) for label, (fall,) in changes.items()} == {"leak": falls, "ok": False}
 
 
 def test_left_out_distances_are_those_of_a_fit_without_the_sample():
