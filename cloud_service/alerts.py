@@ -66,6 +66,9 @@ class Alerts:
         self._cloned_at[edge.id] = time.monotonic()
         self._signals.edge_changed(edge.id)
 
+    def is_too_old(self, edge: Member) -> bool:
+        return edge.id in self._too_old
+
     def set_too_old(self, edge: Member, too_old: bool) -> None:
         """Raise or clear the alert that the edge must be upgraded."""
         if not too_old:

@@ -123,7 +123,8 @@ class FederationHandlers(FederationServiceServicer):
         except Fenced:  # a process that has been restarted makes no more calls, so this is a second one
             self._cloud.alerts.set_cloned(caller.get())
             raise
-        self._cloud.presence.mark_seen(edge.id)
+        if not self._cloud.alerts.is_too_old(edge):  # it gets no work, so no round may wait for it
+            self._cloud.presence.mark_seen(edge.id)
         self._cloud.alerts.set_reported(edge, codec.decode_alerts(request.alerts))
         return pb.ReportStatusResponse()
 

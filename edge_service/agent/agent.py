@@ -158,7 +158,8 @@ class Agent:
             self._blocked_until[step.job_id] = time.monotonic() + _RETRY_SECONDS
             return _Outcome.DROPPED
         bug = None if of_disk or isinstance(error, ProtofedError) else error  # such as a plug-in's
-        log.error("cannot do round %d's %s: %s", step.round, step.phase, cause_of(error), exc_info=bug)
+        if bug or step.job_id not in self._standing:  # a standing job logs each cause once, as it sits out
+            log.error("cannot do round %d's %s: %s", step.round, step.phase, cause_of(error), exc_info=bug)
         self._give_up(step, error)
         return _Outcome.FAILED
 

@@ -78,10 +78,10 @@ class Images(InputKind):
         )
 
 
-def load_pixels(source: Source, size: int, channels: int, resampling: str = "bilinear") -> Array:
+def load_pixels(source: Source | str, size: int, channels: int, resampling: str = "bilinear") -> Array:
     """The image upright and stretched to a square, as uint8[channels, size, size]. Raises BadInput."""
     mode = "L" if channels == 1 else "RGB"
-    image = _decode(source, mode) if isinstance(source, Path) else Image.fromarray(source).convert(mode)
+    image = _decode(Path(source), mode) if isinstance(source, Path | str) else Image.fromarray(source).convert(mode)
     image = image.resize((size, size), Image.Resampling[resampling.upper()])
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1).copy()
 

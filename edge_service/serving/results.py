@@ -187,7 +187,7 @@ class ModelInfo:
             job=self.job,
             version=self.version,
             model_sha256=self.model_sha256,
-            reads=_KIND_CODES.get(self.reads, pb.INPUT_KIND_UNSPECIFIED),
+            reads=_KIND_CODES.get(self.reads, pb.INPUT_KIND_IMAGES),
             plugin_kind="" if self.reads in _KIND_CODES else self.reads,
             classes=self.classes,
             standing=self.standing,
@@ -197,7 +197,7 @@ class ModelInfo:
 
     @classmethod
     def decode(cls, model: pb.ServedModel) -> Self:
-        reads = next((name for name, code in _KIND_CODES.items() if code == model.reads), model.plugin_kind)
+        reads = model.plugin_kind or next(name for name, code in _KIND_CODES.items() if code == model.reads)
         classes, suffixes = tuple(model.classes), tuple(model.suffixes)
         return cls(model.job, model.version, model.model_sha256, reads, classes, model.standing, model.ended, suffixes)
 

@@ -18,7 +18,8 @@ from edge_service.inputs.folders import class_of, in_reading_order
 from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
-from edge_service.tasks.pool import Piece, Pool, input_payload, text_payload
+from edge_service.tasks.pool import Piece, Pool
+from edge_service.tasks.queue import input_payload, text_payload
 from protofed import limits
 from protofed.errors import BadInput, cause_of
 from protofed.model.tensors import Array

@@ -1,18 +1,13 @@
 """The samples that an inbox keeps in its ledger: which are held out, which wait, and which of those may be taught."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 
-from safetensors.numpy import load, save
-
-from edge_service.inputs.base import Entity, Sample, TextSample
 from edge_service.tasks.ledger import Ledger
 from protofed.job.policies import ClassNames
 from protofed.job.scenarios import InboxScenario
-from protofed.model.tensors import Array
 
 Change = tuple[str | None, str]
 """The class that samples leave, if they are corrections, and the class that they join."""
@@ -180,19 +175,3 @@ def touches(waiting: Mapping[Change, int]) -> Counter[str]:
     for change, count in waiting.items():
         touched.update({name: count for name in change if name is not None})
     return touched
-
-
-def input_payload(prepared: Array) -> bytes:
-    return save({"input": prepared.copy(order="C")})
-
-
-def text_payload(sample: TextSample) -> bytes:
-    return json.dumps([sample.text, list(map(astuple, sample.entities)), sorted(sample.annotated)]).encode()
-
-
-def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
-    """The sample that `input_payload` or, if it has no label, `text_payload` has stored."""
-    if label:
-        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
-    text, entities, annotated = json.loads(payload)
-    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))

@@ -3,13 +3,19 @@
 A task is cut from the waiting samples when a round asks for it, and is then the same however often it is asked for.
 """
 
+import json
 from collections.abc import Collection
+from dataclasses import astuple
 from typing import Any
 
+from safetensors.numpy import load, save
+
+from edge_service.inputs.base import Entity, Sample, TextSample
 from edge_service.tasks.ledger import Ledger, Verdict
-from edge_service.tasks.pool import Change, Role, releasable, sample_from_payload, waiting_changes
+from edge_service.tasks.pool import Change, Role, releasable, waiting_changes
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
+from protofed.model.tensors import Array
 from protofed.rounds import TaskState
 
 _RESEND_FACT = "owed"  # the ledger's name for the number of the task in the state RESEND
@@ -125,3 +131,19 @@ class Tasks:
             f"INSERT INTO tasks SELECT :task, key, class, :was, payload FROM samples WHERE {chosen}", values
         )
         self._ledger.sql(f"UPDATE samples SET role = :taught, taught_as = class, payload = NULL WHERE {chosen}", values)
+
+
+def input_payload(prepared: Array) -> bytes:
+    return save({"input": prepared.copy(order="C")})
+
+
+def text_payload(sample: TextSample) -> bytes:
+    return json.dumps([sample.text, list(map(astuple, sample.entities)), sorted(sample.annotated)]).encode()
+
+
+def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
+    """The sample that `input_payload` or, if it has no label, `text_payload` has stored."""
+    if label:
+        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
+    text, entities, annotated = json.loads(payload)
+    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))

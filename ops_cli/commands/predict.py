@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -109,7 +109,7 @@ def _served(state: Path | None, site: Path | None, job: str, first_input: str, o
     from edge_service.client import SiteClient
 
     with SiteClient.remote(site) if site else SiteClient.local(state or "") as edge:
-        models = edge.models()
+        models = list(map(_with_suffixes, edge.models()))
         likely = {TEXTS} if of_texts else _likely_kinds(first_input, models)
         served = choose(models, job, [model.reads for model in models], likely)
 
@@ -127,6 +127,16 @@ def _served(state: Path | None, site: Path | None, job: str, first_input: str, o
             classify=lambda files: list(map(classify, files)),
             extract=lambda texts: edge.extract(texts, served.job),
         )
+
+
+def _with_suffixes(model: ModelInfo) -> ModelInfo:
+    """An edge that has not been upgraded serves on, and does not say which files it reads."""
+    if model.suffixes or model.reads == TEXTS:
+        return model
+    from edge_service.inputs.images import Images
+    from edge_service.inputs.recordings import Recordings
+
+    return replace(model, suffixes=(Recordings if model.reads == RECORDINGS else Images).suffixes)
 
 
 def _likely_kinds(name: str, models: Sequence[ModelInfo]) -> set[str]:

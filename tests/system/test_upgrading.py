@@ -131,6 +131,16 @@ def test_an_edge_that_states_no_protocol_is_told_to_upgrade_and_is_an_alert_unti
     assert alerts(cloud) == []
 
 
+def test_an_edge_that_is_too_old_does_not_count_as_online_for_reporting_its_alerts(cloud):
+    edge = ScriptedEdge(cloud, "plant")
+    cloud.restart()
+    with pytest.raises(Busy), edge.stub() as stub:
+        stub.NextAssignment(federation_pb2.NextAssignmentRequest(session=edge.session), timeout=60)
+    with edge.stub() as stub:
+        stub.ReportStatus(federation_pb2.ReportStatusRequest(session=edge.session), timeout=60)
+    assert [listed["online"] for listed in cloud.json("edge", "list")] == [False]
+
+
 def test_revoking_an_edge_that_is_too_old_ends_its_alert(cloud):
     edge = ScriptedEdge(cloud, "plant")
     cloud.submit(scenario={"source": "inbox"})

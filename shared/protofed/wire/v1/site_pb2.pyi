@@ -390,7 +390,7 @@ class ServedModel(_message.Message):
     """The job has no last round."""
     ended: _builtins.bool
     plugin_kind: _builtins.str
-    """The name of the kind that it reads, if a plug-in has added that. Otherwise empty."""
+    """The name of the kind that it reads, if a plug-in has added that. `reads` then says images, which are sent alike."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its classes or entity types, in order of name."""

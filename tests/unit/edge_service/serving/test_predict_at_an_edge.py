@@ -2,11 +2,13 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from edge_service.client import SiteClient
 from edge_service.serving.grpc import serving
 from ops_cli.main import app
 from protofed.errors import BadInput, Unreachable
@@ -42,6 +44,13 @@ def test_an_edge_classifies_as_the_exported_model_does(edge):
     missing, found = json.loads(predict(f"{edge} gone.png parts/rows.png --json", status=2))
     assert ("gone.png: No such file" in missing["error"], found["label"]) == (True, "rows")
     assert missing.keys() == results[1].keys()
+
+
+def test_an_edge_that_names_no_suffixes_is_still_asked_about_the_right_files(monkeypatch):
+    expected, models = predict("--state edge parts --json"), SiteClient.models
+    monkeypatch.setattr(SiteClient, "models", lambda edge: [replace(model, suffixes=()) for model in models(edge)])
+    assert predict("--state edge parts --json") == expected
+    assert json.loads(predict("--state edge parts/rows.png --json"))[0]["label"] == "rows"
 
 
 def test_an_edge_extracts_as_the_exported_model_does(host):
