@@ -17,6 +17,7 @@ from cloud_service.aggregators.seam import Aggregate, Aggregator, Pooling, Updat
 from cloud_service.store.answers import Answer
 from cloud_service.store.jobs import Job
 from cloud_service.store.store import JobFiles, Store
+from protofed import storage
 from protofed.errors import Corrupt, ProtofedError
 from protofed.job import settings
 from protofed.job.policies import ClassNames
@@ -160,6 +161,7 @@ def _aggregate(
     number = job.step.round
     kept = files.write(files.aggregator_state(job.id, number), result.state) if result.state else None
     digest = files.write(files.version(job.id, number), result.version)
+    storage.release_pages(tensors.path)
     version = Version(number, digest, None, base.frozen_sha256, check_prototypes(result.classes), base.encoder_commit)
     return Built(version, result.weights, kept)
 

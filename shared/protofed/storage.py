@@ -1,16 +1,18 @@
 """Files on disk: writes that survive a crash, folders that one process owns, and backups."""
 
+import ctypes
 import errno
 import fcntl
 import json
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -34,6 +36,10 @@ _SQLITE_FAULTS = (
     sqlite3.SQLITE_BUSY,
 )
 
+_WRITE_OUT_BYTES = 8 * 1024**2
+_SYNC_FILE_RANGE_WRITE = 2
+_libc = ctypes.CDLL(None)
+
 Service = Literal["cloud", "edge"]
 BackupFile = tuple[str, IO[bytes]]
 """A path within the state folder, and the content."""
@@ -54,6 +60,20 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_through(file: IO[bytes], piece: bytes | memoryview) -> None:
+    """Set the disk to work while the file still grows, so that its final sync finds little left to do."""
+    written = file.write(piece)
+    if sys.platform == "linux" and file.tell() % _WRITE_OUT_BYTES < written:
+        _libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+def release_pages(path: Path) -> None:
+    """The file is unlikely to be read again, and its memory can go to the next one."""
+    if sys.platform == "linux":
+        with suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def publish(draft: Path, path: Path) -> None:
