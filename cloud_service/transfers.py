@@ -199,7 +199,7 @@ async def spool(path: Path, offset: int, size: int, chunks: AsyncIterable[Bytes]
 def _write_at(path: Path, offset: int, chunk: Bytes) -> None:
     with path.open("r+b") as file:  # which fails if the step has closed and the file is gone
         file.seek(offset)
-        storage.write_through(file, chunk)
+        file.write(chunk)
 
 
 def _open_upload(path: Path, found: FileDigest, stated: FileDigest) -> TensorFile:

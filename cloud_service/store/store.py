@@ -75,7 +75,7 @@ class JobFiles:
     def write(self, path: Path, tensors: Tensors) -> FileDigest:
         draft = path.with_name(f"draft-{path.name}")
         try:
-            digest = write_tensors(draft, tensors, to_sync=True)
+            digest = write_tensors(draft, tensors)
             storage.publish(draft, path)
         finally:
             draft.unlink(missing_ok=True)  # on a full disk, it would keep the records from being written too

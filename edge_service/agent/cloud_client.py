@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from edge_service.monitoring import AlertList
-from protofed import limits, storage
+from protofed import limits
 from protofed.alerts import Alert
 from protofed.errors import Busy, Damaged, ProtofedError, Transient, WrongState
 from protofed.model.prototypes import PrototypeSet
@@ -145,7 +145,7 @@ class CloudClient:
             with partial.open("ab") as file, receiving(self._download, request, version.tensors.size) as parts:
                 for part in parts:
                     request.recheck = False  # done, and too slow to repeat at every resumption
-                    storage.write_through(file, part.chunk)
+                    file.write(part.chunk)
             if FileDigest.of(partial) != version.tensors:
                 partial.unlink()
                 request.recheck = True

@@ -1,6 +1,5 @@
 """Files on disk: writes that survive a crash, folders that one process owns, and backups."""
 
-import ctypes
 import errno
 import fcntl
 import json
@@ -36,10 +35,6 @@ _SQLITE_FAULTS = (
     sqlite3.SQLITE_BUSY,
 )
 
-_WRITE_OUT_BYTES = 8 * 1024**2
-_SYNC_FILE_RANGE_WRITE = 2
-_libc = ctypes.CDLL(None)
-
 Service = Literal["cloud", "edge"]
 BackupFile = tuple[str, IO[bytes]]
 """A path within the state folder, and the content."""
@@ -60,13 +55,6 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def write_through(file: IO[bytes], piece: bytes | memoryview) -> None:
-    """Set the disk to work while the file still grows, so that its final sync finds little left to do."""
-    written = file.write(piece)
-    if sys.platform == "linux" and file.tell() % _WRITE_OUT_BYTES < written:
-        _libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def release_pages(path: Path) -> None:

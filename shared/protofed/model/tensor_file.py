@@ -18,7 +18,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter
 
-from protofed import limits, storage
+from protofed import limits
 from protofed.errors import BadInput
 from protofed.model.tensors import Array, Manifest, Slice, Tensors, TensorSpec, slices
 
@@ -122,16 +122,13 @@ def _entries(header: bytes) -> dict[str, _Entry]:
         raise BadInput("the tensors are not a safetensors file: its header is malformed") from None
 
 
-def write_tensors(path: Path, tensors: Tensors, *, to_sync: bool = False) -> FileDigest:
+def write_tensors(path: Path, tensors: Tensors) -> FileDigest:
     """Write the one canonical file for these tensors: equal tensors give an equal digest."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
         for piece in _serialise(tensors):
             digest.update(piece)
-            if to_sync:
-                storage.write_through(file, piece)
-            else:
-                file.write(piece)
+            file.write(piece)
         return FileDigest(file.tell(), digest.hexdigest())
 
 
