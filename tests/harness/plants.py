@@ -1,6 +1,9 @@
 """Real edges with inboxes, as threads of the test: a process each would spend most of its time importing torch."""
 
+import os
 import threading
+import zlib
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
@@ -45,17 +48,20 @@ def write_vision_model(models, architecture="resnet", seed=0):
     return models
 
 
-_seeds = iter(range(1000, 10**9))
+_drawn = Counter()
 
 
 def drop(folder, kind, count):
-    """New pictures of this kind. Returns their paths."""
+    """New pictures of this kind. Returns their paths.
+
+    A test gets the same ones whichever tests its process has run before, so it cannot pass alone and fail in the suite.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    paths = []
+    test, paths = zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()), []
     for _ in range(count):
-        seed = next(_seeds)
-        paths.append(folder / f"{kind}-{seed}.png")
-        Image.fromarray(picture(kind, np.random.default_rng(seed))).save(paths[-1])
+        _drawn[test] += 1
+        paths.append(folder / f"{kind}-{1000 + _drawn.total()}.png")
+        Image.fromarray(picture(kind, np.random.default_rng([test, _drawn[test]]))).save(paths[-1])
     return paths
 
 
