@@ -104,7 +104,7 @@ def content_key(content: Source | str) -> str:
     return hashlib.sha256(as_bytes).hexdigest()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """A text file's content, from UTF-8, GB18030 or UTF-16 with its byte-order mark. Raises BadInput.
 
     The mark is left out, and line ends stay as they are.
@@ -120,7 +120,11 @@ def read_text(path: Path) -> str:
     # With no sample to judge, validity alone decides, and UTF-8 comes first. Tags and codes look like noise to
     # the library, which would turn down the right encoding for them.
     match = from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "gb18030"], steps=1, chunk_size=0, preemptive_behaviour=False
+        content,
+        cp_isolation=["utf_8", "utf_16", encoding or "gb18030"],
+        steps=1,
+        chunk_size=0,
+        preemptive_behaviour=False,
     ).best()
     if match is None or "\0" in str(match):
         raise BadInput(f"{path} is not text in UTF-8, GB18030 or UTF-16 with a byte-order mark: save it as UTF-8")

@@ -15,6 +15,7 @@ from typing import Any
 from edge_service.inputs import folders
 from edge_service.inputs.base import DataSet, Sample, Source, by_class, content_key, divide
 from protofed.errors import BadInput
+from protofed.job.policies import NO_RULES, FileRules
 from protofed.job.scenarios import ImageScenario, TextScenario
 from protofed.model.tensors import Array
 
@@ -30,6 +31,8 @@ class Part:
     """Where a window lies in its file, as `predict` reports it: `first_row` and `last_row`. Empty for a whole file."""
     uncorrected: Array | None = None
     """The values as the file has them, if the reader has corrected some."""
+    series: str = ""
+    """Its machine, if the file holds several."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Content:
     parts: Sequence[Part]
     corrections: str = ""
     """What the reader has corrected, for the log and `edge status`."""
+    notes: Sequence[str] = ()
+    """The warnings of `Findings.notes`, which `run`, the inbox and `predict` give too."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ class InputKind:
     """How the files of some suffixes begin, to recognise such bytes."""
     scenario_sources: Sequence[str] = ("folder", "sites", "own-folder", "inbox")
     """The values of `scenario.source` that can hold this kind."""
+    rules: FileRules = NO_RULES
+    """The job's `files` keys, such as its encoding."""
 
     def __init__(self, settings: Any = None) -> None:
         """`settings` are the checked settings of the encoder or learner that declares the kind."""
@@ -146,6 +153,10 @@ class InputKind:
         """Read the file for `data check`. Raises BadInput."""
         with self._reading(path):
             return Findings(content_key(self.read(path)))
+
+    def shown(self, path: Path) -> list[dict[str, Any]]:
+        """What was read from a file that passes `check`, as entries of the list that `data check --show` prints."""
+        return []
 
     def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
         """A scenario's data set or, if the folder holds sites, one for each share. Unreadable files are logged."""

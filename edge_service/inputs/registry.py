@@ -20,6 +20,7 @@ def input_kind(job: JobSpec) -> InputKind:
     kind = _declared("learner", job.learner) or (job.encoder and _declared("encoder", job.encoder))
     if not kind:
         return implied_kind(job)
+    kind.rules = job.files
     if job.scenario.source not in kind.scenario_sources:
         raise BadInput(
             f"the job reads {kind.name}, which scenario.source {job.scenario.source} does not hold: "
@@ -30,7 +31,9 @@ def input_kind(job: JobSpec) -> InputKind:
 
 def implied_kind(job: JobSpec) -> InputKind:
     """The kind that the job's own keys imply, whatever its plug-ins declare."""
-    return Texts() if job.reads_texts else _implied_by(job.encoder)
+    kind = Texts() if job.reads_texts else _implied_by(job.encoder)
+    kind.rules = job.files
+    return kind
 
 
 def encoder_kind(encoder: EncoderChoice) -> InputKind:

@@ -12,7 +12,7 @@ from ops_cli.main import app
 from protofed import limits
 from protofed.job.encoders import EncoderChoice
 from protofed.job.learners import LearnerChoice
-from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
+from protofed.job.policies import Bounds, ClassRules, FileRules, Promotion, Quorum, Retention, Unknown
 from protofed.job.scenarios import ImageScenario, InboxScenario, TextScenario
 from protofed.job.spec import JobSpec, Scoring, Uploads
 from tests.harness.command import ROOT
@@ -63,7 +63,7 @@ def test_the_docs_name_every_command_and_flag():
 
 
 SECTIONS = [JobSpec, Scoring, ClassRules, Unknown, Promotion, ImageScenario, TextScenario, InboxScenario]
-SECTIONS += [Quorum, Bounds, Retention, Uploads]
+SECTIONS += [FileRules, Quorum, Bounds, Retention, Uploads]
 
 
 @pytest.mark.parametrize("settings", [*SECTIONS, *LearnerChoice.built_in.values(), *EncoderChoice.built_in.values()])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from protofed import limits
 from protofed.job.settings import AnyCase, ClassName, Settings, as_word
@@ -47,6 +47,38 @@ class ClassNames:
         if folded(name) in self._retired or folded(target) in self._retired:
             return None
         return self._spellings.setdefault(folded(target), target.strip())
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)  # unlike a look-up, this refuses codecs such as zlib
+    except (LookupError, ValueError):
+        raise ValueError(f"{name[:60]!r} is no encoding: give one such as windows-1252, gb18030 or shift_jis") from None
+    return name
+
+
+_OneOrMore = Annotated[
+    tuple[ClassName, ...],
+    Field(max_length=limits.RECORDING_COLUMNS),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [] if given is None else [given]),
+]
+
+
+class FileRules(Settings):
+    """What a file's structure leaves open. Plants head their columns differently, so a key may list several names."""
+
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    time_column: _OneOrMore = ()
+    """`none` says that rows are in order as they stand."""
+    machine_column: _OneOrMore = ()
+    """`none` says that a file holds one machine."""
+    tag_column: _OneOrMore = ()
+    value_column: _OneOrMore = ()
+    no_reading: _OneOrMore = ()
+    """Numbers or words that a logger writes when it has no reading."""
+
+
+NO_RULES = FileRules()
 
 
 class Unknown(Settings):

@@ -13,7 +13,7 @@ from protofed import limits
 from protofed.errors import BadInput, suggestion
 from protofed.job.encoders import EncoderChoice, WindowSettings
 from protofed.job.learners import EntitySettings, LearnerChoice
-from protofed.job.policies import Bounds, ClassRules, Promotion, Quorum, Retention, Unknown
+from protofed.job.policies import NO_RULES, Bounds, ClassRules, FileRules, Promotion, Quorum, Retention, Unknown
 from protofed.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
 from protofed.job.settings import Component, Name, Settings, as_word
 from protofed.names import folded
@@ -64,6 +64,7 @@ class JobSpec(Settings):
     scenario: Scenario
     learner: LearnerChoice = LearnerChoice.model_validate({})
     aggregator: AggregatorChoice = Field(default_factory=_usual_aggregator)
+    files: FileRules = Field(NO_RULES, exclude_if=lambda rules: rules == NO_RULES)
     scoring: Scoring = Scoring()
     classes: ClassRules = ClassRules()
     unknown: Unknown = Unknown()
@@ -175,8 +176,10 @@ class JobSpec(Settings):
     def changes_to(self, other: "JobSpec") -> list[tuple[str, object, object]]:
         """Each key in which the other job differs, as its path with this job's value and the other's."""
         changes: list[tuple[str, object, object]] = []
-        after = other.model_dump(mode="json")
-        for key, old in self.model_dump(mode="json").items():
+        before, after = (
+            job.model_dump(mode="json") | {"files": job.files.model_dump(mode="json")} for job in (self, other)
+        )
+        for key, old in before.items():
             if isinstance(old, dict):
                 pairs = ((name, old.get(name), after[key].get(name)) for name in old | after[key])
                 changes += [(f"{key}.{name}", was, now) for name, was, now in pairs if was != now]
