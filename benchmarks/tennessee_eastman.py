@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_service.encoders.windows import window_statistics
-from edge_service.inputs.columns import Floats
+from edge_service.inputs.base import Floats
 from edge_service.inputs.tennessee_eastman import COLUMNS, load_tennessee_eastman
 from protofed.job.encoders import WindowSettings
 

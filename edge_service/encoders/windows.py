@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from edge_service.encoders.pinning import alike_on_any_cpu
 from edge_service.hardware import Host
-from edge_service.inputs.base import Source
-from edge_service.inputs.columns import Floats
+from edge_service.inputs.base import Floats, Source
 from protofed.errors import BadInput
 from protofed.job.encoders import Conv1dSettings, WindowSettings
 from protofed.model.tensors import Array

@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 from charset_normalizer import from_bytes
+from numpy.typing import NDArray
 
 from protofed import limits
 from protofed.errors import BadInput
@@ -16,6 +18,10 @@ from protofed.job.scenarios import ImageScenario
 from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
 Source = Path | Array
 """One input, as an encoder's `prepare` is given it.

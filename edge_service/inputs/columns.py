@@ -1,293 +1,218 @@
-"""Reads a column of cells as numbers or as times, whichever way its plant writes them."""
+"""A recording's columns, whatever its format, and the series of readings that are taken from them."""
 
-import datetime
-import math
 import re
-import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_service.inputs.folders import month_number
-from edge_service.inputs.tables import Row, StoredNumber
-from protofed.errors import BadInput
-from protofed.names import folded
+from edge_service.inputs.base import Floats, Indices, Mask
+from edge_service.inputs.gaps import find_glitches
+from edge_service.inputs.numbers import find_placeholders
+from edge_service.inputs.tables import matches
+from edge_service.inputs.times import Times, read_times
+from protofed.errors import BadInput, suggestion
+from protofed.names import folded, some
 
-Floats = NDArray[np.float64]
+Rows = slice | Indices
+"""Some rows of a file, counted from its first reading. A slice spares a long recording an index of every row."""
 
-_NUMBER = re.compile(r"([+-]?) ?((?:\d[\d.,' ]*?|[.,]\d+?)(?:e[+-]?\d+)?) ?((?:[%°‰]|[^\W\d_]).{0,11})?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(\d{2}\1|\d{3}\1)*\d{3}")
-_THOUSANDS = {
-    ".": re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
-    ",": re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"),
-}
-_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-# The error markers of spreadsheets, of historians, and of C programs on Windows.
-_ERROR = re.compile(r"#.*|(err|error|bad)\b.*|-?1[.,]#\w+")
-_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
-_SIGNS = str.maketrans("\u2212\u2019", "-'")
-_OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
-_PLACEHOLDERS = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)  # and loggers these
-
-_DATE = re.compile(r"(\d{1,4}|[a-zä]{3,9})[-/.年 ] ?(\d{1,2}|[a-zä]{3,9})[-/.月, ] ?(\d{1,4})(?![\d:])")
-_CLOCK = re.compile(r"(上午|下午)? ?(?<!\d)(\d{1,9}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)?")
-_HEADING = re.compile(
-    r"(time|time ?stamp|date ?time|elapsed( time)?|zeit(stempel)?|时间戳?)( ?[(\[/_].*)?|t ?[(\[_]m?s\W?"
-)
-_DAY = 86400
-_PAUSE = 10  # times the usual step
+ALL = slice(None)
+FIRST = slice(400)
+"""The rows that are enough to see what a column is."""
 
 
-class BadCell(BadInput):
-    """A cell that is no number, or could be either of two."""
-
-    def __init__(self, index: int, cause: str) -> None:
-        super().__init__(cause)
-        self.index = index
-
-
-def is_number(cell: str) -> bool:
-    text = _plain(cell)
-    return text in _SWITCH or _split(text) is not None
+class Holds(Enum):
+    NOTHING = auto()
+    NUMBERS = auto()
+    TIMES = auto()
+    WORDS = auto()
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that the cells prove: 1,5 proves the comma, and 1,234 proves nothing."""
-    return {mark for cell in cells if (mark := _proven_mark(cell))}
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column as names that recur, such as those of machines or tags."""
+
+    names: Sequence[str]
+    """In the order in which they first occur."""
+    codes: Indices
+    """Each row's place in `names`, or -1."""
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> "Labels":
+        """Letter case and outer spaces do not count. An empty cell is as the one above it, as when cells are merged."""
+        spellings: dict[str, int] = {}
+        spelt = np.fromiter((spellings.setdefault(cell, len(spellings)) for cell in cells), np.intp)
+        names: dict[str, tuple[int, str]] = {"": (-1, "")}
+        places = [names.setdefault(folded(cell), (len(names) - 1, cell.strip()))[0] for cell in spellings]
+        codes = np.array(places, np.intp)[spelt]
+        return cls([name for _, name in names.values()][1:], codes[latest(codes >= 0)])
 
 
-def read_numbers(cells: Sequence[str], marks_in_file: set[str], separator: str) -> tuple[Floats, NDArray[np.bool_]]:
-    """The values, and which cells held a number that stands for no reading: an overload or a placeholder.
+class Columns(ABC):
+    """The columns of a file, which are of one length. Each is read when it is asked for."""
 
-    Those are NaN, as is a cell that is empty or holds a marker such as Bad. Raises BadCell.
+    rate: float | None = None
+    """Rows a second, if the file says so."""
+    in_order = False
+    """Whether the format holds one series in order of time, as sound does, so that every column is a reading."""
+    headings_at = "it"
+    """Where the headings stand, for a message."""
+
+    def __init__(self, path: Path, headings: Sequence[str], length: int) -> None:
+        self.path = path
+        self.headings = headings
+        self.length = length
+        self.notes: list[str] = []
+        """What the user may not expect about how the file was read."""
+
+    @abstractmethod
+    def holds(self, place: int) -> Holds: ...
+
+    @abstractmethod
+    def numbers(self, place: int, rows: Rows = ALL) -> Floats:
+        """A new array, with NaN where there is no number. Raises BadInput for a cell that may be a misspelt one."""
+
+    @abstractmethod
+    def cells(self, place: int, rows: Rows = ALL) -> Sequence[str]:
+        """As the file spells them."""
+
+    def loose_numbers(self, place: int, rows: Rows = ALL) -> Floats:
+        """As `numbers`, of a column that the job may not need: a bad cell is NaN."""
+        return self.numbers(place, rows)
+
+    def times(self, place: int) -> Times:
+        return read_times(self.cells(place))
+
+    def labels(self, place: int, rows: Rows = ALL) -> Labels:
+        return Labels.of(self.cells(place, rows))
+
+    def row_numbers(self, rows: Indices) -> Indices:
+        """As an editor or a spreadsheet shows them."""
+        return rows + 1
+
+    def skips(self, rows: Rows) -> Indices:
+        """The positions among these rows before which the file has left so many lines empty that it breaks off."""
+        return np.empty(0, np.intp)
+
+    def places(self, *kinds: Holds, but: Collection[int] = ()) -> list[int]:
+        return [place for place in range(len(self.headings)) if place not in but and self.holds(place) in kinds]
+
+    def named(self, names: Iterable[str]) -> list[int]:
+        """The columns that have any of these headings."""
+        return sorted({place for name in names for place in matches(name, self.headings)})
+
+    def quoted(self, place: int) -> str:
+        return repr(self.headings[place].strip()[:80])
+
+    def row_number(self, row: int) -> int:
+        return int(self.row_numbers(np.array([row]))[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One machine's readings in order of time, with their gaps still open."""
+
+    name: str
+    """Empty if the file holds no other."""
+    table: Columns
+    columns: tuple[str, ...]
+    places: Sequence[int]
+    """Each column's place in the table."""
+    rows: Rows
+    """The table's row for each position in the series."""
+    cuts: Indices
+    """The positions before which time breaks off."""
+    rate: float | None = None
+    no_reading: Sequence[str] = ()
+    own_rows: Sequence[Indices] = field(default=())
+    """If the columns were aligned on time: the rows of each, with -1 where it has no reading."""
+
+    @property
+    def length(self) -> int:
+        return count(self.rows, self.table.length)
+
+    def read(self, column: int) -> tuple[Floats, Mask]:
+        """A column's values, and where a placeholder has become NaN among them. Raises BadInput."""
+        if not self.own_rows:
+            values = self.table.numbers(self.places[column], self.rows)
+            values[impossible := find_placeholders(values, self.no_reading)] = np.nan
+            return values, impossible
+        # A reading may stand for many rows, where a glitch would no longer look lone.
+        rows = self.own_rows[column]
+        fresh = (rows >= 0) & (np.diff(rows, prepend=-1) != 0)
+        values = self.table.numbers(self.places[column], rows[fresh])
+        values[impossible := find_placeholders(values, self.no_reading)] = np.nan
+        values[impossible := impossible | find_glitches(values)] = np.nan
+        held = np.where(rows >= 0, fresh.cumsum() - 1, -1)
+        return np.append(values, np.nan)[held], np.append(impossible, False)[held] & fresh
+
+    def row_numbers(self, positions: Indices) -> Indices:
+        return self.table.row_numbers(take(self.rows, positions, self.table.length))
+
+    def cell(self, column: int, position: int) -> tuple[int, str]:
+        """A reading's row as an editor shows it, and its spelling."""
+        row = take(self.own_rows[column] if self.own_rows else self.rows, np.array([position]), self.table.length)
+        return self.table.row_number(row[0]), self.table.cells(self.places[column], row)[0].strip()[:40]
+
+
+def count(rows: Rows, length: int) -> int:
+    return len(range(length)[rows] if isinstance(rows, slice) else rows)
+
+
+def take(rows: Rows, positions: Indices, length: int) -> Indices:
+    """The rows at these positions among `rows`, of a table of this length."""
+    if isinstance(rows, slice):
+        start, _, step = rows.indices(length)
+        return start + step * positions
+    return rows[positions]
+
+
+def indices(rows: Rows, length: int) -> Indices:
+    return np.arange(length)[rows] if isinstance(rows, slice) else rows
+
+
+def latest(marked: Mask) -> Indices:
+    """For each position, the last marked one up to it, or 0."""
+    return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))
+
+
+def matching(name: str, choices: Sequence[str]) -> list[int]:
+    """Where a job's column stands among `choices`. Unless one has that very name, a * in it stands for any text."""
+    if (found := matches(name, choices)) or "*" not in name:
+        return found
+    first, *middle, last = map(re.escape, folded(name).split("*"))
+    pattern = re.compile(first + "".join(f"(?>.*?{part})" for part in middle) + f".*{last}", re.DOTALL)
+    return [place for place, choice in enumerate(choices) if pattern.fullmatch(folded(choice))]
+
+
+def choose(path: Path, names: Sequence[str], choices: Sequence[str], spare: Collection[int], where: str) -> list[int]:
+    """The place of each of the job's columns. A pattern takes only `spare` ones. Raises BadInput unless each has one.
+
+    `where` says where the choices stand, such as `row 3`.
     """
-    mark = _column_mark(cells, marks_in_file, separator)
-    other, usual = "." if mark == "," else ",", _THOUSANDS[mark]
-    values = np.empty(len(cells))
-    units: dict[int, str] = {}
-    for index, cell in enumerate(cells):
-        try:  # nearly every cell takes one of these two short ways
-            if other not in cell or isinstance(cell, StoredNumber):
-                values[index] = float(cell.replace(",", "."))
-                continue
-            if usual.fullmatch(cell):
-                values[index] = float(cell.replace(other, "").replace(",", "."))
-                continue
-        except ValueError:
-            pass
-        values[index], units[index] = _unusual(index, cell, mark)
-    numeric = np.isfinite(values)
-    values[~(np.abs(values) < _OVERLOAD)] = np.nan
-    _blank_placeholders(values)
-    if any(units.values()):
-        _check_units(values, units)
-    return values, numeric & np.isnan(values)
-
-
-def _blank_placeholders(values: Floats) -> None:
-    """Make placeholders NaN, unless the column's other readings go at least half as far below zero."""
-    suspect = np.isin(values, _PLACEHOLDERS)
-    others = values[~suspect & np.isfinite(values)]
-    if suspect.any() and others.size:
-        values[suspect & (values < 2 * min(others.min(), 0))] = np.nan
-
-
-def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:
-    """The value and the unit of a cell that is no plain number."""
-    text = _plain(cell)
-    if not re.search(r"\d", text) or _ERROR.fullmatch(text):
-        return _SWITCH.get(text, math.nan), ""
-    if not (parts := _split(text)) or (value := _value(parts[1], _mark(parts[1]) or mark)) is None:
-        raise BadCell(index, "is not a number: correct it, or empty the cell")
-    return -value if parts[0] == "-" else value, parts[2]
-
-
-def _check_units(values: Floats, units: dict[int, str]) -> None:
-    """Refuse mixed units: 1.2k among plain numbers, or mbar among bar, would be wrong by a factor. Zero needs none."""
-    readings = np.flatnonzero(np.abs(values) > 0).tolist()
-    for index in readings:
-        if units.get(index, "") != units.get(readings[0], ""):
-            raise BadCell(index, "has another unit than the cells above it: give the whole column in one unit")
-
-
-def _plain(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip().lstrip("'").lower()
-
-
-def _split(text: str) -> tuple[str, str, str] | None:
-    """The sign, the digits and the unit."""
-    if text[:1] + text[-1:] == "()":
-        text = f"-{text[1:-1]}"
-    elif text.endswith("-"):
-        text = f"-{text[:-1]}"
-    match = _NUMBER.fullmatch(text)
-    if not match or re.search(r"\d\d|:", match[3] or "") or all(_value(match[2], mark) is None for mark in ".,"):
-        return None
-    return match[1], match[2], match[3] or ""
-
-
-def _value(digits: str, mark: str) -> float | None:
-    whole, found, rest = digits.partition(mark)
-    if _GROUPED.fullmatch(whole):
-        whole = re.sub(r"\D", "", whole)
-    elif re.search("[.,]", whole):
-        return None
-    try:
-        return float(f"{whole}.{rest}" if found else whole)
-    except ValueError:
-        return None
-
-
-def _mark(digits: str) -> str:
-    """The decimal mark, if only one of the two makes a number of these digits."""
-    possible = [mark for mark in ".," if _value(digits, mark) is not None]
-    return possible[0] if len(possible) == 1 else ""
-
-
-def _digits(cell: str) -> str:
-    """The digits of a number that was written with a point or a comma."""
-    if isinstance(cell, StoredNumber) or not ("." in cell or "," in cell):
-        return ""
-    if _EITHER.fullmatch(cell):
-        return cell
-    parts = _split(_plain(cell))
-    return parts[1] if parts else ""
-
-
-def _proven_mark(cell: str) -> str:
-    digits = _digits(cell)
-    return _mark(digits) if digits and not _EITHER.fullmatch(digits) else ""
-
-
-def _column_mark(cells: Sequence[str], marks_in_file: set[str], separator: str) -> str:
-    """What 1,234 and 1.234 mean here: by the column's other cells, or the file's, or its separator."""
-
-    def unclear(mark: str) -> int | None:
-        alone = (i for i, cell in enumerate(cells) if mark in cell and ("." in cell) != ("," in cell))
-        return next((index for index in alone if _EITHER.fullmatch(_digits(cells[index]))), None)
-
-    if own := next(filter(None, map(_proven_mark, cells)), ""):
-        other = "." if own == "," else ","
-        # Among decimals that show no thousands mark, it may as well be a slip of the hand.
-        if (index := unclear(other)) is None or any(other in c and _proven_mark(c) == own for c in cells):
-            return own
-    elif len(marks_in_file) == 1:
-        return next(iter(marks_in_file))
-    else:
-        comma, point = unclear(","), unclear(".")
-        # Semicolons are there to leave the comma free for decimals, unless whole numbers stand among them.
-        whole_too = any(cell.strip().lstrip("+-").isdecimal() for cell in cells)
-        if comma is None and (point is None or separator != ";" or not whole_too):
-            return "."
-        if point is None and separator == ";" and not whole_too:
-            return ","
-        index = point if comma is None else comma
-    assert index is not None
-    digits = _digits(cells[index])
-    raise BadCell(
-        index,
-        f"may mean {re.sub('[.,]', '', digits)} or a number near {digits[:-4]}: "
-        "export without thousands separators, or with another number of decimals than three",
-    )
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """A recording's time column: which way its rows run, and where it was interrupted."""
-
-    place: int
-    newest_first: bool
-    breaks: NDArray[np.bool_]
-    """Between each row and the next in the file: the clock stood still for long, or was set back."""
-    disorder: int | None
-    """If time runs in no one direction, the index of the first row that shows it."""
-
-
-def find_timeline(head: Row, body: Sequence[Row], taken: Collection[int]) -> Timeline | None:
-    """Find the time among the columns not `taken`: dates, times of day or both, or else numbers headed Time."""
-    sample = body[:: len(body) // 20 + 1]
-    free = [place for place in range(len(head.cells)) if place not in taken]
-
-    def mostly_matching(pattern: re.Pattern[str]) -> list[int]:
-        return [p for p in free if 2 * sum(bool(pattern.search(row.cell(p).lower())) for row in sample) > len(sample)]
-
-    def variety(place: int) -> int:
-        return len({row.cell(place) for row in sample})
-
-    def cells(place: int) -> list[str]:
-        return [row.cell(place).lower() for row in body]
-
-    # The start of a batch is a time too, but it changes less often.
-    clock, dated = max(mostly_matching(_CLOCK), key=variety, default=None), mostly_matching(_DATE)
-    date = clock if clock in dated else max(dated, key=variety, default=None)
-    clocks = np.zeros(len(body)) if clock is None else np.array(list(map(_seconds, cells(clock))))
-    if date is not None:
-        dates = [match.groups() if (match := _DATE.search(cell)) else None for cell in cells(date)]
-        if date == clock:  # spreadsheets show midnight as the date alone
-            clocks = np.nan_to_num(clocks)
-        # Of the two ways to read 01/02/2024, the wrong one finds no such day, or leaps about.
-        both = [np.array([_day(parts, day_first) for parts in dates]) * _DAY + clocks for day_first in (True, False)]
-        times = min(both, key=lambda times: (np.isnan(times).sum(), np.nansum(np.abs(np.diff(times)))))
-        if not np.isnan(times).all():
-            return _timeline(date, _steps(times), pauses=True)
-    if clock is not None:
-        line = _timeline(clock, (_steps(clocks) + _DAY / 2) % _DAY - _DAY / 2, pauses=True)
-        if line.disorder is None or clock == 0:  # otherwise it is a duration
-            return line
-    for place in free:
-        if _HEADING.fullmatch(folded(head.cells[place])):
-            try:  # 20240301085959 is followed by 20240301090000, so the size of a step says nothing
-                line = _timeline(place, _steps(read_numbers(cells(place), set(), "")[0]), pauses=False)
-            except BadCell:
-                continue
-            if line.disorder is None:  # otherwise it is a reading, such as the time that a cycle took
-                return line
-    return None
-
-
-def _steps(times: Floats) -> Floats:
-    """The time from each row to the next. A row without a time has that of the row above it."""
-    latest = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))
-    return np.nan_to_num(np.diff(times[latest]))
-
-
-def _timeline(place: int, steps: Floats, *, pauses: bool) -> Timeline:
-    newest_first = bool((steps < 0).sum() > (steps > 0).sum())
-    if newest_first:
-        steps = -steps
-    breaks = steps < 0
-    disorder = int(breaks.argmax()) + 1 if breaks.sum() > max(2, np.count_nonzero(steps) / 10) else None
-    if pauses and (steps > 0).any():
-        breaks |= steps > _PAUSE * np.quantile(steps[steps > 0], 0.9, method="lower")
-    return Timeline(place, newest_first, breaks, disorder)
-
-
-def _seconds(cell: str) -> float:
-    if not (match := _CLOCK.search(cell)):
-        return math.nan
-    before, hours, minutes, seconds, after = match.groups()
-    hour = float(hours)
-    if half := before or after:
-        hour = hour % 12 + (12 if half in ("下午", "pm") else 0)
-    return hour * 3600 + int(minutes) * 60 + float((seconds or "0").replace(",", "."))
-
-
-@lru_cache(1024)
-def _day(parts: tuple[str, ...] | None, day_first: bool) -> float:
-    if not parts:
-        return math.nan
-    first, second, third = parts
-    if first.isdecimal() and len(first) == 4:
-        year, month, day = parts
-    elif second.isalpha() or (day_first and first.isdecimal()):
-        year, month, day = third, second, first
-    else:
-        year, month, day = third, first, second
-    try:
-        number = month_number(month) if month.isalpha() else int(month)
-        return datetime.date(int(year) + (2000 if len(year) <= 2 else 0), number, int(day)).toordinal()
-    except ValueError:
-        return math.nan
+    found = [matches(name, choices) for name in names]
+    spare = set(spare).difference(*found)
+    found = [own or [p for p in matching(name, choices) if p in spare] for name, own in zip(names, found, strict=True)]
+    if missing := [name for name, places in zip(names, found, strict=True) if not places]:
+        wanted, shown = set(map(folded, names)), [choice.strip()[:80] for choice in choices if choice.strip()]
+        others = [choice for choice in shown if folded(choice) not in wanted]
+        longer = [choice for choice in others if folded(choice).startswith(folded(missing[0]))]  # with its unit, say
+        if not (hint := suggestion(missing[0], others)).startswith("did you mean"):
+            hint = f"did you mean {longer[0]!r}?" if longer else f"{where} has {some(list(map(repr, shown)), 12)}."
+        raise BadInput(
+            f"{path} has no column {some([repr(name) for name in missing])}: {hint} "
+            "The headings must match the job's learner.encoder.columns"
+        )
+    for name, places in zip(names, found, strict=True):
+        if len(places) > 1 and matches(name, choices):
+            raise BadInput(f"{path} has {len(places)} columns named {name!r}: rename all but one")
+        if len(places) > 1:
+            listed = some([repr(choices[place].strip()[:80]) for place in places], 6)
+            raise BadInput(f"{path} has {len(places)} columns like {name!r} ({listed}): narrow learner.encoder.columns")
+        if found.count(places) > 1:
+            raise BadInput(f"{path}: two of learner.encoder.columns mean {choices[places[0]][:80]!r}: narrow them")
+    return [places[0] for places in found]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_service.inputs.columns import Floats
+from edge_service.inputs.base import Floats
 
 LONGEST_FILLED = 3  # rows
 

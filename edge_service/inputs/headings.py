@@ -1,116 +1,200 @@
-"""Finds a table's headings among titles and notes, and a recording's rows of readings below them."""
+"""Finds a table's headings among titles and notes, and a recording's rows of readings among settings and totals."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from edge_service.inputs.columns import is_number
-from edge_service.inputs.tables import Row, listed
-from protofed.errors import BadInput, suggestion
-from protofed.names import folded, some
+from edge_service.inputs.columns import Holds, matching
+from edge_service.inputs.numbers import is_error, is_number
+from edge_service.inputs.tables import Row
+from edge_service.inputs.times import is_time
+from protofed.errors import BadInput
+from protofed.names import folded
 
 # How many rows that are not empty are searched for the headings. A logger may first describe each of its channels.
-_TEXTS_WITHIN, _RECORDING_WITHIN = 50, 200
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum(me)?|gesamt|average|avg|mean|mittelwert|median|min(imum)?|max(imum)?|count|"
-    r"std\.? ?dev|合计|总计|小计|平均值?|最[大小]值)\W*"
-)
+_TEXTS_WITHIN, _RECORDING_WITHIN = 50, 250
+_SEEN = 32  # of a row's cells, to know its shape
+_UNIT = re.compile(r".{0,3}|[(\[].*|\S{0,5}[/%°²³]\S{0,4}|[ymdhs:./ -]+|deg ?\w|mbar|volts?")
+
+Shape = tuple[Holds, ...]
 
 
-def first_rows(rows: Iterable[Row], *, recording: bool) -> list[Row]:
-    """The rows among which a recording, or a table of texts, has its headings."""
+# Tables of texts.
+
+
+def first_rows(rows: Iterable[Row], *, recording: bool = False) -> list[Row]:
+    """The rows among which a table of texts, or a recording, has its headings."""
     return list(islice((row for row in rows if row.width), _RECORDING_WITHIN if recording else _TEXTS_WITHIN))
 
 
-def heading_row(first: Sequence[Row], columns: Sequence[str] | None, *, recording: bool) -> Row:
-    """The row that names the most columns, or else the first that is as wide as most, since titles are narrower.
-
-    A recording may begin with a long description that names its columns too. So the widest row that names them wins,
-    the usual width is that of the later rows, and headings fill over half of it. Texts have at most a title above
-    them, but one may repeat its column's name. So there the first row wins, unless it is a single cell.
-    """
-    best = max(first, key=lambda row: (_named(row, columns), row.width if recording else row.width > 1))
+def heading_row(first: Sequence[Row], columns: Sequence[str] | None, *, recording: bool = False) -> Row:
+    """The first row that names the column, or else that is as wide as most. A title is narrower, but may name it too."""
+    best = max(first, key=lambda row: (_named(row, columns), row.width > 1))
     if _named(best, columns):
         return best
-    widths = Counter(row.width for row in (first[len(first) // 2 :] if recording else first))
+    widths = Counter(row.width for row in first)
     usual = max(widths, key=lambda width: (widths[width], width))
-    wide = (row for row in first if row.width >= usual)
-    return next((row for row in wide if not recording or 2 * len(_filled(row.cells)) > usual), first[0])
+    return next(row for row in first if row.width >= usual)
+
+
+def _named(row: Row, columns: Sequence[str] | None) -> int:
+    return len(set(map(folded, columns)).intersection(map(folded, row.cells))) if columns else 0
+
+
+# Recordings.
+
+
+@lru_cache(4096)
+def held_in(cell: str) -> Holds:
+    if not cell.strip():
+        return Holds.NOTHING
+    if re.fullmatch(r"-?\d+[.,]?\d*", cell):  # most cells are
+        return Holds.NUMBERS
+    return Holds.TIMES if is_time(cell) else Holds.NUMBERS if is_number(cell) else Holds.WORDS
+
+
+def _shape(row: Row) -> Shape:
+    return tuple(held_in(cell[:100]) for cell in row.cells[: min(row.width, _SEEN)])
+
+
+class Pattern:
+    """What the cells of a table's usual row hold. Titles, settings, units and totals are the rows that break it."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self._shapes = list(map(_shape, rows))
+        weights = Counter[Shape]()
+        for index, shape in enumerate(self._shapes):  # settings come early, and begin with their name
+            if Holds.NUMBERS in shape:
+                figures = shape.count(Holds.NUMBERS) + 2 * shape.count(Holds.TIMES)
+                weights[shape] += figures * (index + len(rows)) * (1 if shape[0] is Holds.WORDS else 4)
+        self.shape: Shape = max(weights, key=weights.__getitem__, default=())
+        self.numbers = [place for place, holds in enumerate(self.shape) if holds is Holds.NUMBERS]
+        self._times = [place for place, holds in enumerate(self.shape) if holds is Holds.TIMES]
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self._times)
+
+    @property
+    def example(self) -> Row | None:
+        """A row that is surely a reading. Where readings begin with a word, settings above may look like them."""
+        alike = [row for row, shape in zip(self._rows, self._shapes, strict=True) if self.shape and shape == self.shape]
+        return alike[len(alike) // 2 if self.shape[0] is Holds.WORDS else 0] if alike else None
+
+    def has_figures(self, row: Row) -> bool:
+        """Whether the row has a time, or else a number, where the usual row has."""
+        if self._times:
+            return any(held_in(row.cell(place)[:100]) is Holds.TIMES for place in self._times)
+        return any(held_in(row.cell(place)[:100]) is Holds.NUMBERS for place in self.numbers)
+
+    def is_broken_by(self, row: Row, neighbours: Sequence[Row]) -> bool:
+        """For a row at either end of the table. A word that recurs among its `neighbours` is a logger's, or a name."""
+        cells = [cell.strip() for cell in row.cells if cell.strip()]
+        if self._times and self.has_figures(row):
+            return held_in(row.cell(0)[:100]) is Holds.WORDS is not self.shape[0] and row.width < len(self.shape)
+        if all(held_in(cell[:100]) is not Holds.NUMBERS or cell == "1" for cell in cells) and set(cells) - {"1"}:
+            return not all(is_error(cell) or cell == "1" for cell in cells)  # a remark, or units: that of a ratio is 1
+        label = row.cell(0)
+        if not self.shape or held_in(label[:100]) is not Holds.WORDS or is_error(label):
+            return False
+        labels = Counter(other.cell(0) for other in neighbours if other is not row)
+        return not labels[label] and (self.shape[0] is not Holds.WORDS or 3 * len(labels) <= labels.total())
+
+
+def find_headings(first: Sequence[Row], columns: Sequence[str] | None) -> Row | None:
+    """A recording's row of headings among its first rows. None if its readings begin at once."""
+    pattern = Pattern(first)
+
+    def named(row: Row) -> int:
+        """The readings of a long table name the job's columns too."""
+        places = [place for name in columns or () if name.strip("*") for place in matching(name, row.cells)[:1]]
+        by_number = len(places) == len(columns or ()) and row is first[0]
+        by_number = by_number and all(is_number(row.cells[place]) for place in places)
+        return len(places) if by_number or _may_head(row, pattern) else 0
+
+    candidates = [row for row in first if _may_head(row, pattern) or row is first[0]]
+    if columns and named(best := max(candidates, key=lambda row: (named(row), row.width))):
+        return best
+    example = pattern.example
+    if not (
+        above := [row for row in first if _may_head(row, pattern) and (not example or row.number < example.number)]
+    ):
+        return None
+    wide = [row for row in above if 2 * sum(bool(row.cell(p).strip()) for p in pattern.numbers) > len(pattern.numbers)]
+    wide = [row for row in wide if row.width >= len(pattern.shape)] or wide or above
+    *higher, head = [row for row in wide if _could_be_names(row, pattern)] or wide[:1]
+    while higher and higher[-1].number == head.number - 1 and _could_be_units(head, pattern):
+        head = higher.pop()
+    return next(row for row in first if row.cells == head.cells)
+
+
+def _may_head(row: Row, pattern: Pattern) -> bool:
+    if not pattern.has_figures(row):
+        return any(re.search(r"[^\W\d]", cell) for cell in row.cells)
+    return not pattern.has_times and held_in(row.cell(0)[:100]) is Holds.WORDS is not pattern.shape[0]
+
+
+def _could_be_names(row: Row, pattern: Pattern) -> bool:
+    """Units and averaging modes repeat, and settings have numbers. The time of each tag may have the same heading."""
+    cells = [folded(cell) for place in pattern.numbers if (cell := row.cell(place)).strip()]
+    return 4 * len(set(cells)) >= 3 * len(cells) and Holds.NUMBERS not in _shape(row)
+
+
+def _could_be_units(row: Row, pattern: Pattern) -> bool:
+    places = [place for place, holds in enumerate(pattern.shape) if holds is not Holds.NOTHING]
+    return 2 * sum(bool(_UNIT.fullmatch(folded(row.cell(place)))) for place in places) >= len(places)
 
 
 def fit(rows: Iterable[Row], columns: Sequence[str] | None) -> tuple[int, ...]:
     """How much these rows look like a recording with these columns, to choose among separators and sheets."""
     if not (first := first_rows(rows, recording=True)):
         return ()
-    head = heading_row(first, columns, recording=True)
-    below = [row for row in first if row.number > head.number][-5:]
-    alike = [row for row in below if row.width <= len(head.cells)]
-    return _named(head, columns), sum(is_number(cell) for row in alike for cell in row.cells[:20])
+    head = find_headings(first, columns)
+    below = [row for row in first if not head or (row.number > head.number and row.width <= len(head.cells))]
+    shapes = Counter(holds for row in below[len(below) // 2 :][:5] for holds in _shape(row))
+    named = sum(bool(matching(name, head.cells)) for name in columns or () if name.strip("*")) if head else 0
+    return named, max(2 * shapes[Holds.NUMBERS] + shapes[Holds.TIMES] - shapes[Holds.WORDS], shapes[Holds.NUMBERS])
 
 
-def find_headings(path: Path, rows: Sequence[Row], columns: Sequence[str] | None) -> Row:
-    """A recording's row of headings. Raises BadInput if it has none."""
-    if not (first := first_rows(rows, recording=True)):
-        raise BadInput(f"{path} is empty")
-    head = heading_row(first, columns, recording=True)
-    if not _named(head, columns) and not _holds_names(head):
-        raise BadInput(f"{path} has numbers in row {head.number} and no headings above them: add a row of column names")
-    return head
+def readings(path: Path, rows: Sequence[Row], head: Row | None) -> tuple[list[Row], list[Row]]:
+    """The rows below the headings that follow the table's pattern, and those at its ends that break it.
 
-
-def find_columns(path: Path, head: Row, columns: Sequence[str]) -> list[int]:
-    """Where each of the job's columns stands. Raises BadInput unless there is exactly one of each name."""
-    places = [head.places(name) for name in columns]
-    if missing := [name for name, found in zip(columns, places, strict=True) if not found]:
-        wanted = set(map(folded, columns))
-        spare = [cell.strip()[:80] for cell in head.cells if cell.strip() and folded(cell) not in wanted]
-        longer = [cell for cell in spare if folded(cell).startswith(folded(missing[0]))]  # with its unit, say
-        hint = suggestion(missing[0], spare)
-        if not hint.startswith("did you mean"):
-            shown = some([repr(cell.strip()[:80]) for cell in head.cells if cell.strip()], 12)
-            hint = f"did you mean {longer[0]!r}?" if longer else f"row {head.number} has {shown}."
-        raise BadInput(
-            f"{path} has no column {some([repr(name) for name in missing])}: {hint} "
-            "The headings must match the job's learner.encoder.columns"
-        )
-    for name, found in zip(columns, places, strict=True):
-        if len(found) > 1:
-            raise BadInput(f"{path} has {len(found)} columns named {name!r}: rename all but one")
-    return [found[0] for found in places]
-
-
-def numeric_columns(path: Path, head: Row, body: Sequence[Row], time: int | None) -> list[int]:
-    """The columns that a job could name: with a heading of their own, and mostly numbers."""
-    sample = body[:: len(body) // 100 + 1]
-    places, uses = [], Counter(head.cells)
-    for place, name in enumerate(head.cells):
-        cells = [cell for row in sample if re.search(r"\w", cell := row.cell(place))]
-        own_heading = name.strip() and uses[name] == 1
-        if own_heading and place != time and 2 * sum(map(is_number, cells)) > len(cells):
-            places.append(place)
-    if not places:
-        raise BadInput(f"{path} has no column of numbers under {listed(head.cells[:12])} (row {head.number})")
-    return places
-
-
-def readings(path: Path, rows: Sequence[Row], head: Row) -> list[Row]:
-    """The rows below the headings, without empty ones, repeated headings, units at the top and totals at the end."""
-    heads_again = _repeats_of(path, head)
-    body = [row for row in rows if row.number > head.number and row.width and not heads_again(row)]
+    Empty rows are in neither, nor are the headings and the description above them when a joined file repeats those.
+    """
+    body = [row for row in rows if row.width and (not head or row.number > head.number)]
+    if head:
+        heads_again = _repeats_of(path, head)
+        body = [row for row in body if not heads_again(row)]
+    pattern = Pattern(body[:_RECORDING_WITHIN])
     start, end = 0, len(body)
-    while start < end and _describes(body[start]):
+    # Units and settings are repeated along with headings, so their words count only from rows that are complete.
+    top, bottom = ([r for r in part if pattern.has_figures(r)] for part in (body[:400], body[-400:]))
+    while start < end and pattern.is_broken_by(body[start], top):
         start += 1
-    while start < end and (_describes(body[end - 1]) or _sums_up(body[end - 1])):
+    while start < end and pattern.is_broken_by(body[end - 1], bottom):
         end -= 1
-    return body[start:end]
+    above = (
+        [row for row in rows[: 2 * _RECORDING_WITHIN] if head and row.number < body[min(start, end - 1)].number]
+        if body
+        else []
+    )
+    described = {row.cell(0) for row in above if held_in(row.cell(0)[:100]) is Holds.WORDS}
+    kept = [
+        row
+        for row in body[start:end]
+        if row.cell(0) not in described or (pattern.has_times and pattern.has_figures(row))
+    ]
+    return kept, [*body[:start], *body[end:]]
 
 
 def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:
     """A test for a row that repeats the headings. It refuses another order of columns, as joined exports may have."""
     usual = [folded(cell) for cell in head.cells[: head.width]]
-    known = set(usual) - {""}
+    known = {name for name in usual if held_in(name[:100]) is Holds.WORDS}
 
     def heads_again(row: Row) -> bool:
         if not row.cells[row.width - 1].strip()[:1].isalpha() and row.cells != head.cells:  # quick, for most rows
@@ -118,28 +202,6 @@ def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:
         names = [folded(cell) for cell in row.cells[: row.width]]
         if names != usual and len(known.intersection(names)) > 1:
             raise BadInput(f"{path}, row {row.number} has other headings than row {head.number}: split the file there")
-        return names == usual
+        return bool(known) and names == usual
 
     return heads_again
-
-
-def _named(row: Row, columns: Sequence[str] | None) -> int:
-    return len(set(map(folded, columns)).intersection(map(folded, row.cells))) if columns else 0
-
-
-def _filled(cells: Iterable[str]) -> list[str]:
-    return [cell for cell in cells if cell.strip()]
-
-
-def _holds_names(row: Row) -> bool:
-    return any(re.search(r"[^\W\d]{2}|^\W*[^\W\d]", cell) and not is_number(cell) for cell in row.cells)
-
-
-def _describes(row: Row) -> bool:
-    """Whether the row holds units or a remark, and no time or reading. The unit of a ratio may be 1."""
-    cells = [cell.strip() for cell in _filled(row.cells) if cell.strip() != "1"]
-    return bool(cells) and not any(is_number(cell) or re.fullmatch(r"\d[\d\sTZ:./+-]{4,}", cell) for cell in cells)
-
-
-def _sums_up(row: Row) -> bool:
-    return _SUMMARY.fullmatch(folded(_filled(row.cells)[0])) is not None

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_service.inputs import headings, tables
+from edge_service.inputs import logs
 from edge_service.inputs.base import (
     DataSet,
+    Floats,
     Sample,
     Source,
     by_class,
@@ -24,20 +24,18 @@ from edge_service.inputs.base import (
     hold_out_by_content,
     without_copies,
 )
-from edge_service.inputs.columns import BadCell, Floats, Timeline, decimal_marks, find_timeline, read_numbers
+from edge_service.inputs.columns import Series
 from edge_service.inputs.gaps import LONGEST_FILLED, fill_short_gaps, find_glitches, stretches, without_glitches
 from edge_service.inputs.kinds import Content, Findings, InputKind, Part
-from edge_service.inputs.tables import Row, check_size
+from edge_service.inputs.series import find_series
 from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
 from protofed.errors import BadInput
 from protofed.job.encoders import WindowSettings
+from protofed.job.policies import NO_RULES, FileRules
 from protofed.job.scenarios import ImageScenario, TextScenario
-from protofed.names import some
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = tables.SEPARATORS + "| "
-_REGULAR = 0.75  # of the rows have one number of cells, in a file whose shorter rows are damaged
 _LISTED = 100  # of a file's impossible readings; a dead sensor may give a placeholder in every row
 _NAMED = 5  # in a message
 
@@ -60,7 +58,11 @@ class ImpossibleReading:
 class Recording:
     """A file's readings, with its short gaps and glitches filled."""
 
+    name: str
+    """Its machine, if the file holds several."""
     columns: tuple[str, ...]
+    rate: float | None
+    """Rows a second, if the file or its times say so."""
     values: Floats
     """As [column, row], oldest first. Long gaps are NaN, and so is a row that is put in wherever time breaks off."""
     rows: NDArray[np.int64]
@@ -111,7 +113,7 @@ class Recordings(InputKind):
     name = "recordings"
     unit = "windows"
     example = "leak/001.csv"
-    suffixes = (".csv", ".tsv", ".txt", *tables.WORKBOOK_SUFFIXES)
+    suffixes = logs.SUFFIXES
     signatures = MappingProxyType({b"PK\3\4": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls"})
     scenario_sources = (*InputKind.scenario_sources, "tennessee-eastman")
     settings: WindowSettings
@@ -129,12 +131,12 @@ class Recordings(InputKind):
         return np.zeros((len(self.settings.columns), self.settings.window))
 
     def content(self, path: Path) -> Content:
-        recording = read_recording(path, self._columns)
+        recording = read_recording(path, self._columns, self.rules)
         return Content(_cut_windows(path, recording, self.settings), recording.impossible_note)
 
     def check(self, path: Path) -> RecordingFindings:
         """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
-        recording = read_recording(path, self._columns)
+        recording = read_recording(path, self._columns, self.rules)
         notes = [f"{path}: {note}" for note in (*recording.notes, recording.impossible_note) if note]
         try:
             windows = len(_cut_windows(path, recording, self.settings))
@@ -164,7 +166,7 @@ class Recordings(InputKind):
         return data
 
     def _load_file(self, path: Path, label: str) -> Sample:
-        recording = read_recording(path, self._columns)
+        recording = read_recording(path, self._columns, self.rules)
         _cut_windows(path, recording, self.settings)  # refuses one that has none
         if recording.impossible:
             log.warning("%s: %s", path, recording.impossible_note)
@@ -176,120 +178,41 @@ class Recordings(InputKind):
 # Reading a file.
 
 
-def read_recording(path: Path, columns: Sequence[str] | None) -> Recording:
-    """Read a CSV file or a workbook: these columns in this order or, given None, all of numbers but its time."""
-    separator, rows, notes = _rows(path, columns)
-    head = headings.find_headings(path, rows, columns)
-    places = headings.find_columns(path, head, columns) if columns else []
-    if not (body := headings.readings(path, rows, head)):
-        raise BadInput(f"{path} has no rows of numbers under its headings in row {head.number}")
-    check_size(str(path), len(body), head.width)
-    _check_widths(path, head, body, separator)
-    if separator.strip(" "):
-        body = _short_rows_emptied(body, notes)
-    timeline = find_timeline(head, body, places)
-    if not columns:
-        places = headings.numeric_columns(path, head, body, timeline.place if timeline else None)
-    names = tuple(columns or (head.cells[place].strip() for place in places))
-    marks = decimal_marks(cell for row in body[:: len(body) // 50 + 1] for cell in row.cells)
-    read = (_column(path, body, place, name, marks, separator) for place, name in zip(places, names, strict=True))
-    values, placeholders = map(np.array, zip(*read, strict=True))
+def read_recordings(path: Path, columns: Sequence[str] | None, rules: FileRules = NO_RULES) -> list[Recording]:
+    """One for each machine in the file: these columns in this order or, given None, all that a job could name."""
+    table = logs.read_log(path, columns, rules)
+    return [_filled(series) for series in find_series(table, columns, rules)]
 
-    numbers = np.array([row.number for row in body])
-    breaks = np.diff(numbers) > LONGEST_FILLED + 1
-    if timeline:
-        _check_order(path, head, body, timeline)
-        breaks |= timeline.breaks
-        if timeline.newest_first:
-            values, placeholders = values[:, ::-1], placeholders[:, ::-1]
-            body, numbers, breaks = body[::-1], numbers[::-1], breaks[::-1]
-            notes.append("the newest row comes first, so it is read from the bottom up")
-    cuts = np.flatnonzero(breaks) + 1
+
+def _filled(series: Series) -> Recording:
+    values, placeholders = map(np.array, zip(*map(series.read, range(len(series.columns))), strict=True))
+    cuts = series.cuts
     missing, glitches = np.isnan(values), np.array([find_glitches(column) for column in values])
     impossible = np.argwhere((glitches | placeholders).T)
     filled = sum(fill_short_gaps(part) for part in np.split(values, cuts, axis=1) if np.isnan(part).any())
     clean = with_glitches = np.insert(values, cuts, np.nan, axis=1)
     if glitches.any():
         clean = np.insert(without_glitches(values, missing, glitches, cuts), cuts, np.nan, axis=1)
+    cells = ((series.columns[column], *series.cell(column, row)) for row, column in impossible[:_LISTED])
     return Recording(
-        columns=names,
+        name=series.name,
+        columns=series.columns,
         values=clean,
-        rows=np.insert(numbers, cuts, 0),
+        rows=np.insert(series.row_numbers(np.arange(series.length)), cuts, 0),
+        rate=series.rate,
         filled=filled + int(glitches.sum()),
         with_glitches=with_glitches,
-        impossible=tuple(
-            ImpossibleReading(body[row].number, names[column], body[row].cell(places[column]).strip()[:40])
-            for row, column in impossible[:_LISTED]
-        ),
+        impossible=tuple(ImpossibleReading(row, column, value) for column, row, value in cells),
         impossible_count=len(impossible),
-        notes=tuple(notes),
+        notes=tuple(series.table.notes),
     )
 
 
-def _rows(path: Path, columns: Sequence[str] | None) -> tuple[str, list[Row], list[str]]:
-    """The separator, the rows and notes. Of a workbook's visible sheets, the first that has the columns is read."""
-    if path.suffix.lower() not in tables.WORKBOOK_SUFFIXES:
-        return *tables.read_rows(path, lambda rows: headings.fit(rows, columns), _SEPARATORS, trim=True), []
-    best: tuple[tuple[int, bool], str, list[Row]] | None = None
-    with tables.open_workbook(path) as book:
-        names = book.visible_sheets
-        for name in names:
-            rows = book.rows(name)
-            if fit := headings.fit(rows, columns):
-                score = fit[0], fit[1] > 1
-                best = (score, name, rows) if best is None or score > best[0] else best
-                if columns and score == (len(columns), True):
-                    break
-    if best is None:
-        raise BadInput(f"{path} is empty")
-    return "", best[2], [f"of its {len(names)} sheets, only {best[1]!r} is read"] if len(names) > 1 else []
-
-
-def _check_widths(path: Path, head: Row, body: Sequence[Row], separator: str) -> None:
-    """Refuse a cell too many, or one too few between spaces: it would move readings under another column's name."""
-    width = head.width
-    for row in body:
-        if separator == " " and row.width != width:
-            fix = "separate the columns with tabs, commas or semicolons"
-        elif row.width > len(head.cells):
-            fix = "give every column a heading, and put cells that hold the separator in double quotes"
-        else:
-            continue
-        raise BadInput(f"{path}, row {row.number} has {row.width} cells under {width} headings: {fix}")
-
-
-def _short_rows_emptied(body: Sequence[Row], notes: list[str]) -> list[Row]:
-    """The rows with each short one emptied: nothing tells which cell it has lost, or whether it ends in mid-number."""
-    widths = Counter(len(row.cells) for row in body)
-    usual, count = widths.most_common(1)[0]
-    if count < _REGULAR * len(body):  # the exporter leaves out empty cells at the end
-        return list(body)
-    if short := [str(row.number) for row in body if len(row.cells) < usual]:
-        notes.append(f"rows with too few cells count as empty: {some(short)}")
-    return [row if len(row.cells) >= usual else Row(row.number, []) for row in body]
-
-
-def _check_order(path: Path, head: Row, body: Sequence[Row], timeline: Timeline) -> None:
-    if timeline.disorder is not None:
-        raise BadInput(
-            f"{path} is not in order of time, first at row {body[timeline.disorder].number}: "
-            f"sort it by the column {head.cells[timeline.place].strip()[:80]!r}"
-        )
-
-
-def _column(
-    path: Path, body: Sequence[Row], place: int, name: str, marks: set[str], separator: str
-) -> tuple[Floats, NDArray[np.bool_]]:
-    cells = [row.cell(place) for row in body]
-    try:
-        values, placeholders = read_numbers(cells, marks, separator)
-    except BadCell as error:
-        where = f"{path}, row {body[error.index].number}, column {name[:80]!r}"
-        raise BadInput(f"{where}: {cells[error.index].strip()[:40]!r} {error}") from None
-    if np.isnan(values).all():
-        found = next((f"only words such as {cell.strip()[:40]!r}" for cell in cells if cell.strip()), "nothing")
-        raise BadInput(f"{path}: the column {name[:80]!r} holds {found}: export its readings as numbers")
-    return values, placeholders
+def read_recording(path: Path, columns: Sequence[str] | None, rules: FileRules = NO_RULES) -> Recording:
+    first, *others = read_recordings(path, columns, rules)
+    if others:
+        raise BadInput(f"{path} holds {len(others) + 1} machines: give each a file of its own")
+    return first
 
 
 # Cutting windows.

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -73,12 +73,14 @@ def check_size(source: str, rows: int, columns: int) -> None:
         )
 
 
-def read_rows(path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool = False) -> tuple[str, list[Row]]:
+def read_rows(
+    path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool = False, encoding: str | None = None
+) -> tuple[str, list[Row]]:
     """Read a CSV or TSV file. Returns the separator that it states or that fits best, and its rows.
 
     `trim` drops the spaces before a cell.
     """
-    content = read_text(path)
+    content = read_text(path, encoding)
     csv.field_size_limit(limits.TEXT_FILE_BYTES)  # the module's own limit would name no row
     stated = re.match(r'"?sep=([^"\r\n])"?[,;\t]*(\r\n?|\n)', content, re.IGNORECASE)
     lines = io.StringIO(content[stated.end() :] if stated else content, newline="")
@@ -114,6 +116,15 @@ def read_rows(path: Path, fit: Fit, separators: str = SEPARATORS, *, trim: bool 
             "put the whole cell in double quotes, and double those inside it"
         ) from None
     return separator, rows
+
+
+def is_workbook(path: Path) -> bool:
+    """Many programs export text under the name .xls, as Excel opens that too."""
+    if path.suffix.lower() == ".xls" and path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            start = file.read(16).translate(None, b"\0\xef\xbb\xbf\xfe\xff")
+            return not start or start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"<")) or min(start) < ord("\t")
+    return path.suffix.lower() in WORKBOOK_SUFFIXES
 
 
 class Workbook:

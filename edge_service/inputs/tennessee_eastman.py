@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_service.inputs.base import DataSet, Sample
-from edge_service.inputs.columns import Floats
+from edge_service.inputs.base import DataSet, Floats, Sample
 from edge_service.inputs.tables import matches
 from protofed import limits
 from protofed.errors import BadInput, suggestion

@@ -24,6 +24,8 @@ ALERTS = 100
 # For which an edge keeps what it has learnt in a cancelled standing job.
 CANCELLED_DAYS = 30
 RECORDING_COLUMNS = 500
+# Machines in one recording.
+SERIES = 1_000
 WINDOW_ROWS = 100_000
 # Of the statistics learner's features, whose scatter matrix grows with the square.
 FEATURE_WIDTH = 4_096

@@ -1,0 +1,308 @@
+"""Finds a recording's time column by its cells, and puts rows in order of time. docs/recordings.md states the rules."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from edge_service.inputs.base import Floats, Indices, Mask
+from edge_service.inputs.columns import ALL, FIRST, Columns, Holds, Rows, indices, latest
+from edge_service.inputs.times import DAY, HOUR, Times, read_times
+from protofed.errors import BadInput
+from protofed.names import folded, some
+
+PAUSE = 10  # times the usual step
+
+# A heading never makes a time column, but it can settle what a column of bare numbers that runs one way is.
+_HEADING = re.compile(
+    r"((elapsed|date|unix|rel\w*)?[ _]?time|\w*stamp|elapsed|epoch|date|datum|(uhr)?zeit(stempel)?|temps|tiempo|"
+    r"\w{0,2}(时间戳?|時間|时刻|時刻|日期)|x_value|seconds?|sekunden|ts|t(?=.*s))([ (\[/_.]+\w{1,7}\W?|\d+)?"
+)
+_UNITS = {"s": 1, "sec": 1, "seconds": 1, "sekunden": 1, "value": 1, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "min": 60}
+_EPOCH = 6e8, 4.1e9  # 1989 to 2099, in seconds
+_SERIAL_DAYS = 30_000, 75_000  # the same, as a spreadsheet counts
+_CALENDAR = ((1980, 2100), (1, 12), (1, 31), (0, 24), (0, 59), (0, 60))
+
+
+@dataclass(frozen=True, eq=False)
+class TimeColumn:
+    places: tuple[int, ...]
+    """Two for a date beside a clock."""
+    times: Times
+    sure: bool = True
+    """False for bare numbers that only count evenly, as a reading may do too."""
+
+    @property
+    def place(self) -> int:
+        return self.places[-1]
+
+    def steps(self, rows: Rows = ALL) -> Floats:
+        """The time from each of these rows to the next."""
+        steps, period = np.diff(self.times.values[rows]), self.times.period
+        return period / 2 - (period / 2 - steps) % period if period else steps
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Rows in order of time."""
+
+    rows: Rows
+    cuts: Indices
+    """The positions before which the clock stood still for long, or was set back."""
+    rate: float | None = None
+
+
+def refused_by(names: Sequence[str], table: Columns) -> bool:
+    """Whether a `files` key says that this table has no such column."""
+    return "none" in map(folded, names) and not table.named(names)
+
+
+def find_time_columns(table: Columns, readings: Collection[int] | None, names: Sequence[str]) -> list[TimeColumn]:
+    """The columns that give the time, the best first. `readings` are the job's columns, and `names` files.time_column.
+
+    Dates and clocks come before bare numbers. Raises BadInput if the order of the rows is in doubt.
+    """
+    if table.in_order or refused_by(names, table):
+        return []
+    named = table.named(names)
+    places = named or table.places(Holds.TIMES, Holds.NUMBERS, Holds.WORDS, but=readings or ())
+    numeric = [place for place in places if table.holds(place) is Holds.NUMBERS]
+    found = _stamped(table, [place for place in places if table.holds(place) is Holds.TIMES], named=bool(named))
+    found = (
+        found or _calendar(table, numeric) or _counted(table, numeric, named=bool(named), strict=readings is not None)
+    )
+    if named and not found:
+        raise BadInput(
+            f"{table.path}: files.time_column is {table.quoted(named[0])}, whose cells cannot be read as times that "
+            "pass: write them as 2026-03-01 08:00:00, or name another column"
+        )
+    if not found:
+        _check_unread_times(table, [place for place in places if place not in numeric])
+    return found
+
+
+def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[TimeColumn]:
+    columns = [TimeColumn((place,), table.times(place)) for place in places]
+    days = [column for column in columns if not column.times.period and not np.nansum(column.times.values % DAY)]
+    for index, clock in enumerate(columns):
+        if days and clock.times.period == DAY:
+            day = min(days, key=lambda day: abs(day.place + 0.5 - clock.place))
+            dates = day.times.values[latest(~np.isnan(day.times.values))]
+            if not np.isnan(dates).all() and not _wanders(_known_steps(clock)):
+                columns[index] = TimeColumn(
+                    (day.place, clock.place), replace(day.times, values=dates + clock.times.values)
+                )
+    # The start of a batch is a time too, but it changes less often. A duration goes up and down.
+    ranked = []
+    for column in columns:
+        steps = _known_steps(column)
+        duration = _wanders(steps) and column.times.period and column.place and not named
+        if steps.any() and not duration:
+            ranked.append(((_wanders(steps), -np.count_nonzero(steps), bool(column.times.period)), column))
+    return [column for _, column in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _calendar(table: Columns, places: Sequence[int]) -> list[TimeColumn]:
+    """A year, a month, a day and perhaps more, each in a column of its own."""
+
+    def fits(place: int, low: int, high: int) -> bool:
+        values = table.loose_numbers(place, FIRST) if place in places else np.array([np.nan])
+        return bool(((low <= values) & (values <= high) & (values % 1 == 0)).all())
+
+    for first in places:
+        if (size := next((n for n, span in enumerate(_CALENDAR) if not fits(first + n, *span)), len(_CALENDAR))) < 3:
+            continue
+        year, month, day, *clock = (np.nan_to_num(table.loose_numbers(first + n)).clip(0, 9999) for n in range(size))
+        months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+        values, used = (months.astype("datetime64[D]").astype(np.float64) + day) * DAY, 3
+        while used < size and not np.diff(values).all():  # what follows a complete time is a reading
+            values, used = values + clock[used - 3] * HOUR / 60 ** (used - 3), used + 1
+        if is_even(np.diff(values)):
+            return [TimeColumn(tuple(range(first, first + used)), Times(np.where(year > 0, values, np.nan)))]
+    return []
+
+
+def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool) -> list[TimeColumn]:
+    """Bare numbers. Their size or heading may make them sure; otherwise they must count evenly."""
+    sure, rising, falling = [], [], []
+    for place in places:
+        first = table.loose_numbers(place, FIRST)
+        first = first[~np.isnan(first)]
+        if not (steps := np.diff(first)).any():
+            continue
+        if named or _HEADING.fullmatch(folded(table.headings[place])) or _unit_by_size(first):
+            column = TimeColumn((place,), _as_times(table.loose_numbers(place), table.headings[place]))
+            if named or not _wanders(_known_steps(column)) or _is_shuffled_count(column.times.values):
+                sure.append(column)
+        elif len(first) > 3 and not _wanders(steps):
+            if not _falls(steps) and is_even(steps):
+                rising.append(place)
+            elif _falls(steps) and (is_even(steps) or (not place and (steps < 0).all())):
+                falling.append(place)
+    if sure:
+        return sorted(sure, key=lambda column: -np.count_nonzero(_known_steps(column)))
+    best = min((*rising, *falling), default=None)
+    if best is None:
+        return []
+    column = TimeColumn((best,), Times(table.loose_numbers(best), in_seconds=False), sure=False)
+    if best in rising and not (falling and _numbers_rows(column.times.values)):
+        return [column]
+    if best == 0 and not rising and _numbers_rows(column.times.values[::-1], any_step=True):
+        return [column]
+    doubt = f"the column {table.quoted(falling[0])} falls from row to row, so it may be a time with the newest first"
+    if strict:
+        raise BadInput(f"{table.path}: {doubt}, or a reading: set files.time_column to its name, or to none")
+    table.notes.append(f"{doubt}: a job must name it in learner.encoder.columns or set files.time_column")
+    return []
+
+
+def _numbers_rows(values: Floats, *, any_step: bool = False) -> bool:
+    """Whether they go 0, 1, 2 or 1, 2, 3."""
+    step = values[1] - values[0]
+    return bool((any_step or step == 1) and 0 <= values[0] <= step and is_even(np.diff(values[FIRST])))
+
+
+def _unit_by_size(values: Floats) -> float | None:
+    """The seconds in one unit, if the numbers are as large as the times of these decades are."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    if _SERIAL_DAYS[0] < low and high < _SERIAL_DAYS[1]:
+        steps = np.diff(values[FIRST])
+        return DAY if is_even(steps) and 0 < usual_step(steps) <= 1.01 * HOUR / DAY else None
+    if _is_compact_date(low) and _is_compact_date(high):
+        return 1
+    return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if _EPOCH[0] < low * unit and high * unit < _EPOCH[1]), None)
+
+
+def _is_compact_date(value: float) -> bool:
+    return bool(re.fullmatch(r"(19[89]|20\d)\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){1,2})?", f"{value:.0f}"))
+
+
+def _as_times(values: Floats, heading: str) -> Times:
+    if _is_compact_date(np.nanmin(values)) and _is_compact_date(np.nanmax(values)):  # 20260301085959
+        digits = [f"{value:.0f}" for value in values]
+        return read_times([f"{text[:4]}-{text[4:6]}-{text[6:8]} {text[8:]}".strip() for text in digits])
+    if unit := _unit_by_size(values) or _UNITS.get(re.findall(r"[^\W_]+|^", folded(heading))[-1]):
+        values -= np.nanmin(values)
+        values *= unit
+        return Times(values)
+    if 41 in np.abs(np.diff(values[FIRST])) and not ((values % 100 >= 60) | (values % 10_000 >= 6000)).any():
+        return Times(values // 10_000 * HOUR + values // 100 % 100 * 60 + values % 100, period=DAY)  # 85959
+    return Times(values, in_seconds=False)
+
+
+def _is_shuffled_count(values: Floats) -> bool:
+    """Tells times that were sorted by another column from a reading, such as the time that each cycle took."""
+    distinct, uses = np.unique(values[~np.isnan(values)], return_counts=True)
+    return len(distinct) > uses.max() and uses.min() == uses.max() and is_even(np.diff(distinct))
+
+
+def _check_unread_times(table: Columns, places: Sequence[int]) -> None:
+    """Refuse a column that may be times of an unknown spelling, unless they seem to rise."""
+    for place in places:
+        fields = [tuple(map(int, re.findall(r"\d+", cell[:80]))) for cell in table.cells(place, FIRST)]
+        pairs = [(one, other) for one, other in pairwise(fields) if len(one) == len(other) > 1]
+        if len(fields) > 3 and sum(one > other for one, other in pairs) > 0.7 * len(fields):
+            raise BadInput(
+                f"{table.path}: the column {table.quoted(place)} falls from row to row, but cannot be read as times: "
+                "write them as 2026-03-01 08:00:00 or, if the oldest row is first, set files.time_column to none"
+            )
+
+
+def _known_steps(column: TimeColumn) -> Floats:
+    return column.steps(np.flatnonzero(known) if not (known := ~np.isnan(column.times.values)).all() else ALL)
+
+
+def _falls(steps: Floats) -> bool:
+    return bool((steps < 0).sum() > (steps > 0).sum())
+
+
+def _wanders(steps: Floats) -> bool:
+    ups, downs = (steps > 0).sum(), (steps < 0).sum()
+    return bool(min(ups, downs) > max(2, (ups + downs) / 4))
+
+
+def usual_step(steps: Floats, share: float = 0.5) -> float:
+    """The size that this share of the steps have at most, of those that move at all. 0 if none does."""
+    sizes = np.abs(steps[:: len(steps) // 100_000 * 2 + 1])
+    return float(np.quantile(sizes[sizes > 0], share, method="lower")) if (sizes > 0).any() else 0
+
+
+def is_even(steps: Floats) -> bool:
+    """Whether most of the steps that move at all are about of one size and direction."""
+    usual = usual_step(steps) * (-1 if _falls(steps) else 1)
+    low, high = sorted((0.75 * usual, 1.25 * usual))
+    return bool(usual and ((low <= steps) & (steps <= high)).sum() >= 0.75 * ((steps < 0) | (steps > 0)).sum())
+
+
+def timed_rows(table: Columns, column: TimeColumn, *, note: bool = True) -> tuple[TimeColumn, Rows]:
+    """The rows that are readings, and the column with a time for each of them.
+
+    A row without a time is a reading only where the times around it leave room for one. Others are totals or remarks.
+    """
+    values = column.times.values
+    if (known := ~np.isnan(values)).all():
+        return column, ALL
+    stamped = np.flatnonzero(known)
+    first, last, before = stamped[0], stamped[-1], known.cumsum() - 1
+    steps, between = column.steps(stamped), np.diff(stamped)
+    kept: Mask = known.copy()
+    if np.median(between) > 1:  # only every so many rows are stamped
+        kept[first : last + int(np.median(between))] = True
+        steps = np.zeros(len(steps))
+    else:
+        room = np.abs(steps) > (between - 0.5) * usual_step(steps[between == 1])
+        kept[first:last] |= room[before[first:last]]
+    if not column.sure:
+        kept[:first] = kept[last:] = True
+    above = stamped[before.clip(0)]
+    filled = values[above] + (np.arange(len(values)) - above).clip(0) * np.append(steps / between, 0)[before.clip(0)]
+    if note:
+        note_left_out(table, np.flatnonzero(~kept), f"they have no time under {table.quoted(column.place)}")
+    return replace(column, times=replace(column.times, values=filled)), np.flatnonzero(kept)
+
+
+def note_left_out(table: Columns, rows: Indices, cause: str) -> None:
+    if rows.size:
+        table.notes.append(f"rows are left out, as {cause}: {some(list(map(str, table.row_numbers(rows))))}")
+
+
+def in_order(table: Columns, column: TimeColumn, rows: Rows) -> list[Run]:
+    """One machine's rows in order of time: as one run, or several if time starts again. Raises BadInput."""
+    steps = column.steps(rows)
+    if _falls(steps) and not _wanders(steps):
+        rows, steps = slice(None, None, -1) if isinstance(rows, slice) else rows[::-1], -steps[::-1]
+        table.notes.append("the newest row comes first, so it is read from the bottom up")
+    if not (steps < 0).any():
+        return [_run(column, rows, steps)]
+    rows = indices(rows, table.length)
+    if column.sure and column.times.certain and not column.times.period:
+        ordered = rows[column.times.values[rows].argsort(kind="stable")]
+        sorted_steps = column.steps(ordered)
+        # Two machines whose clocks differ by a little would be merged at twice the rate.
+        same_rate = _wanders(steps) or usual_step(sorted_steps) > 0.75 * usual_step(steps)
+        if sorted_steps.all() and is_even(sorted_steps) and same_rate:
+            table.notes.append(f"its rows are not in order of time, so they are sorted by {table.quoted(column.place)}")
+            return [_run(column, ordered, sorted_steps)]
+    back = np.flatnonzero(steps < 0) + 1
+    elapsed = np.concatenate([[0], steps.cumsum()])
+    starts, ends = elapsed[np.append(0, back)], elapsed[np.append(back - 1, -1)]
+    overlap = np.minimum(ends[:-1], ends[1:]) - np.maximum(starts[:-1], starts[1:])
+    again = 2 * overlap > np.maximum((ends - starts)[:-1], (ends - starts)[1:])
+    if _wanders(steps) or (~again).sum() > max(2, len(steps) / 10):
+        raise BadInput(
+            f"{table.path} is not in order of time, first at row {table.row_number(rows[back[0]])}: sort it by the "
+            f"column {table.quoted(column.place)} or, if that is not its time, set files.time_column"
+        )
+    if again.any():
+        where = some([str(number) for number in table.row_numbers(rows[back[again]])])
+        table.notes.append(f"{table.quoted(column.place)} starts again, so a new series begins at row {where}")
+    return [_run(column, part, column.steps(part)) for part in np.split(rows, back[again])]
+
+
+def _run(column: TimeColumn, rows: Rows, steps: Floats) -> Run:
+    cuts = (steps < 0) | (steps > PAUSE * usual_step(steps, 0.9))
+    even = column.times.in_seconds and steps.all() and is_even(steps)
+    plain = (steps > 0) & (steps < 1.5 * usual_step(steps))
+    return Run(rows, np.flatnonzero(cuts) + 1, float(f"{1 / steps.mean(where=plain):.6g}") if even else None)

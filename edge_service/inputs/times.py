@@ -1,0 +1,170 @@
+"""Reads cells as dates and times of day, in any usual spelling."""
+
+import datetime
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from dateutil import parser
+
+from edge_service.inputs.base import Floats
+
+HOUR, DAY = 3600, 86400
+
+_LONGEST = 64  # characters
+_CLOCK = re.compile(
+    r"(?<!\d)(\d{1,6})(?:[:：h](?=\d\d)|:(?=\d:)|[时時시] ?)(\d\d?)(?:(?:[:：m]|[分분] ?)(\d\d?))?([.,:]\d+)?[分분秒초s]?(?!\d)"
+)
+_DAY = r"\d{1,4}[-./_年년] ?\d\d?[-./_月월] ?\d{1,4}"
+_NAMED_DAY = r"\d\.?[-/ ]?(?:de )?[^\W\d]{3,}\.?[-/, ]{0,2}(?:de )?\d\d|[^\W\d]{3,}\.? \d\d?\w{0,2},? \d{4}"
+_DATE = re.compile(rf"(?<![\d.])(?:{_DAY})(?!\d)|{_NAMED_DAY}")
+# Only after a date can dots or dashes, or nothing at all, be known to part hours from minutes.
+_CLOCK_AFTER_DATE = re.compile(
+    rf"(?:{_DAY}[.日]?|\d{{8}}|[^\W\d]{{3}}\.?[- ]\d{{2,4}})[ T_,-]+(\d\d?)[-._]?(\d\d)(?:[-._]?(\d\d))?([.,]\d+)?(?!\d)"
+)
+_DOTTED_CLOCK = re.compile(r"\s*([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)([.,]\d+)?\s*")
+_ZONE = re.compile(r"(?<=:00) ?[A-Z]*[+-]\d\d?(:?\d\d)?$")
+_HALVES_OF_DAY = {"上午": "am", "午前": "am", "오전": "am", "下午": "pm", "午後": "pm", "오후": "pm"}
+_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "pl", "cs", "sv", "da", "ru", "tr", "hu", "ro", "id", "zh")
+_ORDERS = ({"dayfirst": True}, {"dayfirst": False}, {"yearfirst": True})
+_TRIED = 200  # dates, to find their order of day and month
+_ORIGIN = datetime.datetime(2000, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """A column of times, with NaN for a row that has none."""
+
+    values: Floats
+    """Seconds from some midnight, unless they are bare numbers."""
+    in_seconds: bool = True
+    period: float = 0
+    """After how long a clock without a date starts again."""
+    certain: bool = True
+    """False if day and month could be the other way round, which would put the rows in another order."""
+
+
+def is_time(cell: str) -> bool:
+    """Whether the cell is shaped as a date, a time of day or both."""
+    return len(cell) <= _LONGEST and bool(_CLOCK.search(cell) or _DATE.search(cell) or _CLOCK_AFTER_DATE.search(cell))
+
+
+def read_times(cells: Sequence[str]) -> Times:
+    """The library reads each distinct date and hour once. It would take minutes over a million whole cells."""
+    clock = _DOTTED_CLOCK if _are_dotted_clocks(cells) else _CLOCK
+    hours, seconds = np.full(len(cells), np.nan), np.zeros(len(cells))
+    which, texts = np.full(len(cells), -1), dict[str, int]()
+    short = True  # no cell has three fields
+    for row, cell in enumerate(cells):
+        if len(cell) > _LONGEST:
+            continue
+        if match := clock.search(cell) or _CLOCK_AFTER_DATE.search(cell):
+            hour, minute, second, fraction = match.groups()
+            short = short and not second
+            part = float(f".{fraction[1:]}") if fraction else 0
+            hours[row], seconds[row] = int(hour), int(minute) * 60 + (int(second) + part if second else part * 60)
+            text = f"{cell[: match.start(1)]} {hour}:00{cell[match.end() :]}"
+        elif _DATE.search(cell):
+            text = cell
+        else:
+            continue
+        which[row] = texts.setdefault(text, len(texts))
+    plain = list(map(_for_the_library, texts))
+    if any(len(re.findall(r"\d+", _ZONE.sub("", text))) > 2 or _DATE.search(text) for text in plain[:_TRIED]):
+        starts, certain = _dates(plain)
+        if 2 * np.isfinite(values := np.append(starts, np.nan)[which] + seconds).sum() > (which >= 0).sum():
+            return Times(values, certain=certain)
+    return _clocks(hours, seconds, np.append(_halves(plain), np.nan)[which], short=short)
+
+
+def _clocks(hours: Floats, seconds: Floats, half: Floats, *, short: bool) -> Times:
+    """Times without a date. `half` is 0 for am, 12 for pm, and otherwise NaN."""
+    values = np.where(np.isnan(half), hours, hours % 12 + half) * HOUR + seconds
+    highest = np.nanmax(hours, initial=0)
+    if short and (24 <= highest < 60 or (seconds % 60).any()):  # a spreadsheet saves fine times as mm:ss.0
+        return Times(values / 60, period=HOUR if highest < 60 else 0)
+    return Times(values, period=DAY if highest <= 24 else 0)
+
+
+def _halves(texts: Sequence[str]) -> Floats:
+    found = (re.search(r"(?<=:00) *([ap])\.? ?m\b", text, re.IGNORECASE) for text in texts)
+    return np.array([12.0 * (match[1] in "pP") if match else math.nan for match in found])
+
+
+def _are_dotted_clocks(cells: Sequence[str]) -> bool:
+    """Tells 08.00.50 from a date of that shape, whose day or month is never 0 and whose year seldom changes."""
+    sample = [cell for cell in cells[:_TRIED] if _DATE.search(cell)]
+    fields = [match.groups() for cell in sample if (match := _DOTTED_CLOCK.fullmatch(cell))]
+    if not fields or len(fields) < len(sample):
+        return False
+    first, middle, last = ({int(cell[place]) for cell in fields} for place in range(3))
+    return not middle <= set(range(1, 13)) or 0 in first | last or len(last) > max(len(first), 2)
+
+
+def _for_the_library(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).replace("_", " ")
+    for word, half in _HALVES_OF_DAY.items():
+        if word in text:
+            text = f"{text.replace(word, ' ')} {half}"
+    # What parted the date from the clock would now look like a zone's sign.
+    return re.sub(r"[-T,] +(?=\d+:00)|(?<=\d)\. (?=\d+:00)|[年月日년월일()\[\]#']", " ", text).strip()
+
+
+def _dates(texts: Sequence[str]) -> tuple[Floats, bool]:
+    """Each text's seconds from the first one's midnight, and whether their order is certain.
+
+    Of the ways to read 01/02/24, the wrong ones find no such day, or leap about.
+    """
+    worded = any(re.search(r"[^\W\d]{3}", text) for text in texts)
+    reader = _parser(_LANGUAGES if worded else ())
+
+    def read(chosen: Sequence[str], order: dict[str, bool]) -> Floats:
+        return np.array([_seconds(reader, text, order) for text in chosen])
+
+    sample, order, certain = texts[:: len(texts) // _TRIED + 1], _ORDERS[-1], True
+    if not any(re.match(r"\D*\d{4}", text) for text in sample[len(sample) // 2 :][:1]):
+        tried = [read(sample, order) for order in _ORDERS]
+        costs = [(np.isnan(times).sum(), _turns(times), np.nansum(np.abs(np.diff(times)))) for times in tried]
+        spans = [np.ptp(known) if (known := times[~np.isnan(times)]).size else 0 for times in tried]
+        best = min(range(len(costs)), key=lambda n: (costs[n][0], costs[n][2], costs[n][1]))
+        others = (n for n, span in enumerate(spans) if span < 3 * spans[best])
+        order = _ORDERS[best]
+        certain = all(np.array_equal(tried[n].argsort(), tried[best].argsort()) for n in others)
+    starts = read(texts, order)
+    return starts - next((start // DAY * DAY for start in starts if not math.isnan(start)), 0), certain
+
+
+def _turns(times: Floats) -> int:
+    """How many steps go against the direction of most."""
+    steps = np.diff(times)
+    return int(min((steps > 0).sum(), (steps < 0).sum()))
+
+
+def _seconds(reader: parser.parser, text: str, order: dict[str, bool]) -> float:
+    try:
+        moment = reader.parse(text, default=_ORIGIN, tzinfos=lambda name, offset: offset or 0, **order)
+        return (moment.replace(tzinfo=None) - _ORIGIN - (moment.utcoffset() or datetime.timedelta())).total_seconds()
+    except (ValueError, ArithmeticError):
+        return math.nan
+
+
+@cache
+def _parser(languages: tuple[str, ...]) -> parser.parser:
+    """One that knows the months and weekdays of these languages, as Unicode's locale data names them."""
+    from babel import Locale
+
+    def names(calendar: str, number: int) -> set[str]:
+        forms = (
+            getattr(Locale(language), calendar)[use] for language in languages for use in ("format", "stand-alone")
+        )
+        return {form[width][number].lower().rstrip(".") for form in forms for width in ("wide", "abbreviated")}
+
+    months = [{*english, *names("months", number)} for number, english in enumerate(parser.parserinfo.MONTHS, 1)]
+    months[2].add("mrz")  # as Windows shortens März
+    weekdays = set().union(*(names("days", number) for number in range(7))).difference(*months)
+    words = {"MONTHS": list(map(tuple, months)), "JUMP": [*parser.parserinfo.JUMP, *weekdays, "de", "um", "uhr", "à"]}
+    return parser.parser(type("Words", (parser.parserinfo,), words)())
