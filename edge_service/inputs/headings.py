@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from edge_service.inputs.columns import Holds, matching
@@ -18,6 +18,7 @@ from protofed.names import folded
 _TEXTS_WITHIN, _RECORDING_WITHIN = 50, 250
 _SEEN = 32  # of a row's cells, to know its shape
 _UNIT = re.compile(r".{0,3}|[(\[].*|\S{0,5}[/%°²³]\S{0,4}|[ymdhs:./ -]+|deg ?\w|mbar|volts?")
+_UNSPLIT = re.compile(r"[;\t|]|[^\d\s],\S|,[^\d\s]|,.*,|\.\d*,|,\d*\.")  # a cell with another separator in it
 
 Shape = tuple[Holds, ...]
 
@@ -31,7 +32,7 @@ def first_rows(rows: Iterable[Row], *, recording: bool = False) -> list[Row]:
 
 
 def heading_row(first: Sequence[Row], columns: Sequence[str] | None, *, recording: bool = False) -> Row:
-    """The first row that names the column, or else that is as wide as most. A title is narrower, but may name it too."""
+    """The first row that names the column, or else is as wide as most. A title is narrower, but may name it too."""
     best = max(first, key=lambda row: (_named(row, columns), row.width > 1))
     if _named(best, columns):
         return best
@@ -93,11 +94,14 @@ class Pattern:
 
     def is_broken_by(self, row: Row, neighbours: Sequence[Row]) -> bool:
         """For a row at either end of the table. A word that recurs among its `neighbours` is a logger's, or a name."""
-        cells = [cell.strip() for cell in row.cells if cell.strip()]
-        if self._times and self.has_figures(row):
+        if self._times and self.has_figures(row):  # unless it is a remark with a date
             return held_in(row.cell(0)[:100]) is Holds.WORDS is not self.shape[0] and row.width < len(self.shape)
-        if all(held_in(cell[:100]) is not Holds.NUMBERS or cell == "1" for cell in cells) and set(cells) - {"1"}:
-            return not all(is_error(cell) or cell == "1" for cell in cells)  # a remark, or units: that of a ratio is 1
+        cells = [
+            cell.strip() for place, cell in enumerate(row.cells) if self.shape[place : place + 1] != (Holds.WORDS,)
+        ]
+        words = [cell for cell in cells if cell and not is_error(cell) and held_in(cell[:100]) is not Holds.NUMBERS]
+        if not any(cells) or (words and all(cell == "1" or not is_number(cell) for cell in cells)):
+            return True  # a remark, or units: that of a ratio is 1
         label = row.cell(0)
         if not self.shape or held_in(label[:100]) is not Holds.WORDS or is_error(label):
             return False
@@ -155,9 +159,11 @@ def fit(rows: Iterable[Row], columns: Sequence[str] | None) -> tuple[int, ...]:
         return ()
     head = find_headings(first, columns)
     below = [row for row in first if not head or (row.number > head.number and row.width <= len(head.cells))]
-    shapes = Counter(holds for row in below[len(below) // 2 :][:5] for holds in _shape(row))
+    sample = below[len(below) // 2 :][:5]
+    shapes = Counter(holds for row in sample for holds in _shape(row))
+    unsplit = sum(bool(_UNSPLIT.search(cell)) and not is_number(cell) for row in sample for cell in row.cells[:_SEEN])
     named = sum(bool(matching(name, head.cells)) for name in columns or () if name.strip("*")) if head else 0
-    return named, max(2 * shapes[Holds.NUMBERS] + shapes[Holds.TIMES] - shapes[Holds.WORDS], shapes[Holds.NUMBERS])
+    return named, shapes[Holds.NUMBERS] > 0, -unsplit, 2 * shapes[Holds.NUMBERS] + shapes[Holds.TIMES]
 
 
 def readings(path: Path, rows: Sequence[Row], head: Row | None) -> tuple[list[Row], list[Row]]:
@@ -177,17 +183,11 @@ def readings(path: Path, rows: Sequence[Row], head: Row | None) -> tuple[list[Ro
         start += 1
     while start < end and pattern.is_broken_by(body[end - 1], bottom):
         end -= 1
-    above = (
-        [row for row in rows[: 2 * _RECORDING_WITHIN] if head and row.number < body[min(start, end - 1)].number]
-        if body
-        else []
-    )
-    described = {row.cell(0) for row in above if held_in(row.cell(0)[:100]) is Holds.WORDS}
-    kept = [
-        row
-        for row in body[start:end]
-        if row.cell(0) not in described or (pattern.has_times and pattern.has_figures(row))
-    ]
+    kept = body[start:end]
+    if kept and pattern.shape[:1] != (Holds.WORDS,):
+        above = takewhile(lambda row: row is not kept[0], rows)
+        described = {row.cell(0) for row in above if held_in(row.cell(0)[:100]) is Holds.WORDS} - {kept[0].cell(0)}
+        kept = [row for row in kept if row.cell(0) not in described]
     return kept, [*body[:start], *body[end:]]
 
 

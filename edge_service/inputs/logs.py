@@ -74,7 +74,7 @@ def _rows(path: Path, names: Sequence[str] | None, encoding: str | None) -> tupl
         for sheet in sheets:
             rows = book.rows(sheet)
             if fit := headings.fit(rows, names):
-                score = fit[0], fit[1] > 2
+                score = fit[0], fit[-1] > 2
                 best = (score, sheet, rows) if best is None or score > best[0] else best
                 if names and score == (len(names), True):
                     break

@@ -64,13 +64,15 @@ class _Sample:
     def __init__(self, table: Columns, rows: Indices, readings: Collection[int]) -> None:
         self._table = table
         self.rows = rows
+        self.by_chance = 1.2 + 6 / np.sqrt(len(rows) or 1)
+        """What `smoother` may give for noise."""
         self._readings = {place: table.loose_numbers(place, rows) for place in list(readings)[:50]}
 
     def may_name(self, place: int) -> bool:
         """Words, or whole numbers, that recur."""
         if self._table.holds(place) is Holds.NUMBERS and np.nansum(self._table.loose_numbers(place, self.rows) % 1):
             return False
-        return self.codes(place).max(initial=0) < max(len(self.rows) / 2, 2)
+        return int(self.codes(place).max(initial=0)) < max(len(self.rows) / 2, 2)
 
     def codes(self, place: int) -> Indices:
         return self._table.labels(place, self.rows).codes
@@ -131,7 +133,7 @@ def _numbers_machines(
     if len(labels.names) > 1.5 * rows_a_moment or milliseconds:
         return False
     days = time.times.in_seconds and usual_step(time.steps(sample.rows)) >= DAY
-    if not days and sample.smoother(sample.codes(place), place) > _SMOOTHER:
+    if not days and sample.smoother(sample.codes(place), place) > sample.by_chance:
         return True
     raise _doubt(table, place, "its times repeat")
 
@@ -166,8 +168,8 @@ def check_one_machine(table: Columns, time: TimeColumn, rows: Rows, readings: Co
         return
     starts = np.maximum.accumulate(np.where(np.append(False, repeats), 0, np.arange(len(first))))
     turn = np.arange(len(first)) - starts
-    # By chance, the steps of noise differ by up to this much.
-    if starts[-1] > 1 and _Sample(table, first, readings).smoother(turn) > 1.2 + 6 / np.sqrt(len(first)):
+    sample = _Sample(table, first, readings)
+    if starts[-1] > 1 and sample.smoother(turn) > sample.by_chance:
         raise BadInput(
             f"{table.path} seems to hold several machines, as the times under {table.quoted(time.place)} repeat from "
             f"row {table.row_number(first[repeats.argmax() + 1])}: set files.machine_column to the column that tells "

@@ -90,10 +90,16 @@ class _Finder:
         return matches(name, self._table.headings) or (alike if len(alike) == 1 else [])
 
     def _can_be_trusted(self, time: TimeColumn, rows: Rows) -> bool:
-        """A count that starts again may be an angle or a step of a recipe, unless the table begins with it."""
-        steps = time.steps(rows)
-        ups, downs = (steps > 0).sum(), (steps < 0).sum()
-        return not min(ups, downs) or (time.place == 0 and steps.all() and min(ups, downs) < len(steps) / 4)
+        """A count that starts again may be an angle or a step of a recipe. Raises BadInput if it looks like a time."""
+        steps, table = time.steps(rows), self._table
+        if not ((steps > 0).any() and (steps < 0).any()):
+            return True
+        if self._names and not time.place and steps.all() and 0 <= np.nanmin(time.times.values) <= usual_step(steps):
+            raise BadInput(
+                f"{table.path}: the column {table.quoted(0)} counts up and starts again, so it may be the time of "
+                "several runs, or a reading: set files.time_column to its name, or to none"
+            )
+        return False
 
     def _columns(self, time: TimeColumn | None, taken: Collection[int]) -> tuple[tuple[str, ...], list[int]]:
         table, uses = self._table, Counter(self._table.headings)
@@ -189,7 +195,7 @@ class _Finder:
             yield replace(series, own_rows=[np.where(bad[own], -1, own) for own in series.own_rows])
 
     def _value_column(self, tag: int, time: TimeColumn, labels: Labels) -> int:
-        """Beside the value may stand a quality, the tag's number and the time again, none of which varies as it does."""
+        """Beside it may stand a quality, the tag's number and the time again, none of which varies as it does."""
         table = self._table
         if named := table.named(self._rules.value_column):
             return named[0]
@@ -200,8 +206,9 @@ class _Finder:
         def varies(place: int) -> bool:
             values = table.loose_numbers(place, FIRST)
             steps, own = np.diff(values), values[labels.codes[FIRST] == labels.codes[0]]
-            return len(np.unique(own)) > 2 and (steps > 0).any() and (steps < 0).any()
+            return len(np.unique(own)) > 2 and bool((steps > 0).any() and (steps < 0).any())
 
+        places = [place for place in places if np.diff(table.loose_numbers(place, FIRST)).any()] or places
         if len(places) != 1 and len(places := list(filter(varies, places)) or places) != 1:
             choices = listed(table.headings[place] for place in places) or "none of its columns"
             raise BadInput(f"{table.path} holds one tag to a row, with the value in {choices}: set files.value_column")

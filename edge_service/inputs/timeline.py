@@ -90,17 +90,15 @@ def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[Time
         if days and clock.times.period == DAY:
             day = min(days, key=lambda day: abs(day.place + 0.5 - clock.place))
             dates = day.times.values[latest(~np.isnan(day.times.values))]
-            if not np.isnan(dates).all() and not _wanders(_known_steps(clock)):
-                columns[index] = TimeColumn(
-                    (day.place, clock.place), replace(day.times, values=dates + clock.times.values)
-                )
-    # The start of a batch is a time too, but it changes less often. A duration goes up and down.
+            if not np.isnan(dates).all() and (abs(day.place - clock.place) == 1 or not _is_duration(clock)):
+                times = replace(day.times, values=dates + clock.times.values)
+                columns[index] = TimeColumn((day.place, clock.place), times)
+    # The start of a batch is a time too, but it changes less often.
     ranked = []
     for column in columns:
         steps = _known_steps(column)
-        duration = _wanders(steps) and column.times.period and column.place and not named
-        if steps.any() and not duration:
-            ranked.append(((_wanders(steps), -np.count_nonzero(steps), bool(column.times.period)), column))
+        if steps.any() and (named or not column.place or not column.times.period or not _is_duration(column)):
+            ranked.append(((_is_duration(column), -np.count_nonzero(steps), bool(column.times.period)), column))
     return [column for _, column in sorted(ranked, key=lambda entry: entry[0])]
 
 
@@ -117,16 +115,16 @@ def _calendar(table: Columns, places: Sequence[int]) -> list[TimeColumn]:
         year, month, day, *clock = (np.nan_to_num(table.loose_numbers(first + n)).clip(0, 9999) for n in range(size))
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         values, used = (months.astype("datetime64[D]").astype(np.float64) + day) * DAY, 3
-        while used < size and not np.diff(values).all():  # what follows a complete time is a reading
+        while used < size and len(np.unique(values)) < len(values):  # what follows a complete time is a reading
             values, used = values + clock[used - 3] * HOUR / 60 ** (used - 3), used + 1
-        if is_even(np.diff(values)):
+        if is_even(np.diff(np.unique(values))):
             return [TimeColumn(tuple(range(first, first + used)), Times(np.where(year > 0, values, np.nan)))]
     return []
 
 
 def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool) -> list[TimeColumn]:
     """Bare numbers. Their size or heading may make them sure; otherwise they must count evenly."""
-    sure, rising, falling = [], [], []
+    sure, rising, falling, shuffled = [], [], [], []
     for place in places:
         first = table.loose_numbers(place, FIRST)
         first = first[~np.isnan(first)]
@@ -134,27 +132,29 @@ def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool
             continue
         if named or _HEADING.fullmatch(folded(table.headings[place])) or _unit_by_size(first):
             column = TimeColumn((place,), _as_times(table.loose_numbers(place), table.headings[place]))
-            if named or not _wanders(_known_steps(column)) or _is_shuffled_count(column.times.values):
+            if named or not _is_duration(column):
                 sure.append(column)
         elif len(first) > 3 and not _wanders(steps):
             if not _falls(steps) and is_even(steps):
                 rising.append(place)
             elif _falls(steps) and (is_even(steps) or (not place and (steps < 0).all())):
                 falling.append(place)
+        elif len(first) > 5 and is_even(np.diff(np.unique(first))) and _is_shuffled(table.loose_numbers(place)):
+            shuffled.append(place)
     if sure:
         return sorted(sure, key=lambda column: -np.count_nonzero(_known_steps(column)))
-    best = min((*rising, *falling), default=None)
-    if best is None:
-        return []
-    column = TimeColumn((best,), Times(table.loose_numbers(best), in_seconds=False), sure=False)
-    if best in rising and not (falling and _numbers_rows(column.times.values)):
-        return [column]
-    if best == 0 and not rising and _numbers_rows(column.times.values[::-1], any_step=True):
-        return [column]
-    doubt = f"the column {table.quoted(falling[0])} falls from row to row, so it may be a time with the newest first"
-    if strict:
-        raise BadInput(f"{table.path}: {doubt}, or a reading: set files.time_column to its name, or to none")
-    table.notes.append(f"{doubt}: a job must name it in learner.encoder.columns or set files.time_column")
+    if (best := min((*rising, *falling), default=None)) is not None:
+        column = TimeColumn((best,), Times(table.loose_numbers(best), in_seconds=False), sure=False)
+        if best in rising and not (falling and _numbers_rows(column.times.values)):
+            return [column]
+        if best == 0 and not rising and _numbers_rows(column.times.values[::-1], any_step=True):
+            return [column]
+    if falling or shuffled:
+        how = "falls from row to row" if falling else "counts evenly, but out of order"
+        doubt = f"the column {table.quoted((falling or shuffled)[0])} {how}, so it may be the time, or a reading"
+        if strict:
+            raise BadInput(f"{table.path}: {doubt}: set files.time_column to its name, or to none")
+        table.notes.append(f"{doubt}: a job must name it in learner.encoder.columns, or set files.time_column")
     return []
 
 
@@ -168,7 +168,7 @@ def _unit_by_size(values: Floats) -> float | None:
     """The seconds in one unit, if the numbers are as large as the times of these decades are."""
     low, high = np.nanmin(values), np.nanmax(values)
     if _SERIAL_DAYS[0] < low and high < _SERIAL_DAYS[1]:
-        steps = np.diff(values[FIRST])
+        steps = np.diff(np.unique(values[FIRST]))
         return DAY if is_even(steps) and 0 < usual_step(steps) <= 1.01 * HOUR / DAY else None
     if _is_compact_date(low) and _is_compact_date(high):
         return 1
@@ -192,10 +192,26 @@ def _as_times(values: Floats, heading: str) -> Times:
     return Times(values, in_seconds=False)
 
 
-def _is_shuffled_count(values: Floats) -> bool:
-    """Tells times that were sorted by another column from a reading, such as the time that each cycle took."""
+def _is_duration(column: TimeColumn) -> bool:
+    """Whether it goes up and down, as the time does that each cycle took."""
+    values, period = column.times.values, column.times.period
+    if not _wanders(_known_steps(column)) or (period == DAY and np.nanmax(values) - np.nanmin(values) > 0.9 * DAY):
+        return False
+    return not _is_shuffled(_in_one_day(values, period))
+
+
+def _is_shuffled(values: Floats) -> bool:
+    """Whether they count evenly once they are sorted, each as often as any other."""
     distinct, uses = np.unique(values[~np.isnan(values)], return_counts=True)
-    return len(distinct) > uses.max() and uses.min() == uses.max() and is_even(np.diff(distinct))
+    return len(distinct) > uses.max() and uses.min() == uses.max() and is_even(np.diff(distinct), 0.95)
+
+
+def _in_one_day(times: Floats, period: float) -> Floats:
+    """A clock's times as if they were all of one day, which starts in the longest stretch that has none."""
+    if not period:
+        return times
+    known = np.unique(times[~np.isnan(times)])
+    return (times - known[np.diff(known, prepend=known[-1] - period).argmax()]) % period
 
 
 def _check_unread_times(table: Columns, places: Sequence[int]) -> None:
@@ -220,7 +236,7 @@ def _falls(steps: Floats) -> bool:
 
 def _wanders(steps: Floats) -> bool:
     ups, downs = (steps > 0).sum(), (steps < 0).sum()
-    return bool(min(ups, downs) > max(2, (ups + downs) / 4))
+    return bool(min(ups, downs) > max(1, (ups + downs) / 4))
 
 
 def usual_step(steps: Floats, share: float = 0.5) -> float:
@@ -229,11 +245,11 @@ def usual_step(steps: Floats, share: float = 0.5) -> float:
     return float(np.quantile(sizes[sizes > 0], share, method="lower")) if (sizes > 0).any() else 0
 
 
-def is_even(steps: Floats) -> bool:
-    """Whether most of the steps that move at all are about of one size and direction."""
+def is_even(steps: Floats, share: float = 0.75) -> bool:
+    """Whether this share of the steps that move at all are about of one size and direction."""
     usual = usual_step(steps) * (-1 if _falls(steps) else 1)
     low, high = sorted((0.75 * usual, 1.25 * usual))
-    return bool(usual and ((low <= steps) & (steps <= high)).sum() >= 0.75 * ((steps < 0) | (steps > 0)).sum())
+    return bool(usual and ((low <= steps) & (steps <= high)).sum() >= share * ((steps < 0) | (steps > 0)).sum())
 
 
 def timed_rows(table: Columns, column: TimeColumn, *, note: bool = True) -> tuple[TimeColumn, Rows]:
@@ -277,14 +293,9 @@ def in_order(table: Columns, column: TimeColumn, rows: Rows) -> list[Run]:
     if not (steps < 0).any():
         return [_run(column, rows, steps)]
     rows = indices(rows, table.length)
-    if column.sure and column.times.certain and not column.times.period:
-        ordered = rows[column.times.values[rows].argsort(kind="stable")]
-        sorted_steps = column.steps(ordered)
-        # Two machines whose clocks differ by a little would be merged at twice the rate.
-        same_rate = _wanders(steps) or usual_step(sorted_steps) > 0.75 * usual_step(steps)
-        if sorted_steps.all() and is_even(sorted_steps) and same_rate:
-            table.notes.append(f"its rows are not in order of time, so they are sorted by {table.quoted(column.place)}")
-            return [_run(column, ordered, sorted_steps)]
+    if (ordered := _sorted(column, rows, steps)) is not None:
+        table.notes.append(f"its rows are not in order of time, so they are sorted by {table.quoted(column.place)}")
+        return [_run(column, ordered, column.steps(ordered))]
     back = np.flatnonzero(steps < 0) + 1
     elapsed = np.concatenate([[0], steps.cumsum()])
     starts, ends = elapsed[np.append(0, back)], elapsed[np.append(back - 1, -1)]
@@ -299,6 +310,20 @@ def in_order(table: Columns, column: TimeColumn, rows: Rows) -> list[Run]:
         where = some([str(number) for number in table.row_numbers(rows[back[again]])])
         table.notes.append(f"{table.quoted(column.place)} starts again, so a new series begins at row {where}")
     return [_run(column, part, column.steps(part)) for part in np.split(rows, back[again])]
+
+
+def _sorted(column: TimeColumn, rows: Indices, steps: Floats) -> Indices | None:
+    """The rows by time, if that leaves no doubt that they are one even series."""
+    times = _in_one_day(column.times.values[rows], column.times.period)
+    order = times.argsort(kind="stable")
+    gaps = np.diff(times[order])
+    if not (column.sure and column.times.certain and gaps.all() and is_even(gaps)):
+        return None
+    if column.times.period and not 2 * usual_step(gaps) > gaps.max() < column.times.period - np.ptp(times) - gaps.max():
+        return None  # without a date, nothing says where a pause belongs, or where a whole day starts
+    # Two machines, one below the other, whose clocks differ by a little would be merged at twice the rate.
+    merged = 8 * (steps < 0).sum() < len(steps) and usual_step(gaps) < 0.75 * usual_step(steps)
+    return None if merged else rows[order]
 
 
 def _run(column: TimeColumn, rows: Rows, steps: Floats) -> Run:

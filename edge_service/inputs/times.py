@@ -17,14 +17,16 @@ HOUR, DAY = 3600, 86400
 
 _LONGEST = 64  # characters
 _CLOCK = re.compile(
-    r"(?<!\d)(\d{1,6})(?:[:：h](?=\d\d)|:(?=\d:)|[时時시] ?)(\d\d?)(?:(?:[:：m]|[分분] ?)(\d\d?))?([.,:]\d+)?[分분秒초s]?(?!\d)"
+    r"(?<!\d)(\d{1,6})(?:[:：h](?=\d\d)|:(?=\d:)|[时時시] ?)(\d\d?)"
+    r"(?:(?:[:：m]|[分분] ?)(\d\d?))?([.,:]\d+)?[分분秒초s]?(?!\d)"
 )
 _DAY = r"\d{1,4}[-./_年년] ?\d\d?[-./_月월] ?\d{1,4}"
 _NAMED_DAY = r"\d\.?[-/ ]?(?:de )?[^\W\d]{3,}\.?[-/, ]{0,2}(?:de )?\d\d|[^\W\d]{3,}\.? \d\d?\w{0,2},? \d{4}"
 _DATE = re.compile(rf"(?<![\d.])(?:{_DAY})(?!\d)|{_NAMED_DAY}")
 # Only after a date can dots or dashes, or nothing at all, be known to part hours from minutes.
 _CLOCK_AFTER_DATE = re.compile(
-    rf"(?:{_DAY}[.日]?|\d{{8}}|[^\W\d]{{3}}\.?[- ]\d{{2,4}})[ T_,-]+(\d\d?)[-._]?(\d\d)(?:[-._]?(\d\d))?([.,]\d+)?(?!\d)"
+    rf"(?:{_DAY}[.日]?|\d{{8}}|[^\W\d]{{3}}\.?[- ]\d{{2,4}})[ T_,-]+"
+    r"(\d\d?)[-._]?(\d\d)(?:[-._]?(\d\d))?([.,]\d+)?(?!\d)"
 )
 _DOTTED_CLOCK = re.compile(r"\s*([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)([.,]\d+)?\s*")
 _ZONE = re.compile(r"(?<=:00) ?[A-Z]*[+-]\d\d?(:?\d\d)?$")
@@ -128,9 +130,9 @@ def _dates(texts: Sequence[str]) -> tuple[Floats, bool]:
     sample, order, certain = texts[:: len(texts) // _TRIED + 1], _ORDERS[-1], True
     if not any(re.match(r"\D*\d{4}", text) for text in sample[len(sample) // 2 :][:1]):
         tried = [read(sample, order) for order in _ORDERS]
-        costs = [(np.isnan(times).sum(), _turns(times), np.nansum(np.abs(np.diff(times)))) for times in tried]
+        costs = [(np.isnan(times).sum(), np.nansum(np.abs(np.diff(times)))) for times in tried]
         spans = [np.ptp(known) if (known := times[~np.isnan(times)]).size else 0 for times in tried]
-        best = min(range(len(costs)), key=lambda n: (costs[n][0], costs[n][2], costs[n][1]))
+        best = costs.index(min(costs))
         others = (n for n, span in enumerate(spans) if span < 3 * spans[best])
         order = _ORDERS[best]
         certain = all(np.array_equal(tried[n].argsort(), tried[best].argsort()) for n in others)
@@ -138,15 +140,10 @@ def _dates(texts: Sequence[str]) -> tuple[Floats, bool]:
     return starts - next((start // DAY * DAY for start in starts if not math.isnan(start)), 0), certain
 
 
-def _turns(times: Floats) -> int:
-    """How many steps go against the direction of most."""
-    steps = np.diff(times)
-    return int(min((steps > 0).sum(), (steps < 0).sum()))
-
-
 def _seconds(reader: parser.parser, text: str, order: dict[str, bool]) -> float:
     try:
         moment = reader.parse(text, default=_ORIGIN, tzinfos=lambda name, offset: offset or 0, **order)
+        assert isinstance(moment, datetime.datetime)
         return (moment.replace(tzinfo=None) - _ORIGIN - (moment.utcoffset() or datetime.timedelta())).total_seconds()
     except (ValueError, ArithmeticError):
         return math.nan
