@@ -59,6 +59,8 @@ class Columns(ABC):
     """Rows a second, if the file says so."""
     in_order = False
     """Whether the format holds one series in order of time, as sound does, so that every column is a reading."""
+    marked = True
+    """Whether a value may be a logger's mark or a glitch. In sound, full scale and a lone click are real."""
     headings_at = "it"
     """Where the headings stand, for a message."""
 
@@ -139,6 +141,8 @@ class Series:
         """A column's values, and where a placeholder has become NaN among them. Raises BadInput."""
         if not self.own_rows:
             values = self.table.numbers(self.places[column], self.rows)
+            if not self.table.marked:
+                return values, np.zeros(len(values), np.bool_)
             values[impossible := find_placeholders(values, self.no_reading)] = np.nan
             return values, impossible
         # A reading may stand for many rows, where a glitch would no longer look lone.
