@@ -13,6 +13,7 @@ from edge_service import monitoring
 from edge_service.agent.agent import Agent
 from edge_service.agent.cloud_client import CloudClient
 from edge_service.hardware import Host, Neighbours, choose_device, gpu_trouble
+from edge_service.inputs import spool
 from edge_service.serving.grpc import serving
 from edge_service.serving.model_cache import ModelCache
 from edge_service.state import EdgeStore, first_free_site
@@ -51,6 +52,7 @@ def serve(options: EdgeOptions) -> NoReturn:
         device = choose_device(options.device, int(folder.name.removeprefix("site-")) if options.replica else None)
         stack.enter_context(storage.own_folder(folder))
         neighbours = Neighbours(options.state / "running" if options.replica else None)
+        spool.use_folder(folder)
         store = EdgeStore(folder)
         profile = store.credential(options.invite)
         if options.cloud:

@@ -11,7 +11,7 @@ from edge_service.inputs.annotations.base import declared_types
 from edge_service.inputs.annotations.reading import Reading, Skipped, read_annotations
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import Findings, InputKind
-from edge_service.inputs.recordings import RecordingFindings, Recordings, read_recording
+from edge_service.inputs.recordings import RecordingFindings, Recordings, common_rate, rates_note
 from edge_service.inputs.registry import input_kind
 from edge_service.inputs.texts import Texts, assemble, part_of
 from ops_cli.output import print_fields, print_json, print_lines, print_table, quietly, say
@@ -73,7 +73,7 @@ def _kind_of_files(path: Path) -> InputKind | None:
 
 def _is_recording(path: Path) -> bool:
     try:
-        read_recording(path, None)
+        Recordings().check(path)
     except BadInput:
         return False
     return True
@@ -181,6 +181,8 @@ def _report_classes(path: Path, kind: InputKind, job: JobSpec | None, as_json: b
     report = {"kind": kind.name, **_summary(survey, (job or PrototypeSettings()).min_samples)}
     if isinstance(kind, Recordings):
         report |= _recordings_summary(survey, kind)
+        for file in report["files"]:
+            file["rate"] = common_rate(report["rates"].get(file["file"], ()))
     warnings = list(_warnings(report))
     for warning in warnings[:_SHOWN]:
         say(f"warning: {warning}", "yellow")
@@ -221,10 +223,13 @@ def _recordings_summary(survey: Survey, kind: Recordings) -> dict[str, Any]:
         spellings.setdefault(folded(name), name)
     held = {file: set(map(folded, findings.columns)) for file, findings in found.items()}
     lacking = {name: [file for file in found if key not in held[file]] for key, name in spellings.items()}
+    rates = {file: findings.rates for file, findings in found.items()}
     return {
         **{key: sum(findings.counts[key] for findings in found.values()) for key in _COUNTS},
         "window": kind.settings.window,
         "stride": kind.settings.step,
+        "rate": common_rate(rate for own in rates.values() for rate in own),
+        "rates": {file: list(dict.fromkeys(own)) for file, own in rates.items() if own},
         "columns": list(lacking),
         "impossible_readings": [{"file": file, **asdict(one)} for file in found for one in found[file].impossible],
         "lacking_columns": {name: files for name, files in lacking.items() if files},
@@ -239,8 +244,15 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         )
     for name, spellings in report["merged"].items():
         yield f"the folders {', '.join(map(repr, spellings))} are one class, {name!r}"
-    for name, files in report.get("lacking_columns", {}).items():
+    lacking = report.get("lacking_columns", {})
+    held = sum(len(report["files"]) - len(lacking.get(name, ())) for name in report.get("columns", ()))
+    if lacking and held == len(report["files"]):
+        yield 'the files differ in the name of their only column: set learner.encoder.columns to ["*"]'
+        lacking = {}
+    for name, files in lacking.items():
         yield f"a job that names the column {name!r} cannot use the files without it: {some(files)}"
+    if note := rates_note(report.get("rates", {})):
+        yield note
     for files in report["conflicts"]:
         yield f"the same content is in more than one class: {some(files)}; keep it in the right one only"
     for files in report["duplicates"]:
@@ -262,6 +274,7 @@ def _print(report: dict[str, Any], unit: str) -> None:
     fields = {"kind": report["kind"], "files": len(report["files"]), unit: str(report["samples"])}
     if "window" in report:
         fields[unit] += f" of {report['window']} rows, one every {report['stride']}"
+        fields |= {"rate": f"{report['rate']:g} Hz"} if report["rate"] else {}
         fields |= {"columns": ", ".join(report["columns"])} | {words: report[key] for key, words in _COUNTS.items()}
     print_fields(fields | {key: len(report[key]) for key in ("duplicates", "conflicts", "skipped")})
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from charset_normalizer import from_bytes
@@ -99,6 +99,24 @@ class DataSet(Generic[AnySample]):
     test: Sequence[AnySample] = ()
     thresholds: Sequence[AnySample] = ()
     """Set aside from the training part, to learn how far from its class a sample may lie."""
+
+
+_Item = TypeVar("_Item")
+
+
+class LazyList(Sequence[_Item]):
+    """A list whose items are made each time that they are asked for."""
+
+    def __init__(self, length: int, make: Callable[[int], _Item]) -> None:
+        self._places = range(length)
+        self._make = make
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = self._places[index]
+        return list(map(self._make, places)) if isinstance(index, slice) else self._make(places)
 
 
 def content_key(content: Source | str) -> str:

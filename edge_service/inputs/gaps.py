@@ -1,9 +1,8 @@
 """Gaps and glitches in a recording's values: finds them, and fills the short ones. See docs/recordings.md."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_service.inputs.base import Floats
+from edge_service.inputs.base import Floats, Indices, Mask
 
 LONGEST_FILLED = 3  # rows
 
@@ -17,41 +16,42 @@ _BLOCK = 1000  # readings that are judged at once, among three times as many
 _SHORT_SPAN = 20  # readings over which a deviation is taken, so that a drift does not inflate it
 
 
-def _runs(mask: NDArray[np.bool_]) -> list[tuple[int, int]]:
+def runs(mask: Mask) -> Indices:
     """The start and end of each run of true values."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def stretches(values: Floats) -> list[tuple[int, int]]:
-    """The runs of rows in which every column has a value."""
-    return _runs(np.isfinite(values.sum(axis=0)))
-
-
-def fill_short_gaps(values: Floats) -> int:
+def fill_short_gaps(column: Floats) -> int:
     """Fill gaps in place, along a straight line or at either end with the nearest value. Returns how many cells."""
-    filled = 0
-    for column in values:
-        missing = np.isnan(column)
-        if missing.any() and not missing.all():
-            short = [row for start, end in _runs(missing) if end - start <= LONGEST_FILLED for row in range(start, end)]
-            column[short] = np.interp(short, np.flatnonzero(~missing), column[~missing])
-            filled += len(short)
-    return filled
+    missing = np.isnan(column)
+    if missing.all() or not missing.any():
+        return 0
+    lengths = np.diff(runs(missing))[:, 0]
+    short = np.flatnonzero(missing)[np.repeat(lengths <= LONGEST_FILLED, lengths)]
+    _interpolate(column, short, ~missing)
+    return len(short)
 
 
-def find_glitches(column: Floats) -> NDArray[np.bool_]:
+def _interpolate(column: Floats, rows: Indices, trusted: Mask) -> None:
+    """Only the ends of each trusted run matter, and a long column has far fewer of those than it has rows."""
+    ends = np.unique(runs(trusted) - [0, 1])
+    column[rows] = np.interp(rows, ends, column[ends])
+
+
+def find_glitches(column: Floats) -> Mask:
     """Marks the lone readings that lie impossibly far from the column's others, such as a bus error's 65535.
 
     Each is judged among a few thousand neighbours, so a long recording may hold many, and takes linear time.
     """
-    rows = np.flatnonzero(~np.isnan(column))
-    readings, glitches = column[rows], np.zeros(len(column), np.bool_)
+    present = ~np.isnan(column)
+    readings = column if present.all() else column[present]
+    found, glitches = np.zeros(len(readings), np.bool_), np.zeros(len(column), np.bool_)
     for start in range(0, len(readings), _BLOCK):
         first = max(min(start - _BLOCK, len(readings) - 3 * _BLOCK), 0)
         low, high = _possible_range(readings[first : first + 3 * _BLOCK])
         block = readings[start : start + _BLOCK]
-        glitches[rows[start : start + _BLOCK]] = (block < low) | (block > high)
+        found[start : start + _BLOCK] = (block < low) | (block > high)
+    glitches[present] = found
     return glitches
 
 
@@ -85,22 +85,20 @@ def _deviation(readings: Floats) -> float:
     return float(max(np.sqrt(variances.mean()), steps[steps > 0].min(), _ACCURACY * level))
 
 
-def without_glitches(
-    filled: Floats, missing: NDArray[np.bool_], glitches: NDArray[np.bool_], cuts: NDArray[np.intp]
-) -> Floats:
+def without_glitches(filled: Floats, missing: Mask, glitches: Mask, cuts: Indices) -> Floats:
     """A copy of `filled` in which each glitch is filled too, and so again is any short gap that was drawn towards it.
 
     `missing` marks the cells that were empty, and `cuts` the rows before which time breaks off. A glitch never
     lengthens a gap, so that windows start at the same rows with and without it.
     """
+    good = ~missing & ~glitches
+    usual = np.median(filled[good], overwrite_input=True)
     values = filled.copy()
-    for index in np.flatnonzero(glitches.any(axis=1)):
-        good = ~missing[index] & ~glitches[index]
-        usual = np.median(values[index, good])
-        for part, trusted, bad in zip(
-            *(np.split(x, cuts) for x in (values[index], good, glitches[index])), strict=True
-        ):
-            if bad.any():
-                rows = np.flatnonzero(~trusted & ~np.isnan(part))
-                part[rows] = np.interp(rows, np.flatnonzero(trusted), part[trusted]) if trusted.any() else usual
+    for part, trusted, bad in zip(*(np.split(x, cuts) for x in (values, good, glitches)), strict=True):
+        if bad.any():
+            rows = np.flatnonzero(~trusted & ~np.isnan(part))
+            if trusted.any():
+                _interpolate(part, rows, trusted)
+            else:
+                part[rows] = usual
     return values

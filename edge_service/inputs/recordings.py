@@ -2,20 +2,20 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_service.inputs import logs
+from edge_service.inputs import logs, signals
 from edge_service.inputs.base import (
     DataSet,
-    Floats,
+    Indices,
+    LazyList,
     Sample,
     Source,
     by_class,
@@ -24,87 +24,57 @@ from edge_service.inputs.base import (
     hold_out_by_content,
     without_copies,
 )
-from edge_service.inputs.columns import Series
-from edge_service.inputs.gaps import LONGEST_FILLED, fill_short_gaps, find_glitches, stretches, without_glitches
+from edge_service.inputs.gaps import LONGEST_FILLED
 from edge_service.inputs.kinds import Content, Findings, InputKind, Part
-from edge_service.inputs.series import find_series
+from edge_service.inputs.readings import ImpossibleReading, Readings, Recording, Span, impossible_note, read_recordings
 from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
+from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.encoders import WindowSettings
-from protofed.job.policies import NO_RULES, FileRules
 from protofed.job.scenarios import ImageScenario, TextScenario
+from protofed.names import some
 
 log = logging.getLogger(__name__)
 
-_LISTED = 100  # of a file's impossible readings; a dead sensor may give a placeholder in every row
-_NAMED = 5  # in a message
-
-
-@dataclass(frozen=True)
-class ImpossibleReading:
-    """A glitch, an overload or a placeholder."""
-
-    row: int
-    """As an editor shows it."""
-    column: str
-    value: str
-    """As the file spells it."""
-
-    def __str__(self) -> str:
-        return f"row {self.row}, column {self.column[:80]!r}: {self.value}"
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """A file's readings, with its short gaps and glitches filled."""
-
-    name: str
-    """Its machine, if the file holds several."""
-    columns: tuple[str, ...]
-    rate: float | None
-    """Rows a second, if the file or its times say so."""
-    values: Floats
-    """As [column, row], oldest first. Long gaps are NaN, and so is a row that is put in wherever time breaks off."""
-    rows: NDArray[np.int64]
-    """Each row's number as an editor shows it, or 0 for one that was put in."""
-    filled: int
-    """Cells in short gaps, and glitches."""
-    with_glitches: Floats
-    """`values` with the glitches left in. Stored ledgers and scenarios may know a window by the hash of these."""
-    impossible: tuple[ImpossibleReading, ...] = ()
-    """The first of the glitches, overloads and placeholders that were left out."""
-    impossible_count: int = 0
-    notes: tuple[str, ...] = ()
-    """What the user may not expect about how the file was read."""
-
-    @property
-    def impossible_note(self) -> str:
-        """Names the impossible readings for a person. Empty if there are none."""
-        if not (count := self.impossible_count):
-            return ""
-        named = "; ".join(map(str, self.impossible[:_NAMED])) + f"; and {count - _NAMED} more" * (count > _NAMED)
-        return f"{'an impossible reading is' if count == 1 else f'{count} impossible readings are'} left out ({named})"
+_SAME_RATE = 1.02  # a rate that is worked out from a logger's times is no more exact
 
 
 @dataclass(frozen=True)
 class RecordingFindings(Findings):
     columns: Sequence[str] = ()
     impossible: Sequence[ImpossibleReading] = ()
+    rates: Sequence[float] = ()
+    """Of those of its machines that have one."""
+
+
+class _Rows(Sample):
+    """A recording or a window, whose `source` is read anew each time, so that a data set need not fit in memory."""
+
+    span: Any
+
+    @property
+    def source(self) -> Source:
+        return self.span.read() if isinstance(self.span, Span) else self.span  # type: ignore[no-any-return]
+
+    @source.setter
+    def source(self, given: Source | Span) -> None:
+        object.__setattr__(self, "span", given)
+
+    @classmethod
+    def within(cls, span: Span, label: str) -> "_Rows":
+        return cls(span.key(), label, span)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class RecordingSample(Sample):
-    """A recording, or some of its rows. `source` has no glitches, and the key is the hash of the values with them.
+class _Machine(Sample):
+    """One machine's recording in a data set, before it is cut. Its `source` is its file."""
 
-    So what counts as a glitch decides neither which samples are held out nor a running job's `data_sha256`.
-    """
+    span: Span = field(kw_only=True, compare=False)
 
-    with_glitches: Floats | None = field(default=None, compare=False)
-    name: str = field(default="", compare=False)
 
-    @property
-    def where(self) -> str:
-        return self.name or super().where
+@dataclass(frozen=True)
+class _File(Sample):
+    recordings: Sequence[Recording] = field(kw_only=True, compare=False)
 
 
 class Recordings(InputKind):
@@ -113,7 +83,7 @@ class Recordings(InputKind):
     name = "recordings"
     unit = "windows"
     example = "leak/001.csv"
-    suffixes = logs.SUFFIXES
+    suffixes = (*logs.SUFFIXES, *signals.SUFFIXES)
     signatures = MappingProxyType({b"PK\3\4": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls"})
     scenario_sources = (*InputKind.scenario_sources, "tennessee-eastman")
     settings: WindowSettings
@@ -127,38 +97,57 @@ class Recordings(InputKind):
     def overlap(self) -> int:
         return math.ceil(self.settings.window / self.settings.step) - 1
 
+    def suffix_of(self, content: bytes) -> str | None:
+        return signals.suffix_of(content) or super().suffix_of(content)
+
     def blank(self) -> Source:
         return np.zeros((len(self.settings.columns), self.settings.window))
 
     def content(self, path: Path) -> Content:
-        recording = read_recording(path, self._columns, self.rules)
-        return Content(_cut_windows(path, recording, self.settings), recording.impossible_note)
+        recordings = read_recordings(path, self._columns, self.rules)
+        parts = _cut_windows(path, recordings, self.settings)
+        return Content(parts, _corrections(recordings), self._notes(path, recordings))
 
     def check(self, path: Path) -> RecordingFindings:
         """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
-        recording = read_recording(path, self._columns, self.rules)
-        notes = [f"{path}: {note}" for note in (*recording.notes, recording.impossible_note) if note]
+        recordings = read_recordings(path, self._columns, self.rules)
+        notes, columns = self._notes(path, recordings), recordings[0].columns
         try:
-            windows = len(_cut_windows(path, recording, self.settings))
+            windows = len(_cut_windows(path, recordings, self.settings))
         except BadInput as error:
             if self._columns:
                 raise
             windows = 0
             notes.append(str(error))
-        values = recording.values[:, recording.rows > 0]
-        counts = {"rows": values.shape[1], "filled": recording.filled, "missing": int(np.isnan(values).sum())}
-        counts["impossible"] = recording.impossible_count
-        by_name = np.argsort([name.casefold() for name in recording.columns])
-        key = content_key(recording.with_glitches[by_name])
-        return RecordingFindings(key, windows, notes, counts, recording.columns, recording.impossible)
+        counts = {
+            "rows": sum(recording.length for recording in recordings),
+            "filled": sum(recording.filled for recording in recordings),
+            "missing": sum(sum(recording.missing) for recording in recordings),
+            "impossible": sum(recording.impossible_count for recording in recordings),
+        }
+        by_name = np.argsort([name.casefold() for name in columns]).tolist()
+        keys = sorted(recording.readings.whole.key(by_name) for recording in recordings)
+        key = keys[0] if len(keys) == 1 else content_key("".join(keys))
+        return RecordingFindings(key, windows, notes, counts, columns, _impossible(recordings), _rates(recordings))
+
+    def shown(self, path: Path) -> list[dict[str, Any]]:
+        """Each machine's readings in order of time, with short gaps filled and None in long ones."""
+        return [_shown(recording) for recording in read_recordings(path, self._columns, self.rules)]
 
     def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
         """Holds out whole recordings, or their ends, and only then cuts windows, since neighbours share rows."""
         assert isinstance(scenario, ImageScenario)
         if scenario.source == "tennessee-eastman":
-            recordings = [load_tennessee_eastman(folder, self.settings)]
+            data_sets = [load_tennessee_eastman(folder, self.settings)]
         else:
-            recordings = super().load(scenario, folder)
+            data_sets = super().load(scenario, folder)
+        parts = [(data.train, data.validation, data.test) for data in data_sets]
+        files = (file for own in parts for part in own for file in part if isinstance(file, _File))
+        if note := rates_note({file.where: _rates(file.recordings) for file in files}):
+            log.warning("%s", note)
+        recordings = [
+            DataSet(*([m for file in part for m in _machines(file, folder)] for part in own)) for own in parts
+        ]
         return [_into_windows(data, scenario, self.settings) for data in without_copies(recordings)]
 
     def divide(self, data: DataSet[Sample], scenario: ImageScenario) -> DataSet[Sample]:
@@ -166,86 +155,99 @@ class Recordings(InputKind):
         return data
 
     def _load_file(self, path: Path, label: str) -> Sample:
-        recording = read_recording(path, self._columns, self.rules)
-        _cut_windows(path, recording, self.settings)  # refuses one that has none
-        if recording.impossible:
-            log.warning("%s: %s", path, recording.impossible_note)
-        key = content_key(recording.with_glitches)
-        with_glitches = None if recording.with_glitches is recording.values else recording.with_glitches
-        return RecordingSample(key, label, recording.values, with_glitches=with_glitches, name=str(path))
+        recordings = read_recordings(path, self._columns, self.rules)
+        _cut_windows(path, recordings, self.settings)  # refuses one that has none
+        for note in self._notes(path, recordings):
+            log.warning("%s", note)
+        usable = [recording for recording in recordings if _has_window(recording, self.settings.window)]
+        return _File("", label, path, recordings=usable)
+
+    def _notes(self, path: Path, recordings: Sequence[Recording]) -> list[str]:
+        notes = [*recordings[0].notes, _corrections(recordings)]
+        short = [repr(recording.name) for recording in recordings if not _has_window(recording, self.settings.window)]
+        if len(recordings) > len(short) > 0:
+            notes.append(f"series without {self.settings.window} rows in one piece are left out: {some(short)}")
+        return [f"{path}: {note}" for note in notes if note]
 
 
-# Reading a file.
+def common_rate(rates: Iterable[float]) -> float | None:
+    """The middle one, unless they really differ."""
+    ordered = sorted(rates)
+    return ordered[len(ordered) // 2] if ordered and ordered[-1] <= _SAME_RATE * ordered[0] else None
 
 
-def read_recordings(path: Path, columns: Sequence[str] | None, rules: FileRules = NO_RULES) -> list[Recording]:
-    """One for each machine in the file: these columns in this order or, given None, all that a job could name."""
-    table = logs.read_log(path, columns, rules)
-    return [_filled(series) for series in find_series(table, columns, rules)]
+def rates_note(files: Mapping[str, Iterable[float]]) -> str:
+    """Warns if the files, given with their rates, were not all recorded at one. Otherwise empty."""
+    rates = sorted((rate, file) for file, own in files.items() for rate in own)
+    if not rates or common_rate(rate for rate, _ in rates):
+        return ""
+    ends = " to ".join(f"{rate:g} Hz in {file}" for rate, file in (rates[0], rates[-1]))
+    return f"the recordings differ in rate, from {ends}, and nothing is resampled: record or export all at one rate"
 
 
-def _filled(series: Series) -> Recording:
-    values, placeholders = map(np.array, zip(*map(series.read, range(len(series.columns))), strict=True))
-    cuts = series.cuts
-    missing, glitches = np.isnan(values), np.array([find_glitches(column) for column in values])
-    impossible = np.argwhere((glitches | placeholders).T)
-    filled = sum(fill_short_gaps(part) for part in np.split(values, cuts, axis=1) if np.isnan(part).any())
-    clean = with_glitches = np.insert(values, cuts, np.nan, axis=1)
-    if glitches.any():
-        clean = np.insert(without_glitches(values, missing, glitches, cuts), cuts, np.nan, axis=1)
-    cells = ((series.columns[column], *series.cell(column, row)) for row, column in impossible[:_LISTED])
-    return Recording(
-        name=series.name,
-        columns=series.columns,
-        values=clean,
-        rows=np.insert(series.row_numbers(np.arange(series.length)), cuts, 0),
-        rate=series.rate,
-        filled=filled + int(glitches.sum()),
-        with_glitches=with_glitches,
-        impossible=tuple(ImpossibleReading(row, column, value) for column, row, value in cells),
-        impossible_count=len(impossible),
-        notes=tuple(series.table.notes),
-    )
+def _rates(recordings: Sequence[Recording]) -> list[float]:
+    return [recording.rate for recording in recordings if recording.rate]
 
 
-def read_recording(path: Path, columns: Sequence[str] | None, rules: FileRules = NO_RULES) -> Recording:
-    first, *others = read_recordings(path, columns, rules)
-    if others:
-        raise BadInput(f"{path} holds {len(others) + 1} machines: give each a file of its own")
-    return first
+def _impossible(recordings: Sequence[Recording]) -> list[ImpossibleReading]:
+    return [reading for recording in recordings for reading in recording.impossible]
+
+
+def _corrections(recordings: Sequence[Recording]) -> str:
+    return impossible_note(_impossible(recordings), sum(recording.impossible_count for recording in recordings))
+
+
+def _shown(recording: Recording) -> dict[str, Any]:
+    real = recording.rows[:] > 0
+    columns = {}
+    for name, column in zip(recording.columns, recording.readings.clean, strict=True):
+        columns[name] = [None if math.isnan(value) else value for value in column[:][real].tolist()]
+    return {"name": recording.name, "columns": columns}
 
 
 # Cutting windows.
 
 
-def _cut_windows(path: Path, recording: Recording, settings: WindowSettings) -> list[Part]:
-    """The windows in order of time, and at least one. They are views that overlap, so change none.
+def _cut_windows(path: Path, recordings: Sequence[Recording], settings: WindowSettings) -> Sequence[Part]:
+    """Each machine's windows in order of time, and at least one in all. Each is read when it is asked for.
 
     Rows are numbered as an editor shows them. The first is the upper one, even where the newest row comes first.
     """
-    windows = []
-    for start in _window_starts(recording.values, settings):
-        rows = slice(start, start + settings.window)
-        first, last = sorted((int(recording.rows[rows.start]), int(recording.rows[rows.stop - 1])))
-        values, with_glitches = recording.values[:, rows], recording.with_glitches[:, rows]
-        corrected = recording.with_glitches is not recording.values and (values != with_glitches).any()
-        windows.append(Part(values, {"first_row": first, "last_row": last}, with_glitches if corrected else None))
-    if not windows:
-        raise BadInput(_why_no_window(path, recording, settings.window))
-    return windows
+    own_starts = [_window_starts(recording.readings.whole, settings) for recording in recordings]
+    owners, starts = np.repeat(np.arange(len(recordings)), list(map(len, own_starts))), np.concatenate(own_starts)
+    if not starts.size:
+        raise BadInput(_why_no_window(path, max(recordings, key=lambda recording: recording.length), settings.window))
+    if starts.size > limits.WINDOWS:
+        raise BadInput(f"{path} is past the limit of {limits.WINDOWS:,} windows: raise learner.encoder.stride")
+
+    def window(index: int) -> Part:
+        recording, start = recordings[owners[index]], int(starts[index])
+        span = Span(readings := recording.readings, start, start + settings.window)
+        rows, values, uncorrected = recording.rows[span.start : span.stop], span.read(), None
+        if readings.with_glitches is not readings.clean and (values != (given := span.read(with_glitches=True))).any():
+            uncorrected = given
+        first, last = sorted((int(rows[0]), int(rows[-1])))
+        return Part(values, {"first_row": first, "last_row": last}, uncorrected, recording.name)
+
+    return LazyList(len(starts), window)
 
 
-def _window_starts(values: Floats, settings: WindowSettings) -> list[int]:
+def _window_starts(span: Span, settings: WindowSettings) -> Indices:
     """The first row of each window. None spans a gap, and counting begins again after each gap."""
-    return [row for start, end in stretches(values) for row in range(start, end - settings.window + 1, settings.step)]
+    stretches = span.stretches(settings.window).tolist()
+    starts = (np.arange(start, end - settings.window + 1, min(settings.step, end)) for start, end in stretches)
+    return np.concatenate([np.empty(0, np.intp), *starts])
+
+
+def _has_window(recording: Recording, window: int) -> bool:
+    return bool(recording.readings.whole.stretches(window).size)
 
 
 def _why_no_window(path: Path, recording: Recording, window: int) -> str:
-    values = recording.values[:, recording.rows > 0]
-    if (count := values.shape[1]) < window:
-        return f"{path} has {count} rows of readings, and a window takes {window}: give a longer recording"
-    longest = max((end - start for start, end in stretches(recording.values)), default=0)
-    missing = np.isnan(values).sum(axis=1)
+    where = f"{path}, in its longest series {recording.name!r}," if recording.name else path
+    if (count := recording.length) < window:
+        return f"{where} has {count} rows of readings, and a window takes {window}: give a longer recording"
+    longest, missing = np.diff(recording.readings.stretches).max(initial=0), np.array(recording.missing)
     cause = (
         f"the column {recording.columns[missing.argmax()]!r} lacks {missing.max()} of {count} values, "
         f"and only gaps of up to {LONGEST_FILLED} rows are filled"
@@ -253,8 +255,20 @@ def _why_no_window(path: Path, recording: Recording, window: int) -> str:
         else "empty rows or jumps in time interrupt it"
     )
     return (
-        f"{path} has at most {longest} rows in one piece, and a window takes {window}: {cause}; export it without gaps"
+        f"{where} has at most {longest} rows in one piece, and a window takes {window}: {cause}; export it without gaps"
     )
+
+
+# Dividing a data set.
+
+
+def _machines(sample: Sample, folder: Path) -> list[Sample]:
+    """The recordings of a file, or a run that has come as an array."""
+    if isinstance(sample.source, np.ndarray):
+        return [_Machine(sample.key, sample.label, folder, span=Readings.of(sample.source).whole)]
+    assert isinstance(sample, _File)
+    spans = (recording.readings.whole for recording in sample.recordings)
+    return [_Machine(span.key(), sample.label, sample.source, span=span) for span in spans]
 
 
 def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings) -> DataSet[Sample]:
@@ -263,9 +277,9 @@ def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings
 
     def cut(part: Sequence[Sample]) -> list[Sample]:
         return [
-            _slice(recording, slice(start, start + settings.window))
+            _Rows.within(Span(_span(recording).readings, start, start + settings.window), recording.label)
             for recording in part
-            for start in _window_starts(_values(recording), settings)
+            for start in _window_starts(_span(recording), settings).tolist()
         ]
 
     return DataSet(cut(data.train), test=cut(data.test), thresholds=cut(data.thresholds))
@@ -275,35 +289,29 @@ def _hold_out(recordings: Sequence[Sample], fraction: float, window: int) -> tup
     """Hold out whole recordings where a class has enough, as that is the harder test, and otherwise their ends."""
     kept, held_out = [], []
     for members in by_class(recordings).values():
-        cuts = [_dividing_row(_values(member), fraction, window) for member in members]
+        cuts = [_dividing_row(_span(member), fraction, window) for member in members]
         if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
             rest, chosen = hold_out_by_content(members, fraction)
             kept += rest
             held_out += chosen
             continue
         for member, cut in zip(members, cuts, strict=True):
-            kept.append(_slice(member, slice(cut)) if cut else member)
+            kept.append(_Rows.within(replace(_span(member), stop=cut), member.label) if cut else member)
             if cut:
-                held_out.append(_slice(member, slice(cut, None)))
+                held_out.append(_Rows.within(replace(_span(member), start=cut), member.label))
     return kept, held_out
 
 
-def _dividing_row(values: Floats, fraction: float, window: int) -> int | None:
+def _dividing_row(span: Span, fraction: float, window: int) -> int | None:
     """The row that leaves about `fraction` after it, and a window on either side. None if there is no such row."""
-    rows = [row for start, end in stretches(values) if end - start >= window for row in range(start, end)]
-    if len(rows) < 2 * window:
+    starts, ends = span.stretches(window).T
+    if (rows := int((ends - starts).sum())) < 2 * window:
         return None
-    return rows[-min(max(round(len(rows) * fraction), window), len(rows) - window)]
+    before, totals = rows - min(max(round(rows * fraction), window), rows - window), (ends - starts).cumsum()
+    stretch = np.searchsorted(totals, before, side="right")
+    return int(ends[stretch] - (totals[stretch] - before))
 
 
-def _slice(recording: Sample, rows: slice) -> Sample:
-    values = _values(recording)[:, rows]
-    if not isinstance(recording, RecordingSample) or recording.with_glitches is None:
-        return Sample.of(values, recording.label)
-    with_glitches = recording.with_glitches[:, rows]
-    return RecordingSample(content_key(with_glitches), recording.label, values, with_glitches=with_glitches)
-
-
-def _values(recording: Sample) -> Floats:
-    assert isinstance(recording.source, np.ndarray)
-    return recording.source
+def _span(recording: Sample) -> Span:
+    assert isinstance(recording, _Machine | _Rows)
+    return recording.span

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -47,7 +47,10 @@ class Example:
     input: Array
 
 
-def union(*groups: Iterable[Example]) -> list[Example]:
+_Labelled = TypeVar("_Labelled", Example, Sample)
+
+
+def union(*groups: Iterable[_Labelled]) -> list[_Labelled]:
     """Each example once: a remembered sample may come again in a task."""
     return list({example.key: example for group in groups for example in group}.values())
 
@@ -57,7 +60,7 @@ def renamed(examples: Iterable[Example], names: ClassNames) -> list[Example]:
     return [replace(example, label=label) for example in examples if (label := names(example.label))]
 
 
-def rows_by_class(examples: Sequence[Example]) -> dict[str, NDArray[np.intp]]:
+def rows_by_class(examples: Sequence[_Labelled]) -> dict[str, NDArray[np.intp]]:
     rows: dict[str, list[int]] = {}
     for row, example in enumerate(examples):
         rows.setdefault(example.label, []).append(row)

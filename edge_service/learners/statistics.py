@@ -27,6 +27,7 @@ from edge_service.learners.classes import (
     rows_by_class,
     union,
 )
+from edge_service.learners.embeddings import Embeddings
 from edge_service.learners.seam import Model, Start, State, Trained, Turn
 from protofed import limits
 from protofed.errors import BadInput
@@ -260,7 +261,7 @@ class StatisticsLearner:
         self._settings = settings
         self._embedder = Embedder(settings.encoder, host, frozen=True)
         self._last: Gaussian | None = None
-        self._attempted: dict[str, Array] = {}
+        self._attempted = Embeddings()
         self.frozen_sha256 = self._embedder.frozen_sha256
         self._width = self._embedder.embed([Example("", "", self.prepare(self._embedder.kind.blank()))]).shape[1]
         if self._width > limits.FEATURE_WIDTH:
@@ -280,29 +281,34 @@ class StatisticsLearner:
         news = [sample for sample in task if sample.key in moved_from or _short(sample.key) not in seen]
         # A task is counted whole, so a late edge cannot do less. It goes on from where it was cut off.
         held = from_state(state, "waiting")
-        arrived = union(held, self._embedded(news, turn, self._attempted))
+        embeddings = self._attempted
+        fresh = self._embed(news, turn, embeddings)
+        arrived = union(embeddings.keep(held), fresh)
+        self._attempted = Embeddings()
         moved_from = {key: was for key, was in moved_from.items() if key not in {example.key for example in held}}
-        self._attempted.clear()
-        leaving = [replace(example, label=moved_from[example.key]) for example in arrived if example.key in moved_from]
-        changes = Counter(example.label for example in (*arrived, *leaving))
+        leaving = [Example(s.key, moved_from[s.key], embeddings[s.key]) for s in arrived if s.key in moved_from]
+        changes = Counter(sample.label for sample in arrived) + Counter(example.label for example in leaving)
         # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.
         # In a standing job, a new sample's class has been retired since its task was cut, which may yet be undone.
-        filed = {sample.key for sample in task if sample.was or turn.last_round}
-        dropped = {example.key for example in arrived if example.key in filed and not turn.names(example.label)}
-        arrived = [example for example in arrived if example.key not in dropped]
-        ready = [e for e in arrived if e.key in moved_from or changes[e.label] >= self._settings.min_samples]
-        waiting = [e for e in arrived if e.key not in moved_from and changes[e.label] < self._settings.min_samples]
+        retired = {label for label in changes if not turn.names(label)}
+        filed = {sample.key for sample in task if sample.label in retired and (sample.was or turn.last_round)}
+        dropped = {sample.key for sample in arrived if sample.key in filed and sample.label in retired}
+        arrived = [sample for sample in arrived if sample.key not in dropped]
+        least = self._settings.min_samples
+        ready = [sample for sample in arrived if sample.key in moved_from or changes[sample.label] >= least]
+        waiting = embeddings.examples(s for s in arrived if s.key not in moved_from and changes[s.label] < least)
         for label in rows_by_class(waiting):
             log.warning("an edge holds back its new samples of %r, as they are fewer than learner.min_samples", label)
 
         totals = self._totals(state)
         totals.remove(_stacked(leaving))
-        totals.add(_stacked(ready))
-        seen = (seen | {_short(example.key) for example in arrived}) - set(map(_short, dropped))
-        memory = [example for example in union(from_state(state), ready) if example.key not in dropped]
-        latest = [
-            memory[row] for rows in rows_by_class(memory).values() for row in rows[-self._settings.memory_per_class :]
-        ]
+        for start in range(0, len(ready), _ROWS_AT_ONCE):
+            totals.add(_stacked(embeddings.examples(ready[start : start + _ROWS_AT_ONCE])))
+        seen.update(_short(sample.key) for sample in arrived)
+        seen.difference_update(map(_short, dropped))
+        remembered = embeddings.keep(example for example in from_state(state) if example.key not in dropped)
+        memory, most = union(remembered, ready), self._settings.memory_per_class
+        latest = embeddings.examples(memory[row] for rows in rows_by_class(memory).values() for row in rows[-most:])
         parts = (totals.as_state(), as_state(latest), as_state(waiting, "waiting"))
         tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
         notes = {name: note for part in parts for name, note in part.notes.items()}
@@ -321,7 +327,7 @@ class StatisticsLearner:
         """The cloud has the means already. What is new is how far from them this site's samples lie."""
         own = merge([self._totals(state).prototypes(self._settings.min_samples)], turn.names)
         memory = _stacked(renamed(from_state(state), turn.names))
-        unseen = _stacked(renamed(self._embedded(turn.unseen, turn, {}), turn.names))
+        unseen = _stacked(renamed(self._embedded(turn.unseen, turn), turn.names))
         reports, of_windows = {}, self._embedder.kind.overlap is not None
         for label in own.keys() & pending.classifier.keys():
             gaussian, parts = self._gaussian(pending), []
@@ -337,7 +343,7 @@ class StatisticsLearner:
         return classes.score({"": self._gaussian(sealed).nearest}, self._embedder, state, held_out, turn)
 
     def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
-        gaussian, unseen = self._gaussian(sealed), self._embedded(held_out, turn, {})
+        gaussian, unseen = self._gaussian(sealed), self._embedded(held_out, turn)
         left_out_names = partial(gaussian.left_out_names, turn.names)
         return classes.recalls(gaussian.nearest, unseen, from_state(state), turn.names, left_out_names)
 
@@ -353,19 +359,20 @@ class StatisticsLearner:
             self._last = Gaussian(model, self._settings.shrinkage_strength)
         return self._last
 
-    def _embedded(self, samples: Sequence[Sample], turn: Turn, done: dict[str, Array]) -> list[Example]:
-        """The samples as embeddings, which `done` keeps by key.
+    def _embedded(self, samples: Sequence[Sample], turn: Turn) -> list[Example]:
+        return (embeddings := Embeddings()).examples(self._embed(samples, turn, embeddings))
+
+    def _embed(self, samples: Sequence[Sample], turn: Turn, done: Embeddings) -> list[Sample]:
+        """Add the samples' embeddings to `done`, and return the samples that could be read.
 
         They are embedded one at a time: a batch would sway a sample's last digits, and it must leave as it came.
         """
-        embedded = []
         for batch in self._embedder.batches(samples, turn.report):
             for example in batch:
                 if example.key not in done:
                     features = np.nan_to_num(self._embedder.embed([example])[0])
-                    done[example.key] = features.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
-                embedded.append(replace(example, input=done[example.key]))
-        return embedded
+                    done.put(example.key, features.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE))
+        return [sample for sample in samples if sample.key in done]
 
 
 def _stacked(examples: Sequence[Example]) -> dict[str, Array]:

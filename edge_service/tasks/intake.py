@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -13,12 +14,12 @@ from pathlib import Path
 
 from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
 from edge_service.inputs.annotations.reading import Reading, read_annotations
-from edge_service.inputs.base import Source, content_key
+from edge_service.inputs.base import LazyList, Source, content_key
 from edge_service.inputs.folders import class_of, in_reading_order
 from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
-from edge_service.tasks.pool import Piece, Pool
+from edge_service.tasks.pool import Piece, Pool, distinct_places
 from edge_service.tasks.queue import input_payload, text_payload
 from protofed import limits
 from protofed.errors import BadInput, cause_of
@@ -45,6 +46,18 @@ class Changes:
     """Why some folders or files could not be looked at."""
 
 
+@dataclass(frozen=True)
+class _Offer:
+    """A file that has been read. A long recording lasts for many tasks, and is not read again for each."""
+
+    label: str
+    pieces: Sequence[Piece]
+    left: deque[int]
+    """The places of the pieces that the pool has yet to take."""
+    note: str
+    """For `edge status`."""
+
+
 class ClassFiles:
     """Takes in the files of class folders, one at a time."""
 
@@ -60,6 +73,7 @@ class ClassFiles:
         skipped = ledger.rows("SELECT path FROM files WHERE verdict = ?", Verdict.SKIPPED)
         self._retry_at = {os.fsdecode(path): 0.0 for (path,) in skipped}
         self._undecodable: set[str] = set()
+        self._offers: dict[str, _Offer] = {}
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
         for path in [path for path, due in self._retry_at.items() if due <= time.monotonic()]:
@@ -71,6 +85,8 @@ class ClassFiles:
         for sha256 in self._undecided(pool):
             if not stopping():
                 self._decide(sha256, pool)
+        queued = "SELECT 1 FROM files WHERE sha256 = ? AND verdict = ?"
+        self._offers = {key: own for key, own in self._offers.items() if self._ledger.rows(queued, key, Verdict.QUEUED)}
 
     def _register(self, path: str, found: str) -> None:
         """Record a file with its class and its hash, or why it is skipped. `found` is its signature."""
@@ -141,7 +157,8 @@ class ClassFiles:
             return Verdict.QUEUED, ""
         file = self._folder / path
         try:
-            pieces, note = self._pieces(file, sha256)
+            if (offer := self._offers.pop(sha256, None)) is None or offer.label != label:
+                offer = self._offer(file, sha256, label)
             cause = ""
         except Exception as error:  # a decoder's own bug, on one odd file, must not stop the rest
             cause = cause_of(error).replace(str(file), file.name)
@@ -153,7 +170,10 @@ class ClassFiles:
                 self._undecodable.add(sha256)
                 self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
             return Verdict.SKIPPED, cause
-        whole = pool.offer(label, pieces, self._kind.overlap)
+        assert offer
+        whole, note = pool.offer(label, offer.pieces, self._kind.overlap, offer.left), offer.note
+        if not whole:
+            self._offers[sha256] = offer
         with self._ledger.transaction(synced=False):
             self._ledger.sql("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (sha256, label, whole))
         if whole and note:
@@ -166,30 +186,28 @@ class ClassFiles:
             return self._sources(self._folder / path)[1]
         return ""
 
-    def _pieces(self, file: Path, sha256: str) -> tuple[list[Piece], str]:
-        """The file's samples as the pool takes them, and a note for `edge status`."""
+    def _offer(self, file: Path, sha256: str, label: str) -> _Offer:
         sources, note = self._sources(file)
         keys = [sha256 if isinstance(source, Path) else content_key(source) for source in sources]
+        pieces: Sequence[Piece]
         if self._kind.overlap is None:  # the encoder may be the first to open the file, and to find it damaged
-            payloads = [partial(bytes, self._payload(source)) for source in sources]
+            pieces = list(map(Piece, keys, (partial(bytes, self._payload(source)) for source in sources)))
         else:  # of a long recording, only the windows for which there is room
-            payloads = [partial(self._payload, source) for source in sources]
-        return list(map(Piece, keys, payloads)), note
+            pieces = LazyList(len(keys), lambda place: Piece(keys[place], lambda: self._payload(sources[place])))
+        return _Offer(label, pieces, distinct_places(keys), note)
 
-    def _sources(self, file: Path) -> tuple[list[Source], str]:
+    def _sources(self, file: Path) -> tuple[Sequence[Source], str]:
         """The file's samples, and a note on what was corrected in them."""
         content = self._kind.content(file)
-        sources: list[Source] = []
-        note = content.corrections
-        for part in content.parts:
+        note, as_taught = content.corrections, {}
+        for place, part in enumerate(content.parts if note else ()):
             if part.uncorrected is not None and self._is_sample(content_key(part.uncorrected)):
-                sources.append(part.uncorrected)  # only those very values can leave the totals again
+                as_taught[place] = part.uncorrected  # only those very values can leave the totals again
                 note = (
                     f"{content.corrections}, except from windows that were taken in earlier: "
                     "to unlearn those, keep the file in a retired class"
                 )
-            else:
-                sources.append(part.source)
+        sources = LazyList(len(content.parts), lambda place: as_taught.get(place, content.parts[place].source))
         return sources, note
 
     def _is_sample(self, key: str) -> bool:

@@ -1,7 +1,7 @@
 """The samples that an inbox keeps in its ledger: which are held out, which wait, and which of those may be taught."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -31,6 +31,11 @@ class Piece:
     """Of a text's annotations. A text that comes again with another is taught again."""
 
 
+def distinct_places(keys: Iterable[str]) -> deque[int]:
+    """The last place of each key, in order."""
+    return deque(sorted({key: place for place, key in enumerate(keys)}.values()))
+
+
 @dataclass(frozen=True)
 class _Known:
     label: str
@@ -53,18 +58,23 @@ class Pool:
             self._least_room[label] = max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
         return min(self._least_room[label], wanted)
 
-    def offer(self, label: str, pieces: Sequence[Piece], overlap: int | None = None) -> bool:
+    def offer(
+        self, label: str, pieces: Sequence[Piece], overlap: int | None = None, left: deque[int] | None = None
+    ) -> bool:
         """Take in what is new or corrected, and say whether there was room for all of it.
 
-        `overlap` is for windows in time order: with how many on either side each shares rows.
+        `overlap` is for windows in time order: with how many on either side each shares rows. `left` are their
+        `distinct_places`, from which those that have been dealt with are removed, so that the next offer goes on there.
         """
-        known = [self._known(piece.key) for piece in pieces]
-        places = {
-            piece.key: place
-            for place, (piece, old) in enumerate(zip(pieces, known, strict=True))
-            if old is None or (old.label, old.revision) != (label, piece.revision)
-        }
-        taken = sorted(places.values())[: self.room(label, len(places))]
+        left = distinct_places(piece.key for piece in pieces) if left is None else left
+        known: dict[int, _Known | None] = {}
+        for place in left:
+            old = self._known((piece := pieces[place]).key)
+            if old is None or (old.label, old.revision) != (label, piece.revision):
+                known[place] = old
+                if len(known) > self._scenario.samples_per_class:
+                    break
+        taken = list(known)[: self.room(label, len(known))]
         self._least_room[label] -= len(taken)
         payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
         with self._ledger.transaction(synced=False):  # accepting the file syncs this too
@@ -77,7 +87,10 @@ class Pool:
             else:
                 self._hold_out_latest(label, pieces, [place for place in taken if known[place] is None], overlap)
             self._retire_oldest(label, Role.WAITING if overlap is None else Role.SPARE)
-        return len(taken) == len(places)
+        untaken = list(known)[len(taken) :]
+        while left and (not untaken or left[0] < untaken[0]):
+            left.popleft()
+        return not left
 
     def _known(self, key: str) -> _Known | None:
         rows = self._ledger.rows("SELECT class, revision, role FROM samples WHERE key = ?", key)
@@ -115,7 +128,8 @@ class Pool:
         last = new if len(new) <= wanted + overlap else new[len(new) - wanted :]
         held = set(last) if 2 * wanted >= len(last) else set()  # a short recording is not cut, and waits for its turn
         fresh = set(new)
-        old = {place: self._known(piece.key) for place, piece in enumerate(pieces) if place not in fresh}
+        near = range(max(new[0] - overlap, 0), min(new[-1] + overlap + 1, len(pieces))) if new else ()
+        old = {place: self._known(pieces[place].key) for place in near if place not in fresh}
         old_held = {place for place, known in old.items() if known and known.role == Role.HELD_OUT}
         old_training = {place for place, known in old.items() if known and known.role in (Role.WAITING, Role.TAUGHT)}
 

@@ -67,7 +67,14 @@ def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
 def _sha256(data_sets: Sequence[DataSet[AnySample]]) -> str:
     parts = [part for data in data_sets for part in (data.train, data.validation, data.test)]
     parts += [data.thresholds for data in data_sets if data.thresholds]
-    return hashlib.sha256(json.dumps([sorted((s.label, s.key) for s in part) for part in parts]).encode()).hexdigest()
+    digest = hashlib.sha256(b"[")  # of the parts' sorted pairs of label and key as JSON, which is too long to hold
+    for number, part in enumerate(parts):
+        digest.update(b", [" if number else b"[")
+        for place, sample in enumerate(chain.from_iterable(by_class(part).values())):
+            digest.update((", " * (place > 0) + json.dumps((sample.label, sample.key))).encode())
+        digest.update(b"]")
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:

@@ -27,6 +27,14 @@ RECORDING_COLUMNS = 500
 # Machines in one recording.
 SERIES = 1_000
 WINDOW_ROWS = 100_000
+# In one file.
+WINDOWS = 5_000_000
+# A recording in a binary format, and what its library may take to decode it. Memory grows with the rows alone.
+SIGNAL_ROWS = 32_000_000
+SIGNAL_VALUES = 256_000_000
+SIGNAL_CHANNELS = 5_000
+SIGNAL_MEMORY = 3 * 1024**3
+SIGNAL_SECONDS = 600
 # Of the statistics learner's features, whose scatter matrix grows with the square.
 FEATURE_WIDTH = 4_096
 # One image or recording that is sent to an edge to be classified.

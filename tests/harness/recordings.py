@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from edge_service.inputs.readings import read_recordings
+
 CLASSES = ("steady", "rattle", "leak")
 KINDS = (*CLASSES, "overheat")
 COLUMNS = ("temperature", "pressure", "vibration")
@@ -35,3 +37,9 @@ def write_recordings(folder, classes=CLASSES, count=3, rows=120, seed=0):
         for number in range(count):
             write_recording(folder / name / f"{number}.csv", signal(name, random, rows))
     return folder
+
+
+def read_recording(*arguments):
+    """Of a file that holds one machine."""
+    (recording,) = read_recordings(*arguments)
+    return recording

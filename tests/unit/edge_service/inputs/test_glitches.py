@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pytest
 
-from edge_service.inputs.recordings import Recordings, read_recording
+from edge_service.inputs.recordings import Recordings
 from edge_service.tasks.scenario import open_stream
 from protofed.job.encoders import WindowSettings
 from protofed.job.spec import JobSpec
 from tests.harness.command import protofed, protofed_json
-from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
+from tests.harness.recordings import COLUMNS, read_recording, signal, write_recording, write_recordings
 
 ENCODER = {"name": "window-statistics", "columns": COLUMNS}
 
@@ -103,8 +103,9 @@ def test_a_real_faults_large_readings_are_kept(tmp_path, name):
 def test_a_long_recording_may_hold_many_glitches_and_the_note_stays_short(tmp_path):
     recording = read(tmp_path, steady({(0, row): 65535 for row in range(0, 15_000, 1500)}, rows=15_000))
     assert recording.values[0].max() < 90
-    assert recording.impossible_note.startswith("10 impossible readings are left out (row 2, column 'temperature': 6")
-    assert recording.impossible_note.endswith("; and 5 more)")
+    note = Recordings().content(tmp_path / "a.csv").corrections
+    assert note.startswith("10 impossible readings are left out (row 2, column 'temperature': 6")
+    assert note.endswith("; and 5 more)")
 
 
 def test_a_glitch_beside_a_gap_neither_leaks_into_it_nor_moves_the_windows(tmp_path):

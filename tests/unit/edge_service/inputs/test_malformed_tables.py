@@ -7,11 +7,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from edge_service.inputs.recordings import Recording, read_recording
+from edge_service.inputs.readings import Recording
 from ops_cli.text_inputs import read_inputs
 from protofed import limits
 from tests.harness.bounds import attempt, refusal
 from tests.harness.mutations import damaged, spoilt_text
+from tests.harness.recordings import read_recording
 
 ORDERS = 'Orders\nid,text\n1,水泵漏水\n2,"pump leaks, ""badly""\nagain"\n'
 RECORDINGS = [

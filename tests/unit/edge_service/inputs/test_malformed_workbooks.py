@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_service.inputs.recordings import read_recording
 from ops_cli.text_inputs import read_inputs
 from protofed import limits
 from tests.harness.bounds import attempt, in_a_process, refusal
 from tests.harness.mutations import damaged, mistyped
+from tests.harness.recordings import read_recording
 from tests.harness.workbooks import ODS_ROWS, XLSX_ROWS, ods, xls, xlsx
 
 XML = [

@@ -4,10 +4,11 @@ import numpy as np
 import openpyxl
 import pytest
 
-from edge_service.inputs.recordings import Recordings, read_recording
+from edge_service.inputs.recordings import Recordings
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.encoders import WindowSettings
+from tests.harness.recordings import read_recording
 
 ROWS = [(20.5, 1200.25), (21.0, 1300.5), (-21.5, 1400.75), (22.25, 1500.0)]
 VALUES = np.array(ROWS).T.tolist()

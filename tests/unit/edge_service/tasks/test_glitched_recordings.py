@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_service.inputs import recordings
+from edge_service.inputs import readings
 from tests.harness.recordings import COLUMNS, signal, write_recording
 
 LEARNER = {"name": "statistics", "encoder": {"name": "window-statistics", "columns": COLUMNS}}
@@ -39,7 +39,7 @@ def test_a_glitch_is_not_taught_and_its_note_follows_the_file(plant):
 @pytest.mark.parametrize("label", ["leak", "junk"])
 def test_windows_that_a_ledger_knows_with_their_glitch_are_moved_as_they_were_taught(plant, monkeypatch, label):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(recordings, "find_glitches", lambda column: np.zeros(len(column), bool), raising=False)
+        earlier_release.setattr(readings, "find_glitches", lambda column: np.zeros(len(column), bool))
         taught = plant.round()
     assert glitched(taught) == 2
     move(plant, "steady/a.csv", f"{label}/a.csv")
