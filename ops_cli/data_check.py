@@ -14,7 +14,7 @@ from edge_service.inputs.kinds import Findings, InputKind
 from edge_service.inputs.recordings import RecordingFindings, Recordings, read_recording
 from edge_service.inputs.registry import input_kind
 from edge_service.inputs.texts import Texts, assemble, part_of
-from ops_cli.output import print_fields, print_json, print_lines, print_table, quietly, say
+from ops_cli.output import print_fields, print_json, print_lines, print_table, say
 from protofed.errors import BadInput
 from protofed.job.learners import PrototypeSettings
 from protofed.job.settings import find_plugin
@@ -128,41 +128,29 @@ def _survey(path: Path, kind: InputKind, *, as_inbox: bool) -> Survey:
     """Read every file that an inbox, or else a scenario, would take."""
     if not path.is_dir():
         return Survey([Found(path, None, "train", kind.check(path))])
-    survey, files = Survey(), folders.files_below(path)
-    reasons = dict.fromkeys(files, f"not named as {kind.name} are, such as {kind.example}")
-    reasons |= dict.fromkeys(filter(kind.holds, files), "not in a class folder of the data set, or of its train/")
-    for file, label, part in _inbox_files(path, kind, reasons) if as_inbox else _scenario_files(path, kind):
-        if label:
-            spelling = next(name for name in file.relative_to(path).parts if folded(name) == folded(label))
+    survey = Survey()
+    if as_inbox and not folders.subfolders(path):  # one class's folder, about to be copied in
+        places: dict[Path, folders.Place | None] = dict.fromkeys(filter(kind.holds, folders.files_below(path)))
+        left_out = {file: folders.misnamed(kind) for file in folders.files_below(path) if file not in places}
+    else:
+        found, left_out = folders.places_in(path, kind, as_inbox=as_inbox)
+        places = dict(found)
+    reasons, labels = dict(folders.by_folder(left_out)), dict[str, str]()
+    for file, place in sorted(places.items(), key=lambda item: _PARTS.index(_part(item[1]))):
+        label = labels.setdefault(folded(place.label), place.label) if place else None
+        if place and label:
+            spelling = next(name for name in file.relative_to(path).parts if folded(name) == folded(place.folder))
             survey.spellings.setdefault(label, set()).add(spelling)
         try:
-            survey.files.append(Found(file, label, part, kind.check(file)))
-            reasons.pop(file, None)
+            survey.files.append(Found(file, label, _part(place), kind.check(file)))
         except BadInput as error:
             reasons[file] = _without_path(str(error), file, kind)
-    survey.skipped = [Skipped(str(file), None, reason) for file, reason in reasons.items()]
+    survey.skipped = [Skipped(str(file), None, reason) for file, reason in sorted(reasons.items())]
     return survey
 
 
-def _scenario_files(path: Path, kind: InputKind) -> Iterator[tuple[Path, str | None, str]]:
-    with quietly():
-        layout = folders.layout_of(path, {}, kind)
-    for part, classes in zip(_PARTS, (layout.train, layout.validation, layout.test), strict=True):
-        yield from ((file, label, part) for label, files in classes.items() for file in files)
-
-
-def _inbox_files(path: Path, kind: InputKind, reasons: dict[Path, str]) -> Iterator[tuple[Path, str | None, str]]:
-    """A folder without subfolders is one class's, about to be copied in."""
-    classes: dict[str, str] = {}
-    tops = folders.subfolders(path)
-    files = {*folders.files_below(path), *(file for top in tops for file in folders.files_below(top))}
-    for name in folders.in_reading_order(file.relative_to(path).as_posix() for file in files if kind.holds(file)):
-        try:
-            label = folders.class_of(name, inbox=True, is_class=classes.__contains__) if tops else None
-        except BadInput as error:
-            reasons[path / name] = str(error)
-        else:
-            yield path / name, label and classes.setdefault(folded(label), label), "train"
+def _part(place: folders.Place | None) -> str:
+    return (place and place.part) or "train"
 
 
 def _without_path(message: str, file: Path, kind: InputKind) -> str:

@@ -224,6 +224,10 @@ MIGRATIONS = [
     """
     UPDATE jobs SET spec = migrate_job(spec);
     """,
+    """
+    -- For the encoders' pixel_range.
+    UPDATE jobs SET spec = migrate_job(spec);
+    """,
 ]
 
 

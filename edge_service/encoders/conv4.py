@@ -87,7 +87,8 @@ class Conv4:
         self._mixed_precision = settings.mixed_precision and host.has_bfloat16
 
     def prepare(self, source: Source) -> Array:
-        return load_pixels(source, self._settings.image_size, self._settings.channels)
+        settings = self._settings
+        return load_pixels(source, settings.image_size, settings.channels, pixel_range=settings.pixel_range)
 
     def build(self) -> nn.Module:
         return alike_on_any_cpu(lambda: Network(self._settings, self._mixed_precision))

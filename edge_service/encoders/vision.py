@@ -40,6 +40,7 @@ class Vision:
 
     def __init__(self, settings: PretrainedSettings, host: Host) -> None:
         self._size, self._resampling, self._device = settings.image_size, settings.resampling, host.device
+        self._pixel_range = settings.pixel_range
         name, first_format = settings.model, current_pin().first_format
         folder = pretrained.locate(name, "image", host.models)
         with pretrained.loading(name, folder):
@@ -75,7 +76,8 @@ class Vision:
 
     @torch.no_grad()
     def _features(self, source: Source) -> Tensor:
-        pixels = (load_pixels(source, self._size, 3, self._resampling) / np.float32(255) - self._mean) / self._deviation
+        levels = load_pixels(source, self._size, 3, self._resampling, pixel_range=self._pixel_range)
+        pixels = (levels / np.float32(255) - self._mean) / self._deviation
         output = self._model(pixel_values=torch.from_numpy(pixels[None]).to(self._device), **self._options)
         pooled = getattr(output, "pooler_output", None)
         features = output.last_hidden_state[0, 0] if pooled is None else pooled.flatten()

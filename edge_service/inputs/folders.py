@@ -1,13 +1,15 @@
-"""Class folders: finds the files in them, and reads each file's class from its place. No file is opened."""
+"""Class folders: finds the files in them, and reads each file's class from its place, by one rule for every use."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Protocol
 
+from edge_service.inputs.masks import Masks
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import check_class_name, folded, natural_order, some
@@ -48,6 +50,17 @@ _DATE = re.compile(
 # These could as well be fault codes, so they count only where another folder follows.
 _SHORT_DATE = re.compile(rf"{_YEAR}(年|0[1-9]|1[0-2])?|[23]\d(0[1-9]|1[0-2])[0-3]\d|\d\d[-_.]\d\d[-_.]\d\d")
 _REST_OF_DATE = re.compile(rf"\d\d?([-_.月]?\d\d?)?[月日h]?|(K?W|Q) ?\d\d?|(\d\d[-_ ])?({_MONTH_NAME})", re.IGNORECASE)
+_FIRST_YEAR = 1990
+
+# What annotation tools and public data sets put around their images, and the files in which they keep the labels.
+_WRAPPER = re.compile(r"(jpeg)?images|imgs|data|obj_\w+_data")
+_LABEL_FILES = re.compile(
+    r"(.*/)?(annotations\.xml|annotations/.*\.(json|xml)|data\.yaml|label_colors\.txt)", re.IGNORECASE
+)
+_NORMAL_TEST = re.compile(r"(normal|good|ok)[-_ ]test|test[-_ ](normal|good|ok)", re.IGNORECASE)
+_NO_CLASS = "it is in no class folder: move it into a folder that has its class's name"
+_MASK = "it is a mask by its looks and its name, so it is not learnt from: if it is none, rename it or its folder"
+_EXPORT = "it is in no class folder, and labels in annotation files are not read: from CVAT, export as ImageNet"
 
 ClassFiles = dict[str, list[Path]]
 
@@ -73,43 +86,103 @@ class Layout:
     test: ClassFiles
 
 
-def class_of(path: str, *, inbox: bool, is_class: Callable[[str], bool] = lambda _: False) -> str:
-    """The class of a file: the first folder of its path, which is relative to an inbox or to a data set's part.
+@dataclass(frozen=True)
+class Place:
+    """What a file's path says of it."""
 
-    An inbox fills up over years, so its folders that name a date or the training part are looked through. A data set
-    is laid out once, and a folder there such as 2024-03 or test may well be a class.
+    label: str
+    folder: str
+    """The name of the folder that gives the label."""
+    part: str | None
+    """A key of `SPLITS`, if it is in such a folder."""
 
-    `is_class` says whether the inbox already has a class of this folded name. Raises BadInput.
+
+class ClassFolders:
+    """The rule that gives each file its class, in an inbox and in a data set alike.
+
+    The class is the first folder that is no date, no part such as train/ and no wrapper such as images/.
+
+    `paths` are those of all the files, relative to `root`. `is_class` says whether there already is a class of a
+    folded name. Such a class stays one whatever it is called, so ask for the files `in_reading_order`.
     """
-    folders = [unicodedata.normalize("NFC", folder).strip() for folder in path.split("/")[:-1]]
-    if inbox:
-        folders = _from_class_on(folders)
-    if not folders:
-        raise BadInput("it is in no class folder: move it into a folder that has its class's name")
-    name, *below = folders
-    if not is_class(folded(name)) and (inner := next((f for f in below if is_class(folded(f))), None)):
-        raise BadInput(f"its class could be {name!r} or {inner!r}: move it into one, or out of the inbox")
-    return check_class_name(name)
+
+    def __init__(self, root: Path, paths: Iterable[str], kind: FileType, is_class: Callable[[str], bool]) -> None:
+        paths = list(paths)
+        self._is_class = is_class
+        self._masks = Masks(root, (path for path in paths if kind.holds(Path(path))))
+        self._has_label_files = any(map(_LABEL_FILES.fullmatch, paths))
+        self._children: dict[tuple[str, ...], set[str]] = {}
+        for folders in map(_folder_names, {path.rpartition("/")[0] + "/" for path in paths}):
+            for depth, name in enumerate(folders):
+                self._children.setdefault(folders[:depth], set()).add(name)
+
+    def place(self, path: str) -> Place:
+        """The file's place. Raises BadInput, with the reason, if the file is to be left out."""
+        if self._masks.mirrors_an_image(path) or self._masks.is_named_as_one(path):
+            raise BadInput(_MASK)
+        return self.place_by_name(path)
+
+    def place_by_name(self, path: str) -> Place:
+        """As `place`, without opening any file."""
+        folders = _folder_names(path)
+        while len(folders) > 1 and _DATE.fullmatch(folders[-1]):
+            folders = folders[:-1]
+        part, dated = None, False
+        for depth, name in enumerate(folders):
+            above, below = folders[:depth], folders[depth + 1 :]
+            if _DATE.fullmatch(name) or (below and self._is_short_date(above, name, below, dated=dated)):
+                dated = True
+            elif below and split_named(name) and part in (None, split_named(name)):
+                part = split_named(name)
+            elif self._is_class(folded(name)):
+                return Place(check_class_name(name), name, part)
+            elif not (below and _WRAPPER.fullmatch(name.lower())):
+                return Place(self._new_class(above, name, below, part), name, part)
+        raise BadInput(_NO_CLASS)
+
+    def _is_short_date(self, above: tuple[str, ...], name: str, below: tuple[str, ...], *, dated: bool) -> bool:
+        if not (_REST_OF_DATE if dated else _SHORT_DATE).fullmatch(name):
+            return False
+        if dated or self._is_class(folded(below[0])) or (below[1:] and _REST_OF_DATE.fullmatch(below[0])):
+            return True
+        alike = (other for other in self._children.get(above, [name]) if other.isdecimal() and len(other) == len(name))
+        return not (self._is_class(folded(name)) or any(map(_is_code, alike)))
+
+    def _new_class(self, above: tuple[str, ...], name: str, below: tuple[str, ...], part: str | None) -> str:
+        """The label that a folder gives, which is no class so far. Raises BadInput if it cannot be one."""
+        wrapped = any(_WRAPPER.fullmatch(folder.lower()) for folder in above)
+        if _WRAPPER.fullmatch(name.lower()) or (name == "default" and (wrapped or self._has_label_files)):
+            raise BadInput(_EXPORT)
+        if (
+            split_named(name)
+            and not part
+            and (wrapped or "train" in map(split_named, self._children.get(above, [name])))
+        ):
+            raise BadInput(_EXPORT if wrapped else _NO_CLASS)
+        if wrapped and self._has_label_files:
+            raise BadInput(_EXPORT)
+        if name == "no_label":
+            raise BadInput("CVAT puts unlabelled images in no_label/: move it into a class, or rename the folder")
+        if below[1:] and not part and split_named(below[0]):
+            raise BadInput(f"{name}/ is a data set of its own, with {below[0]}/: use what is in that folder")
+        if inner := next((folder for folder in below if self._is_class(folded(folder))), None):
+            raise BadInput(f"its class could be {name!r} or {inner!r}: move it into one, or out of the folder")
+        normal = _NORMAL_TEST.fullmatch(name)  # anomalib's normal_test_dir
+        return check_class_name(normal[1] or normal[2] if normal else name)
 
 
-def _from_class_on(folders: list[str]) -> list[str]:
-    """An inbox path's folders, without the dates at its end and the dates and train/ at its start."""
-    while len(folders) > 1 and _DATE.fullmatch(folders[-1]):
-        folders = folders[:-1]
-    dated = False
-    for depth, name in enumerate(folders):
-        is_last = depth == len(folders) - 1
-        if _DATE.fullmatch(name) or (not is_last and (_REST_OF_DATE if dated else _SHORT_DATE).fullmatch(name)):
-            dated = True
-        elif is_last or not (part := split_named(name)):
-            return folders[depth:]
-        elif part != "train":
-            raise BadInput(f"it is in {name}/, which is not learnt from: the edge holds out samples of its own")
-    return []
+def _folder_names(path: str) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", folder).strip() for folder in path.split("/")[:-1] if folder)
+
+
+def _is_code(number: str) -> bool:
+    """Whether a folder's number cannot be a date. Those beside it are then fault codes too."""
+    is_no_year = len(number) == 4 and not _FIRST_YEAR <= int(number) <= date.today().year + 1
+    return is_no_year or not (_SHORT_DATE.fullmatch(number) or _DATE.fullmatch(number))
 
 
 def in_reading_order(paths: Iterable[str]) -> list[str]:
-    """An inbox's paths with the shallow ones first, so that crack/ is a class before archive/crack/ is looked at."""
+    """The paths with the shallow ones first, so that crack/ is a class before archive/crack/ is looked at."""
     return sorted(paths, key=lambda path: (path.count("/"), natural_order(path)))
 
 
@@ -124,6 +197,8 @@ def scan(folder: Path, kind: FileType, *, sites: bool) -> list[Layout]:
     classes = sorted({name for layout in layouts for name in layout.train})
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else "no folders"
+        if tested := sorted(set(spellings.values()).difference(classes)):
+            raise BadInput(f"{folder} trains on {found}, as {some(tested)} are not in train/: move some of each there")
         raise BadInput(f"{folder} holds {found}: give the folder that has a folder of {kind.name} for each class")
     if len(classes) > limits.CLASSES:
         raise BadInput(f"{folder} holds {len(classes)} classes, past the limit of {limits.CLASSES}")
@@ -145,40 +220,90 @@ def split_named(name: str) -> str | None:
 
 def layout_of(folder: Path, spellings: dict[str, str], kind: FileType) -> Layout:
     """One data set's layout. `spellings` gathers the class names, so that several sites can share them."""
-    children = subfolders(folder)
-    splits = {split: [child for child in children if split_named(child.name) == split] for split in SPLITS}
-    if splits["train"]:
-        if others := [child.name for child in children if not any(child in found for found in splits.values())]:
-            log.warning("%s holds train/, so these are not read: %s", folder, some(others))
-    elif lone := [child for child in (*splits["test"], *splits["validation"]) if subfolders(child)]:
-        raise BadInput(f"{folder} holds {lone[0].name}/ but no train/: put the training classes' folders in train/")
-    else:
-        splits = {"train": [folder], "validation": [], "test": []}
-    layout = Layout(folder, **{split: _classes(parents, spellings, kind) for split, parents in splits.items()})
-    if not layout.train:
-        raise BadInput(f"{folder} holds no class folders with {kind.name}: expected paths such as {kind.example}")
-    return layout
+    places, left_out = places_in(folder, kind, as_inbox=False)
+    if others := [str(path.relative_to(folder)) for path in left_out if not kind.holds(path)]:
+        log.warning("%s: skipped all but the %s in class folders: %s", folder, kind.name, some(others))
+    left_out = {path: reason for path, reason in left_out.items() if kind.holds(path)}
+    for path, reason in by_folder(left_out):
+        log.warning("skipped %s: %s", path, reason)
+    if not places or all(place.part not in (None, "train") for place in places.values()):
+        cause = next((f" ({path}: {reason})" for path, reason in by_folder(left_out)), "")
+        raise BadInput(
+            f"{folder} holds no class folders with {kind.name}{cause}: expected paths such as {kind.example}"
+        )
+    parts: dict[str, ClassFiles] = {part: {} for part in SPLITS}
+    for part, classes in parts.items():
+        for path in (path for path, place in places.items() if (place.part or "train") == part):
+            label = places[path].label  # names that differ only in case are one class, spelt as it was first seen
+            classes.setdefault(spellings.setdefault(folded(label), label), []).append(path)
+    if len(parts["train"]) > 1 and all(path.parent.name.strip() != place.folder for path, place in places.items()):
+        log.warning(
+            "%s: taking %s as classes; if they are sites, set scenario.source=sites", folder, some(parts["train"])
+        )
+    return Layout(folder, **parts)
 
 
-def _classes(parents: Sequence[Path], spellings: dict[str, str], kind: FileType) -> ClassFiles:
-    """Folders whose names differ only in case or outer spaces are one class, spelt as it was first seen."""
-    classes: ClassFiles = {}
-    for parent in parents:
-        skipped = [path for path in _entries(parent) if kind.holds(path) and path.is_file()]
-        nested = []
-        for folder in subfolders(parent):
-            files = files_below(folder)
-            skipped += [path for path in files if not kind.holds(path)]
-            if found := [path for path in files if kind.holds(path)]:
-                spelling = class_of(found[0].relative_to(parent).as_posix(), inbox=False)
-                classes.setdefault(spellings.setdefault(folded(spelling), spelling), []).extend(found)
-                nested.append(all(path.parent != folder for path in found))
-        if skipped:
-            names = [str(path.relative_to(parent)) for path in skipped]
-            log.warning("%s: skipped all but the %s in class folders: %s", parent, kind.name, some(names))
-        if len(nested) > 1 and all(nested):
-            log.warning("%s: taking %s as classes; if they are sites, set scenario.source=sites", parent, some(classes))
-    return classes
+def places_in(folder: Path, kind: FileType, *, as_inbox: bool) -> tuple[dict[Path, Place], dict[Path, str]]:
+    """The place of each file that is read, in order of name, and why each other file is not.
+
+    A file's class is the same either way. But an inbox has no parts to score on, and a data set that has parts is
+    made of those alone.
+    """
+    files = {path.relative_to(folder).as_posix(): path for path in _files_through_links(folder)}
+    classes: dict[str, str] = {}
+    rule, found, left_out = ClassFolders(folder, files, kind, classes.__contains__), {}, {}
+    for name in in_reading_order(files):
+        try:
+            if not kind.holds(files[name]):
+                raise BadInput(misnamed(kind))
+            place = rule.place(name)
+            spelling = classes.get(folded(place.label), place.label)
+            found[name] = replace(to_learn_from(place), label=spelling) if as_inbox else place
+            classes[folded(spelling)] = spelling
+        except BadInput as error:
+            left_out[files[name]] = str(error)
+    parts = {place.part for place in found.values()}
+    if not as_inbox and (held_out := sorted(filter(None, parts))):
+        if "train" not in parts and not has_splits(folder):
+            raise BadInput(f"{folder} holds {held_out[0]}/ but no train/: put the training classes' folders in train/")
+        for name in [name for name, place in found.items() if not place.part]:
+            left_out[files[name]] = "it is beside the data set's train/: move it into that"
+            del found[name]
+    return {path: found[name] for name, path in files.items() if name in found}, left_out
+
+
+def misnamed(kind: FileType) -> str:
+    """Why a file of another kind is left out."""
+    return f"not named as {kind.name} are, such as {kind.example}"
+
+
+def to_learn_from(place: Place) -> Place:
+    """The place, if an inbox takes files from it. Raises BadInput."""
+    if place.part not in (None, "train"):
+        raise BadInput(f"it is in {place.part}/, which is not learnt from: the edge holds out samples of its own")
+    return place
+
+
+def by_folder(reasons: Mapping[Path, str]) -> Iterator[tuple[Path, str]]:
+    """The first file of each folder with each reason, and that reason with the number of the other files."""
+    groups: dict[tuple[Path, str], list[Path]] = {}
+    for path, reason in reasons.items():
+        groups.setdefault((path.parent, reason), []).append(path)
+    for (_, reason), (first, *others) in groups.items():
+        yield first, f"{reason} (likewise {len(others)} more in its folder)" if others else reason
+
+
+def _files_through_links(folder: Path, *, is_part: bool = False) -> Iterator[Path]:
+    """As `files_below`, but a part or a class at the top may be a link."""
+    for path in _entries(folder):
+        if path.is_file():
+            yield path
+        elif path.is_dir():
+            yield from (
+                _files_through_links(path, is_part=True)
+                if split_named(path.name) and not is_part
+                else files_below(path)
+            )
 
 
 def is_litter(name: str) -> bool:

@@ -1,31 +1,28 @@
-"""Images as a kind of input: decoding one however it was saved, and the bundled data sets."""
+"""Images as a kind of input: what an encoder gets of one, what to warn of, and the bundled data sets."""
 
 import contextlib
 import fcntl
 import io
 import os
-import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from edge_service.inputs import folders
+from edge_service.inputs import folders, pixels
 from edge_service.inputs.base import DataSet, Sample, Source
-from edge_service.inputs.kinds import Findings, InputKind, Overview
-from protofed import limits
+from edge_service.inputs.kinds import Content, Findings, InputKind, Overview
 from protofed.errors import BadInput
+from protofed.job.encoders import Conv4Settings, PixelRange
 from protofed.job.scenarios import ImageScenario, TextScenario
 from protofed.model.tensors import Array
 
-# Pillow knows many more, and runs another program for some of them.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_TOO_LARGE = f"it has more than {limits.IMAGE_PIXELS // 10**6} million pixels"
-_BAND_PIXELS = 256 * 1024
-_TWELVE_BITS = 16  # their brightest value, once 16 bits are scaled to 8
+_FEW_LEVELS = 32
 _SIGNATURES = {
     b"\xff\xd8\xff": ".jpg",
     b"\x89PNG": ".png",
@@ -50,10 +47,63 @@ class Images(InputKind):
     def blank(self) -> Source:
         return np.zeros((32, 32, 3), np.uint8)
 
+    def content(self, path: Path) -> Content:
+        notes: list[str] = []
+        with contextlib.suppress(BadInput):  # the encoder refuses the file, unless it has a decoder of its own
+            notes += self._notes(path)
+        return replace(super().content(path), notes=notes)
+
     def check(self, path: Path) -> Findings:
-        dark = load_pixels(path, 64, 1).max() <= _TWELVE_BITS
-        note = f"{path} is almost black: if it holds 10 or 12 bits in 16, scale it to the full range"
-        return Findings(super().check(path).key, notes=[note] if dark else [])
+        pixels.decode(path, "L", self._pixel_range)
+        return Findings(super().check(path).key, notes=list(self._notes(path)))
+
+    def shown(self, path: Path) -> list[dict[str, Any]]:
+        """The values that enlarging a small image puts between its own are not counted as levels."""
+        image = pixels.decode(path, "L" if self._setting("channels", 3) == 1 else "RGB", self._pixel_range)
+        size, resampling = self._setting("image_size", max(image.size)), self._setting("resampling", "bilinear")
+        image = image.resize((min(size, image.width), min(size, image.height)), Image.Resampling[resampling.upper()])
+        return [{"file": str(path), "levels": len(np.unique(image))}]
+
+    def _setting(self, key: str, otherwise: Any) -> Any:
+        """The encoder's setting, if it has this one. Without a job, the default encoder's."""
+        return getattr(self.settings or Conv4Settings(), key, otherwise)
+
+    @property
+    def _pixel_range(self) -> PixelRange:
+        return cast(PixelRange, self._setting("pixel_range", "16-bit"))
+
+    def _notes(self, path: Path) -> Iterator[str]:
+        """Of an 8-bit image, only the header is read."""
+        with pixels.opened(path) as file:
+            values = pixels.deep_values(file)[0] if pixels.is_deep(file) else None
+            inverted = pixels.is_white_at_zero(file)
+            has_pages = file.format != "MPO" and getattr(file, "is_animated", False)  # a photo's second is its preview
+        if has_pages:
+            yield f"{path} has further pages or frames, and only the first is read: save each as a file of its own"
+        if values is None:
+            return
+        if missing := np.count_nonzero(np.isnan(values)):
+            yield f"{path} has {missing} pixels that are not a number, which are read as its lowest value"
+        if loss := self._loss(path, values, inverted=inverted):
+            advice = (
+                ""
+                if self._pixel_range == "image"
+                else ": a new job with the encoder's pixel_range: image reads it whole"
+            )
+            yield f"{path} {loss}{advice}"
+
+    def _loss(self, path: Path, values: Array, *, inverted: bool) -> str:
+        """What an image of over 8 bits loses on its way to the encoder, if that is much."""
+        had, left = np.unique(values), np.unique(pixels.decode(path, "RGB", self._pixel_range))
+        if len(had) == 1:
+            return "has the same value in every pixel" if self._pixel_range == "image" else ""
+        if 2 * len(left) < min(len(had), _FEW_LEVELS) or np.ptp(left) < _FEW_LEVELS:
+            return f"has little contrast, with {len(left)} levels left, from {left[0]} to {left[-1]} of 255"
+        if self._pixel_range == "16-bit" and inverted:
+            return "is read as its negative"
+        if self._pixel_range == "16-bit" and (had[0] < 0 or had[-1] > 65535):
+            return "loses its values outside 0 to 65535"
+        return ""
 
     def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
         if scenario.source == "digits":
@@ -78,51 +128,20 @@ class Images(InputKind):
         )
 
 
-def load_pixels(source: Source | str, size: int, channels: int, resampling: str = "bilinear") -> Array:
-    """The image upright and stretched to a square, as uint8[channels, size, size]. Raises BadInput."""
+def load_pixels(
+    source: Source | str, size: int, channels: int, resampling: str = "bilinear", *, pixel_range: PixelRange = "16-bit"
+) -> Array:
+    """The image upright and stretched to a square, as uint8[channels, size, size]. Raises BadInput.
+
+    With `pixel_range="image"`, one of over 8 bits keeps its contrast. Plug-ins' stored models rely on the default.
+    """
     mode = "L" if channels == 1 else "RGB"
-    image = _decode(Path(source), mode) if isinstance(source, Path | str) else Image.fromarray(source).convert(mode)
+    if isinstance(source, Path | str):
+        image = pixels.decode(Path(source), mode, pixel_range)
+    else:
+        image = Image.fromarray(source).convert(mode)
     image = image.resize((size, size), Image.Resampling[resampling.upper()])
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1).copy()
-
-
-def _decode(path: Path, mode: str) -> Image.Image:
-    try:
-        if path.stat().st_size > limits.IMAGE_BYTES:  # some decoders read the whole file first
-            raise ValueError(f"it is past the limit of {limits.IMAGE_BYTES // 1024**2} MiB")
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-            if file.width * file.height > limits.IMAGE_PIXELS:
-                raise ValueError(_TOO_LARGE)
-            if max(file.size) > limits.IMAGE_SIDE:  # each row and column costs memory beside its pixels
-                raise ValueError(f"it has more than {limits.IMAGE_SIDE:,} pixels on one side")
-            ImageOps.exif_transpose(file, in_place=True)
-            return _converted(file, mode)
-    except UnidentifiedImageError:
-        cause = f"it is not one of {', '.join(_FORMATS)}"
-    except Image.DecompressionBombError:
-        cause = _TOO_LARGE
-    except Exception as error:  # each decoder has its own errors, and EXIF data brings more
-        cause = getattr(error, "strerror", None) or str(error)[:200] or "it is damaged"
-    raise BadInput(f"cannot read the image {path}: {cause}")
-
-
-def _converted(image: Image.Image, mode: str) -> Image.Image:
-    """The image in this mode. It is converted a band of rows at a time, since every step makes a copy."""
-    result, rows = Image.new(mode, image.size), _BAND_PIXELS // image.width + 1
-    for top in range(0, image.height, rows):
-        band = image.crop((0, top, image.width, min(top + rows, image.height)))
-        result.paste(_opaque_8_bit(band).convert(mode), (0, top))
-    return result
-
-
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255 rather than scale them
-        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def _digits() -> DataSet[Sample]:

@@ -7,7 +7,7 @@ from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.recordings import Recordings
 from edge_service.inputs.texts import Texts
 from protofed.errors import BadInput, ProtofedError
-from protofed.job.encoders import EncoderChoice
+from protofed.job.encoders import Conv4Settings, EncoderChoice
 from protofed.job.settings import Component, Seam, find_plugin
 from protofed.job.spec import JobSpec
 
@@ -42,7 +42,13 @@ def encoder_kind(encoder: EncoderChoice) -> InputKind:
 
 
 def _implied_by(encoder: EncoderChoice | None) -> InputKind:
-    return Recordings(encoder.windows) if encoder and encoder.windows else Images()
+    if encoder and encoder.windows:
+        return Recordings(encoder.windows)
+    if encoder and encoder.name in encoder.built_in:
+        return Images(encoder.built_in[encoder.name].check(encoder.settings))
+    # How a plug-in reads an image is its own affair. This is what `load_pixels` does unless it is told otherwise.
+    chosen = encoder and encoder.settings.get("pixel_range") == "image"
+    return Images(Conv4Settings(pixel_range="image" if chosen else "16-bit"))
 
 
 def _declared(seam: Seam, choice: Component) -> InputKind | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
-from edge_service.inputs.folders import class_of, is_litter
+from edge_service.inputs.folders import ClassFolders, is_litter, to_learn_from
 from edge_service.inputs.registry import input_kind
 from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Preparing
@@ -36,7 +36,7 @@ class Inbox:
     """A job's inbox. Each `look` takes what has arrived into the ledger, and `tasks` cuts tasks from that."""
 
     def __init__(self, state: Path, folder: Path, job: JobSpec, learner: Learner) -> None:
-        kind = input_kind(job)
+        self._kind = kind = input_kind(job)
         self._of_texts = isinstance(kind, Texts)  # these are stored whole, so they do not depend on the encoder
         self._ledger = ledger = _open_ledger(state / FILE_NAME, "" if self._of_texts else learner.frozen_sha256)
         self._folder = folder
@@ -90,10 +90,12 @@ class Inbox:
             self.tasks.arriving = copying
 
     def _classes_of(self, paths: Iterable[str]) -> set[str]:
-        labels = set()
-        for folder in () if self._of_texts else {path.rpartition("/")[0] for path in paths}:
+        files = [] if self._of_texts else [f"{folder}/file" for folder in {path.rpartition("/")[0] for path in paths}]
+        known = {name for (name,) in self._ledger.rows("SELECT name FROM classes")} if files else set()
+        rule, labels = ClassFolders(self._folder, files, self._kind, known.__contains__), set()
+        for file in files:
             with suppress(BadInput):  # the file is skipped, with the reason, once it has settled
-                labels.add(folded(class_of(f"{folder}/file", inbox=True)))
+                labels.add(folded(to_learn_from(rule.place_by_name(file)).label))
         return labels
 
     def close(self) -> None:

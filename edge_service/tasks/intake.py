@@ -14,7 +14,7 @@ from pathlib import Path
 from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
 from edge_service.inputs.annotations.reading import Reading, read_annotations
 from edge_service.inputs.base import Source, content_key
-from edge_service.inputs.folders import class_of, in_reading_order
+from edge_service.inputs.folders import ClassFolders, in_reading_order, to_learn_from
 from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
@@ -60,25 +60,33 @@ class ClassFiles:
         skipped = ledger.rows("SELECT path FROM files WHERE verdict = ?", Verdict.SKIPPED)
         self._retry_at = {os.fsdecode(path): 0.0 for (path,) in skipped}
         self._undecodable: set[str] = set()
+        self._first_left_out: dict[tuple[str, str], str] = {}
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
         for path in [path for path, due in self._retry_at.items() if due <= time.monotonic()]:
             del self._retry_at[path]
             self._files.reconsider(path)
-        for path in in_reading_order(changes.settled):
-            if not stopping():
-                self._register(path, changes.settled[path])
+        if changes.settled:
+            paths = {*self._files.signatures, *changes.settled, *changes.settling}
+            rule = ClassFolders(self._folder, paths, self._kind, self._is_class)
+            for path in in_reading_order(changes.settled):
+                if not stopping():
+                    self._register(path, changes.settled[path], rule)
         for sha256 in self._undecided(pool):
             if not stopping():
                 self._decide(sha256, pool)
 
-    def _register(self, path: str, found: str) -> None:
+    def _register(self, path: str, found: str, rule: ClassFolders) -> None:
         """Record a file with its class and its hash, or why it is skipped. `found` is its signature."""
         try:
             if not self._kind.holds(Path(path)):
                 one = f"{'an' if self._kind.noun[0] in 'aeiou' else 'a'} {self._kind.noun}"
                 raise BadInput(f"it is not named as {one} is: expected one of {' '.join(sorted(self._kind.suffixes))}")
-            spelling = class_of(path, inbox=True, is_class=self._is_class)
+            try:
+                spelling = to_learn_from(rule.place(path)).label
+            except BadInput as error:
+                self._leave_out(path, found, str(error))
+                return
             sha256 = content_key(self._folder / path)
             self._files.add(path, found, sha256, self._class(spelling))
         except BadInput as error:
@@ -86,6 +94,15 @@ class ClassFiles:
         except OSError as error:
             self._skip(path, found, f"it cannot be read: {error.strerror}")
             self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
+
+    def _leave_out(self, path: str, found: str, reason: str) -> None:
+        """Skip a file for its place. One file gives the reason for all such in its folder."""
+        key = path.rpartition("/")[0], reason
+        if self._first_left_out.get(key) not in self._files.signatures:
+            self._first_left_out[key] = path
+        self._skip(
+            path, found, f"{reason} (likewise any more in its folder)" if self._first_left_out[key] == path else ""
+        )
 
     def _skip(self, path: str, found: str, reason: str) -> None:
         with self._ledger.transaction():

@@ -190,7 +190,7 @@ class Files:
         query = "UPDATE files SET verdict = ?1, reason = ?2 WHERE path = ?3 AND (verdict, reason) != (?1, ?2)"
         with self._ledger.transaction():
             changed = self._ledger.sql(query, (verdict, reason, os.fsencode(path))).rowcount
-        if changed and verdict is Verdict.SKIPPED:
+        if changed and reason and verdict is Verdict.SKIPPED:
             log.warning("skipped %s: %s", path, reason)
 
     def reconsider(self, path: str) -> None:

@@ -83,7 +83,10 @@ class Run:
         job = arm.plan.job.model_copy(update={"seed": seed})
         folder = comparison / "runs" / arm.name
         earlier = (path for path in sorted(folder.glob(f"seed-{seed}-*")) if _holds_run(path, job, data_sha256))
-        path = next(earlier, folder / f"seed-{seed}-{_key(job.model_dump_json(), data_sha256)}")
+        if path := next(earlier, None):
+            job = recorded_job(read_record(path))
+        else:
+            path = folder / f"seed-{seed}-{_key(job.model_dump_json(), data_sha256)}"
         return cls(arm, replace(arm.plan, job=job), data_sha256, path)
 
     def __str__(self) -> str:
@@ -177,7 +180,9 @@ def _holds_run(folder: Path, job: JobSpec, data_sha256: str) -> bool:
     """Whether the folder has recorded this job and this data. A key that its record lacks has its default."""
     try:
         record = read_record(folder)
-        if recorded_job(record) != job:
+        recorded = recorded_job(record)
+        predates_pixel_range = "pixel_range" not in json.dumps(record["job"])
+        if recorded != (job.with_pixel_range_of(recorded) if predates_pixel_range else job):
             return False
         attempts = _read_attempts(folder)
     except BadInput:  # it has not begun, is damaged, or has a later release's job

@@ -51,7 +51,7 @@ class PrototypeLearner:
         if start is None:
             return weights.export_weights(self._embedder.encoder.build())
         earlier = PrototypeSettings.check(start.settings)
-        require_same(_in_full_precision(self._settings), _in_full_precision(earlier), "encoder")
+        require_same(_shaping_the_network(self._settings), _shaping_the_network(earlier), "encoder")
         return start.tensors
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
@@ -152,8 +152,9 @@ class PrototypeLearner:
         return losses
 
 
-def _in_full_precision(settings: PrototypeSettings) -> PrototypeSettings:
-    """The settings without `mixed_precision`, which does not shape the network."""
+def _shaping_the_network(settings: PrototypeSettings) -> PrototypeSettings:
+    """The settings without `mixed_precision` and `pixel_range`, which do not shape the network."""
     given = settings.model_dump()
-    given["encoder"].pop("mixed_precision", None)
+    for key in ("mixed_precision", "pixel_range"):
+        given["encoder"].pop(key, None)
     return PrototypeSettings.check(given)

@@ -199,7 +199,19 @@ class JobSpec(Settings):
         if begun.learner.name == spec.learner.name == "prototypes" and stored["learner"]["recipe"] == "paper":
             settings = given["learner"] if isinstance(given.get("learner"), dict) else {}
             given["learner"] = {"recipe": "paper", **settings}
-        return cls.check(given)
+        match given:
+            case {"learner": {"encoder": {"pixel_range": _}}}:
+                return cls.check(given)
+        return cls.check(given).with_pixel_range_of(begun)
+
+    def with_pixel_range_of(self, begun: "JobSpec") -> Self:
+        """This job, with `pixel_range: 16-bit` in place of the default if `begun` has that, as older jobs do."""
+        job = self.model_dump(mode="json")
+        match job["learner"], begun.learner.settings:
+            case {"encoder": {"pixel_range": "image"} as encoder}, {"encoder": {"pixel_range": "16-bit"}}:
+                encoder["pixel_range"] = "16-bit"
+                return self.check(job)
+        return self
 
     @classmethod
     def from_stored(cls, stored: object) -> Self:
@@ -220,11 +232,19 @@ class JobSpec(Settings):
 def migrate_job(stored: object) -> object:
     """Bring a stored job's JSON up to date, so that it keeps its meaning.
 
-    A stored job has its defaults written out, so one that names no recipe dates from when the paper's was the only one.
+    A stored job has its defaults written out. So one that names no recipe dates from when the paper's was the only
+    one, and one without a pixel_range from when every image of over 8 bits was taken to have 16.
     """
     match stored:
         case {"learner": {"name": "prototypes", **settings}, **job}:
-            return {**job, "learner": {"name": "prototypes", "recipe": "paper", **settings}}
+            stored = {**job, "learner": {"name": "prototypes", "recipe": "paper", **settings}}
+    match stored:
+        case {"learner": {"encoder": {"name": "conv4" | "pretrained"} as encoder, **learner}, **job}:
+            if learner.get("name") in (
+                "prototypes",
+                "statistics",
+            ):  # a plug-in's settings are stored as they were given
+                return {**job, "learner": {**learner, "encoder": {"pixel_range": "16-bit", **encoder}}}
     return stored
 
 

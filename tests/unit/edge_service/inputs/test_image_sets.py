@@ -39,12 +39,6 @@ def test_litter_is_ignored_and_subfolders_and_upper_case_suffixes_are_read(tmp_p
     assert [record.getMessage().rpartition(": ")[2] for record in caplog.records] == ["dots/notes.txt"]
 
 
-def test_a_data_sets_classes_may_be_named_as_dates_or_hold_other_classes_names(tmp_path):
-    write_classes(tmp_path / "2026-03", ["rows"], count=2)
-    write_classes(tmp_path, ["rows"], count=1, seed=1)
-    assert counts(load(tmp_path)[0].train) == {"2026-03": 2, "rows": 1}
-
-
 def test_sites_that_spell_a_class_differently_have_one_class(tmp_path):
     write_classes(tmp_path / "berlin", ["rows", "dots"], count=1)
     (write_classes(tmp_path / "suzhou", ["rows"], count=1, seed=1) / "rows").rename(tmp_path / "suzhou/Rows ")

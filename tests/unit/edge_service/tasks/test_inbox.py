@@ -4,17 +4,23 @@ import shutil
 import sqlite3
 import time
 from collections import Counter
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from edge_service.inputs.folders import class_of
+from edge_service.inputs.folders import ClassFolders, to_learn_from
+from edge_service.inputs.images import Images
 from edge_service.tasks.inbox import Scanner
 from protofed.errors import BadInput
 from tests.harness.plants import drop
 
 SPELT_DATES = ("202603", "260309", "09-03-26", "2026-03-09_night", "2026-03/09", "2026/03-09", "2026/0309")
 SPELT_DATES += ("2026/KW10", "2026/March", "2026/03 März", "2026-03-09/08", "Oct 2026")
+
+
+def class_of(path):
+    return to_learn_from(ClassFolders(Path(), [path], Images(), lambda _: False).place_by_name(path)).label
 
 
 def labels(samples):
@@ -59,7 +65,7 @@ def test_what_is_new_is_the_next_task_and_the_files_are_left_alone(site):
     ],
 )
 def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
-    assert class_of(path, inbox=True) == name
+    assert class_of(path) == name
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,7 @@ def test_a_files_class_is_its_first_folder_that_is_no_date(path, name):
 )
 def test_a_file_in_no_class_is_named(path):
     with pytest.raises(BadInput):
-        class_of(path, inbox=True)
+        class_of(path)
 
 
 def test_files_that_are_tidied_away_or_deleted_on_a_file_server_keep_their_class(site):
