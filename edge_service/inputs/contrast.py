@@ -7,6 +7,7 @@ from protofed.model.tensors import Array
 # How far apart the levels of an 8-bit image lie once it has been saved with more bits.
 _STEPS = (1, 257, 256, 64, 16, 4)
 _TAIL = 0.02  # of the pixels, at either end, may lie far from the rest
+_FEW_PIXELS, _FEW_OF_ALL = 10, 0.005
 _CHUNK = 256 * 1024
 _NEIGHBOURS = (
     (np.s_[1:], np.s_[:-1]),
@@ -38,18 +39,16 @@ def _curve(values: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (0, 255 * step), (0, 255)
     if ordered[0] == ordered[-1]:
         return (float(ordered[0]),), (128,)
-    main = _without_outliers(ordered)
+    main = _without_outliers(values, ordered)
     low, high = float(main[0]), float(main[-1])
-    lowest, highest = (
-        _in_patches(values, values < low).min(initial=low),
-        _in_patches(values, values > high).max(initial=high),
-    )
+    lowest = float(_in_patches(values, values < low).min(initial=main[0]))
+    highest = float(_in_patches(values, values > high).max(initial=main[-1]))
     if (lowest, highest) == (low, high) and (step := _step_of_8_bits(main)):
         return (0, 255 * step), (0, 255)
     # A patch far from the rest may be the defect, or a dead column. It stands out, and leaves the rest their levels.
     width = high - low
-    edges = np.cumsum([0, min(low - float(lowest), width), width, min(float(highest) - high, width)])
-    return (float(lowest), low, high, float(highest)), tuple(edges * 255 / edges[-1])
+    edges = np.cumsum([0, min(low - lowest, width), width, min(highest - high, width)])
+    return (lowest, low, high, highest), tuple(edges * 255 / edges[-1])
 
 
 def _step_of_8_bits(ordered: Array) -> float | None:
@@ -65,22 +64,30 @@ def _step_of_8_bits(ordered: Array) -> float | None:
     return None
 
 
-def _without_outliers(ordered: Array) -> Array:
+def _without_outliers(values: Array, ordered: Array) -> Array:
     """The values that lie no further from the bulk than the bulk is wide."""
     # However many pixels have the lowest or the highest value, they may be saturated, or a border without readings.
     inner = ordered[ordered.searchsorted(ordered[0], "right") : ordered.searchsorted(ordered[-1])]
+    if not inner.size:
+        return ordered
     tail = int(_TAIL * inner.size)
-    if not inner.size or (low := float(inner[tail])) == (high := float(inner[-1 - tail])):
+    low, high = float(inner[tail]), float(inner[-1 - tail])
+    if low == high:  # a drawing, or a picture without noise
+        low = float(ordered[0] if _in_patches(values, values == ordered[0]).size else inner[0])
+        high = float(ordered[-1] if _in_patches(values, values == ordered[-1]).size else inner[-1])
+    if low == high:
         return ordered
     return ordered[np.count_nonzero(ordered < 2 * low - high) : np.count_nonzero(ordered <= 2 * high - low)]
 
 
 def _in_patches(values: Array, chosen: Array) -> Array:
-    """The chosen values that touch another. One that is alone is a hot or a dead pixel."""
+    """The chosen values, without hot and dead pixels. Those are few, and touch no other."""
     chosen &= np.isfinite(values)
+    if np.count_nonzero(chosen) > max(_FEW_PIXELS, _FEW_OF_ALL * chosen.size):
+        return values[chosen]
     touching = np.zeros_like(chosen)
     for one, other in _NEIGHBOURS if chosen.any() else ():
         both = chosen[one] & chosen[other]
         touching[one] |= both
         touching[other] |= both
-    return values[touching].astype(float)
+    return values[touching]

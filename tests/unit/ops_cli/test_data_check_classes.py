@@ -52,13 +52,13 @@ def test_images_are_counted_and_every_oddity_is_named(check, tmp_path):
     assert "[red]few  1" in check("data")[0]
 
 
-def test_an_inbox_is_read_as_its_edge_would_and_twelve_bits_are_noticed(check, tmp_path):
+def test_an_inbox_is_read_as_its_edge_would_and_a_blank_image_is_noticed(check, tmp_path):
     write_classes(tmp_path / "data/2026-03-09", ["rows"], count=2)
     write_classes(tmp_path / "data/train", ["dots"], count=3)
     Image.new("I;16", (9, 9), 4095).save(tmp_path / "data/train/dots/dark.png")
     report, err = check("data", "--job", "plant", "--json")
     assert report["labels"] == {"rows": 2, "dots": 4}
-    assert "dark.png is almost black" in err
+    assert "dark.png has the same value in every pixel" in err
 
 
 def test_a_copy_of_a_test_image_does_not_count_for_training(check, tmp_path):

@@ -132,6 +132,18 @@ def test_a_far_brighter_patch_stands_out_and_leaves_the_rest_its_levels(where):
     assert (set(levels[patch]), levels[~patch].max() <= 128, len(set(levels[~patch]))) == ({255}, True, 101)
 
 
+def test_a_hot_pixel_does_not_flatten_a_picture_without_noise():
+    values = np.full((32, 32), 29401, np.uint16)
+    values[4:8, 4:8], values[20, 20] = 29500, 65535
+    assert (to_8_bits(values) == np.where(values > 29401, 255, 0)).all()
+
+
+def test_many_bright_specks_are_no_hot_pixels():
+    values = THERMAL.copy()
+    values[::4, ::4] = 65535
+    assert ((to_8_bits(values) > 128) == (values == 65535)).all()
+
+
 def test_pixels_that_are_no_number_are_black_and_mentioned(path):
     values = TEN_BITS.astype("f4")
     values[5, 5:7] = np.nan
