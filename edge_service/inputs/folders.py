@@ -9,7 +9,6 @@ from datetime import date
 from pathlib import Path
 from typing import Protocol
 
-from edge_service.inputs.masks import Masks
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import check_class_name, folded, natural_order, some
@@ -107,6 +106,8 @@ class ClassFolders:
     """
 
     def __init__(self, root: Path, paths: Iterable[str], kind: FileType, is_class: Callable[[str], bool]) -> None:
+        from edge_service.inputs.masks import Masks  # it needs numpy, without which the CLI starts faster
+
         paths = list(paths)
         self._is_class = is_class
         self._masks = Masks(root, (path for path in paths if kind.holds(Path(path))))

@@ -62,7 +62,7 @@ class Images(InputKind):
         image = pixels.decode(path, "L" if self._setting("channels", 3) == 1 else "RGB", self._pixel_range)
         size, resampling = self._setting("image_size", max(image.size)), self._setting("resampling", "bilinear")
         image = image.resize((min(size, image.width), min(size, image.height)), Image.Resampling[resampling.upper()])
-        return [{"file": str(path), "levels": len(np.unique(image))}]
+        return [{"file": str(path), "levels": len(np.unique(np.asarray(image)))}]
 
     def _setting(self, key: str, otherwise: Any) -> Any:
         """The encoder's setting, if it has this one. Without a job, the default encoder's."""
@@ -94,7 +94,7 @@ class Images(InputKind):
 
     def _loss(self, path: Path, values: Array, *, inverted: bool) -> str:
         """What an image of over 8 bits loses on its way to the encoder, if that is much."""
-        had, left = np.unique(values), np.unique(pixels.decode(path, "RGB", self._pixel_range))
+        had, left = np.unique(values), np.unique(np.asarray(pixels.decode(path, "RGB", self._pixel_range)))
         if len(had) == 1:
             return "has the same value in every pixel" if self._pixel_range == "image" else ""
         if 2 * len(left) < min(len(had), _FEW_LEVELS) or np.ptp(left) < _FEW_LEVELS:
