@@ -2,6 +2,7 @@ import io
 import os
 import struct
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ SAMPLES = {
     "jpeg": [image("JPEG", "RGB", optimize=True), image("JPEG", "CMYK", progressive=True)],
     "png": [image("PNG", "RGBA"), image("PNG", "I;16"), image("PNG", "P", transparency=0, bits=4)],
     "tiff": [image("TIFF", "I;16"), image("TIFF", "RGB", compression="tiff_lzw")],
+    "floats": [image("TIFF", "F"), image("TIFF", "I", compression="tiff_lzw"), b"P6 2 2 1023 " + bytes(range(24))],
     "others": [image("WEBP", "RGBA"), image("GIF", "P"), image("BMP", "RGB"), image("PPM", "L")],
 }
 
@@ -37,7 +39,7 @@ SAMPLES = {
 @given(data=st.data())
 def test_a_spoilt_image_is_read_or_refused_by_name(saved, samples, data):
     path = saved("part.img", data.draw(st.one_of(map(damaged, samples))))
-    pixels = attempt(load_pixels, path, 16, 3, naming="part.img", mib=32, seconds=10)
+    pixels = attempt(partial(load_pixels, pixel_range="image"), path, 16, 3, naming="part.img", mib=32, seconds=10)
     if isinstance(pixels, np.ndarray):
         assert (pixels.shape, pixels.dtype) == ((3, 16, 16), np.uint8)
 
@@ -68,7 +70,9 @@ def test_a_large_image_is_held_at_most_twice(saved):
     deep = saved("deep.png", png(side, side, 16, 0, bytes(side * (2 * side + 1))))
     clear = saved("clear.png", png(side, side, 8, 6, bytes(side * (4 * side + 1))))
     imports, small = "from edge_service.inputs.images import Images, load_pixels", saved("small.png", SAMPLES["png"][0])
-    (_, before), (first, _), (second, after) = in_a_process(imports, "load_pixels(path, 16, 3)", small, deep, clear)
+    (_, before), (first, _), (second, after) = in_a_process(
+        imports, "load_pixels(path, 16, 3, pixel_range='image')", small, deep, clear
+    )
     assert first == second == ""
     assert after - before < 3 * 4 * side**2 / MIB
 
