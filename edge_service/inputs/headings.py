@@ -167,14 +167,18 @@ def fit(rows: Iterable[Row], columns: Sequence[str] | None) -> tuple[int, ...]:
 
 
 def readings(path: Path, rows: Sequence[Row], head: Row | None) -> tuple[list[Row], list[Row]]:
-    """The rows below the headings that follow the table's pattern, and those at its ends that break it.
+    """The rows below the headings that follow the table's pattern, and those that break it at its ends or as titles.
 
-    Empty rows are in neither, nor are the headings and the description above them when a joined file repeats those.
+    Empty rows are in neither, nor is what a joined file repeats of its top.
     """
     body = [row for row in rows if row.width and (not head or row.number > head.number)]
+    titles = []
     if head:
-        heads_again = _repeats_of(path, head)
-        body = [row for row in body if not heads_again(row)]
+        again = list(map(_repeats_of(path, head), body))
+        titles = [row for row, heads in zip(body, again[1:], strict=False) if heads and row.width == 1 < head.width]
+        titles = [row for row in titles if _shape(row) == (Holds.WORDS,)]
+        numbers = {row.number for row in titles}
+        body = [row for row, heads in zip(body, again, strict=True) if not heads and row.number not in numbers]
     pattern = Pattern(body[:_RECORDING_WITHIN])
     start, end = 0, len(body)
     # Units and settings are repeated along with headings, so their words count only from rows that are complete.
@@ -188,7 +192,7 @@ def readings(path: Path, rows: Sequence[Row], head: Row | None) -> tuple[list[Ro
         above = takewhile(lambda row: row is not kept[0], rows)
         described = {row.cell(0) for row in above if held_in(row.cell(0)[:100]) is Holds.WORDS} - {kept[0].cell(0)}
         kept = [row for row in kept if row.cell(0) not in described]
-    return kept, [*body[:start], *body[end:]]
+    return kept, [*body[:start], *titles, *body[end:]]
 
 
 def _repeats_of(path: Path, head: Row) -> Callable[[Row], bool]:

@@ -56,6 +56,7 @@ def read_log(path: Path, names: Sequence[str] | None, rules: FileRules) -> Colum
     if numbers := sorted(row.number for row in others if any(map(is_number, row.cells[1:50] or row.cells))):
         notes.append(f"rows are left out, as they are settings or totals: {some(list(map(str, numbers)))}")
     log.notes += notes
+    log.titles = np.array([row.number for row in others if row.width == 1], np.intp)
     log.headings_at = f"row {head.number}" if head else "without headings, it"
     # LabVIEW may leave its time column empty.
     step = next((loose_number(row.cell(1)) for row in first if row.cell(0) == "Delta_X"), 0)
@@ -119,6 +120,8 @@ class _Log(Columns):
         self._sample = [*body[:20], *body[20 :: len(body) // 60 + 1]]
         self._marks = decimal_marks(cell for row in body[:: len(body) // 50 + 1] for cell in row.cells)
         self._holds: dict[int, Holds] = {}
+        self.titles = np.empty(0, np.intp)
+        """The numbers of the rows that give the table below them a title of its own."""
 
     def holds(self, place: int) -> Holds:
         """A logger may have written Bad in most rows, so a quarter of numbers make a column of numbers."""
@@ -167,7 +170,8 @@ class _Log(Columns):
         numbers = self._numbers[rows]
         if len(np.unique(np.sign(steps := np.diff(numbers)))) > 1:  # they have been sorted
             return super().skips(rows)
-        return np.flatnonzero(np.abs(steps) > LONGEST_FILLED + 1) + 1
+        titled = np.diff(np.searchsorted(self.titles, numbers)) != 0
+        return np.flatnonzero(titled | (np.abs(steps) > LONGEST_FILLED + 1)) + 1
 
     @cached_property
     def _marked(self) -> Mask:
@@ -180,8 +184,9 @@ class _Log(Columns):
         return marked
 
     def totals(self) -> set[int]:
-        """Where no date shows it: the rows that add up those above them, and all below such a one at the end."""
-        if self.places(Holds.TIMES) or not (places := self.places(Holds.NUMBERS)[:8]):
+        """The rows without a time of their own that add up those above them, and all below such a one at the end."""
+        times, places = self.places(Holds.TIMES), self.places(Holds.NUMBERS)[:8]
+        if not places or (times and not self._repeats_its_time(times)):
             return set()
         values = np.array([self.loose_numbers(place) for place in places])
         labelled = np.flatnonzero(np.isnan(values[0]) & ~np.isnan(values).all(axis=0)).tolist()
@@ -201,6 +206,11 @@ class _Log(Columns):
             if _adds_up(rest[:, index], rest[:, :index], or_mean=bool(apart)):
                 return found | set(kept[index:].tolist())
         return found
+
+    def _repeats_its_time(self, places: Sequence[int]) -> bool:
+        """Whether the last row has the time of the row above it, or of the first."""
+        first, *_, above, last = ([row.cell(place) for place in places] for row in self._body[:1] * 2 + self._body[-2:])
+        return last in (first, above)
 
 
 def _adds_up(row: Floats, above: Floats, *, or_mean: bool = False) -> bool:

@@ -1,5 +1,6 @@
 """Finds out whether a table holds several machines, and which column tells them apart."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -10,8 +11,13 @@ from edge_service.inputs.timeline import TimeColumn, is_even, refused_by, usual_
 from edge_service.inputs.times import DAY
 from protofed import limits
 from protofed.errors import BadInput
+from protofed.names import folded
 
 _SMOOTHER = 3  # times, for readings to show that the rows of one label belong together
+# Where time neither repeats nor starts again, only its heading tells a column of machines from one of states.
+_HEADING = re.compile(
+    r"(machine|asset|device|equipment|maschine|anlage|gerät|设备|机器|机台)[ _-]?(id|n[or]\.?|name|编?号|名称)?"
+)
 
 
 def find(
@@ -33,7 +39,12 @@ def find(
         evidence = readings or [place for place in free if table.holds(place) is Holds.NUMBERS]
         sample = _Sample(table, first, evidence)
         free = sorted(filter(sample.may_name, free), key=lambda place: table.holds(place) is Holds.NUMBERS)
-        places = (time and _parting_times(table, time, rows, free, sample)) or _taking_turns(table, time, free, sample)
+        headed = [place for place in free if _HEADING.fullmatch(folded(table.headings[place]))]
+        places = (
+            [place for place in headed if len(table.labels(place).names) > 1]
+            or (time and _parting_times(table, time, rows, free, sample))
+            or _taking_turns(table, time, free, sample)
+        )
     return places, members(table, places, rows)
 
 
@@ -64,7 +75,7 @@ class _Sample:
     def __init__(self, table: Columns, rows: Indices, readings: Collection[int]) -> None:
         self._table = table
         self.rows = rows
-        self.by_chance = 1.2 + 6 / np.sqrt(len(rows) or 1)
+        self.by_chance = min(1.2 + 6 / np.sqrt(len(rows) or 1), 1.8)
         """What `smoother` may give for noise."""
         self._readings = {place: table.loose_numbers(place, rows) for place in list(readings)[:50]}
 
@@ -143,7 +154,7 @@ def _taking_turns(table: Columns, time: TimeColumn | None, free: Sequence[int], 
     for place in free:
         codes = sample.codes(place)
         kinds, words = codes.max(initial=0) + 1, table.holds(place) is Holds.WORDS
-        if not 1 < kinds <= len(codes) / 3 or np.count_nonzero(np.diff(codes)) < len(codes) / 4:
+        if not 1 < kinds <= len(codes) / 3 or np.count_nonzero(np.diff(codes)) < max(len(codes) / 4, 5):
             continue
         in_turn = (codes[kinds:] == codes[:-kinds]).mean() > 0.9
         smoother = sample.smoother(codes, place) > _SMOOTHER
@@ -169,7 +180,7 @@ def check_one_machine(table: Columns, time: TimeColumn, rows: Rows, readings: Co
     starts = np.maximum.accumulate(np.where(np.append(False, repeats), 0, np.arange(len(first))))
     turn = np.arange(len(first)) - starts
     sample = _Sample(table, first, readings)
-    if starts[-1] > 1 and sample.smoother(turn) > sample.by_chance:
+    if starts[-1] > 1 and repeats.mean() > 0.25 and sample.smoother(turn) > sample.by_chance:
         raise BadInput(
             f"{table.path} seems to hold several machines, as the times under {table.quoted(time.place)} repeat from "
             f"row {table.row_number(first[repeats.argmax() + 1])}: set files.machine_column to the column that tells "

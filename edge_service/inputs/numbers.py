@@ -109,8 +109,8 @@ def find_placeholders(values: Floats, named: Iterable[str] = ()) -> Mask:
     low, high = values.min(where=others, initial=np.inf), values.max(where=others, initial=-np.inf)
     below = values[rows] < 2 * min(low, 0)
     found[rows[usual & below]] = True
-    # Beside a constant, such as a word of flags that is 0 or 65535, it may well be the column's other state.
-    far = (below | (values[rows] > 2 * max(high, 0))) & (np.abs(values[rows]) > 10 * (high - low)) & (low < high)
+    # Beside nothing but 0, as in a word of flags that is 0 or 65535, it may well be the column's other state.
+    far = (below | (values[rows] > 2 * max(high, 0))) & (np.abs(values[rows]) > 10 * (high - low)) & bool(low or high)
     if (far := far & ~found[rows]).any():
         # A lone one is left to the rule for glitches, by which stored windows know it.
         found[rows[far]] = ~find_glitches(np.where(found, np.nan, values))[rows[far]]

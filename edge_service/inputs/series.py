@@ -151,7 +151,8 @@ class _Finder:
             return named[0]
         if not self._names or table.in_order or any(matching(name, table.headings) for name in self._names):
             return None
-        for place in table.places(Holds.WORDS):
+        numbered = [place for place in self._numeric if _TAG.fullmatch(folded(table.headings[place]))]
+        for place in (*table.places(Holds.WORDS), *numbered):
             tags = table.labels(place).names
             if any(matching(name, tags) for name in self._names):
                 return place

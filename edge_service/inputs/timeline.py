@@ -20,6 +20,7 @@ _HEADING = re.compile(
     r"((elapsed|date|unix|rel\w*)?[ _]?time|\w*stamp|elapsed|epoch|date|datum|(uhr)?zeit(stempel)?|temps|tiempo|"
     r"\w{0,2}(时间戳?|時間|时刻|時刻|日期)|x_value|seconds?|sekunden|ts|t(?=.*s))([ (\[/_.]+\w{1,7}\W?|\d+)?"
 )
+_TOTALS = 6  # rows, at most
 _UNITS = {"s": 1, "sec": 1, "seconds": 1, "sekunden": 1, "value": 1, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "min": 60}
 _EPOCH = 6e8, 4.1e9  # 1989 to 2099, in seconds
 _SERIAL_DAYS = 30_000, 75_000  # the same, as a spreadsheet counts
@@ -70,6 +71,7 @@ def find_time_columns(table: Columns, readings: Collection[int] | None, names: S
     places = named or table.places(Holds.TIMES, Holds.NUMBERS, Holds.WORDS, but=readings or ())
     numeric = [place for place in places if table.holds(place) is Holds.NUMBERS]
     found = _stamped(table, [place for place in places if table.holds(place) is Holds.TIMES], named=bool(named))
+    found = [_with_hours(table, column, numeric) for column in found]
     found = (
         found or _calendar(table, numeric) or _counted(table, numeric, named=bool(named), strict=readings is not None)
     )
@@ -102,6 +104,17 @@ def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[Time
     return [column for _, column in sorted(ranked, key=lambda entry: entry[0])]
 
 
+def _with_hours(table: Columns, days: TimeColumn, numeric: Collection[int]) -> TimeColumn:
+    """Dates without a clock may have the hour in the next column."""
+    if days.place + 1 in numeric and not days.times.period and not np.nansum(days.times.values % DAY):
+        hours = table.loose_numbers(days.place + 1)
+        if 23 in hours and np.isin(hours, range(25)).all() and is_even(np.diff(hours)):
+            return TimeColumn(
+                (days.place, days.place + 1), replace(days.times, values=days.times.values + hours * HOUR)
+            )
+    return days
+
+
 def _calendar(table: Columns, places: Sequence[int]) -> list[TimeColumn]:
     """A year, a month, a day and perhaps more, each in a column of its own."""
 
@@ -124,44 +137,42 @@ def _calendar(table: Columns, places: Sequence[int]) -> list[TimeColumn]:
 
 def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool) -> list[TimeColumn]:
     """Bare numbers. Their size or heading may make them sure; otherwise they must count evenly."""
-    sure, rising, falling, shuffled = [], [], [], []
+    sure, rising, falling, shuffled = [], {}, {}, []
     for place in places:
-        first = table.loose_numbers(place, FIRST)
+        first, heading = table.loose_numbers(place, FIRST), table.headings[place]
         first = first[~np.isnan(first)]
         if not (steps := np.diff(first)).any():
             continue
-        if named or _HEADING.fullmatch(folded(table.headings[place])) or _unit_by_size(first):
-            column = TimeColumn((place,), _as_times(table.loose_numbers(place), table.headings[place]))
+        if named or heading == "t" or _HEADING.fullmatch(folded(heading)) or _unit_by_size(first):
+            column = TimeColumn((place,), _as_times(table.loose_numbers(place), heading))
             if named or not _is_duration(column):
                 sure.append(column)
-        elif len(first) > 3 and not _wanders(steps):
-            if not _falls(steps) and is_even(steps):
-                rising.append(place)
-            elif _falls(steps) and (is_even(steps) or (not place and (steps < 0).all())):
-                falling.append(place)
-        elif len(first) > 5 and is_even(np.diff(np.unique(first))) and _is_shuffled(table.loose_numbers(place)):
-            shuffled.append(place)
+        elif _wanders(steps):
+            if len(first) > 5 and is_even(np.diff(np.unique(first))) and _is_shuffled(table.loose_numbers(place)):
+                shuffled.append(place)
+        elif len(steps) > 2 and not _falls(steps) and is_even(steps):
+            rising[place] = np.count_nonzero(steps)
+        elif len(steps) > 2 and (steps < 0).mean() > 0.2 and (is_even(steps) or (not place and (steps < 0).all())):
+            falling[place] = _falls(steps) and _counts_from_its_start(table.loose_numbers(place)[::-1])
     if sure:
         return sorted(sure, key=lambda column: -np.count_nonzero(_known_steps(column)))
-    if (best := min((*rising, *falling), default=None)) is not None:
-        column = TimeColumn((best,), Times(table.loose_numbers(best), in_seconds=False), sure=False)
-        if best in rising and not (falling and _numbers_rows(column.times.values)):
-            return [column]
-        if best == 0 and not rising and _numbers_rows(column.times.values[::-1], any_step=True):
-            return [column]
+    # One that falls to its start is the time if the table begins with it, and may be so beside the rows' numbers.
+    best = 0 if falling.get(0) and not rising else max(rising, key=rising.__getitem__, default=None)
+    if best is not None and not (rising and (0 in falling or falling.get(best + 1))):
+        return [TimeColumn((best,), Times(table.loose_numbers(best), in_seconds=False), sure=False)]
     if falling or shuffled:
         how = "falls from row to row" if falling else "counts evenly, but out of order"
-        doubt = f"the column {table.quoted((falling or shuffled)[0])} {how}, so it may be the time, or a reading"
+        doubt = f"the column {table.quoted(min(falling or shuffled))} {how}, so it may be the time, or a reading"
         if strict:
             raise BadInput(f"{table.path}: {doubt}: set files.time_column to its name, or to none")
         table.notes.append(f"{doubt}: a job must name it in learner.encoder.columns, or set files.time_column")
     return []
 
 
-def _numbers_rows(values: Floats, *, any_step: bool = False) -> bool:
-    """Whether they go 0, 1, 2 or 1, 2, 3."""
-    step = values[1] - values[0]
-    return bool((any_step or step == 1) and 0 <= values[0] <= step and is_even(np.diff(values[FIRST])))
+def _counts_from_its_start(values: Floats) -> bool:
+    """Whether they go as 0, 5, 10 or 1, 2, 3 do."""
+    steps = np.diff(first := values[~np.isnan(values)][FIRST])
+    return bool(0 <= first[0] <= usual_step(steps) and is_even(steps))
 
 
 def _unit_by_size(values: Floats) -> float | None:
@@ -268,10 +279,11 @@ def timed_rows(table: Columns, column: TimeColumn, *, note: bool = True) -> tupl
         kept[first : last + int(np.median(between))] = True
         steps = np.zeros(len(steps))
     else:
-        room = np.abs(steps) > (between - 0.5) * usual_step(steps[between == 1])
+        usual = usual_step(steps[between == 1]) * (-1 if _falls(steps) else 1)
+        room = np.abs(steps - between * usual) < abs(usual) / 2
         kept[first:last] |= room[before[first:last]]
-    if not column.sure:
-        kept[:first] = kept[last:] = True
+    if not column.sure and (column.place or len(kept) - len(stamped) > _TOTALS):
+        kept[:] = True
     above = stamped[before.clip(0)]
     filled = values[above] + (np.arange(len(values)) - above).clip(0) * np.append(steps / between, 0)[before.clip(0)]
     if note:
