@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_service.inputs.base import Floats, Indices, Mask
 from edge_service.inputs.gaps import find_glitches
-from edge_service.inputs.numbers import find_placeholders
+from edge_service.inputs.numbers import find_placeholders, overloads
 from edge_service.inputs.tables import matches
 from edge_service.inputs.times import Times, read_times
 from protofed.errors import BadInput, suggestion
@@ -81,8 +81,10 @@ class Columns(ABC):
         """As the file spells them."""
 
     def loose_numbers(self, place: int, rows: Rows = ALL) -> Floats:
-        """As `numbers`, of a column that the job may not need: a bad cell is NaN."""
-        return self.numbers(place, rows)
+        """As `numbers`, of a column that the job may not need: a bad cell or an overload is NaN."""
+        values = self.numbers(place, rows)
+        values[overloads(values)] = np.nan
+        return values
 
     def times(self, place: int) -> Times:
         return read_times(self.cells(place))

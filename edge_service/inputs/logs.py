@@ -12,7 +12,7 @@ from edge_service.inputs import headings, tables
 from edge_service.inputs.base import Floats, Indices, Mask
 from edge_service.inputs.columns import ALL, Columns, Holds, Labels, Rows
 from edge_service.inputs.gaps import LONGEST_FILLED
-from edge_service.inputs.numbers import BadCell, decimal_marks, is_number, loose_number, read_numbers
+from edge_service.inputs.numbers import BadCell, decimal_marks, is_number, loose_number, overloads, read_numbers
 from edge_service.inputs.tables import Row, check_size
 from protofed.errors import BadInput
 from protofed.job.policies import FileRules
@@ -156,9 +156,10 @@ class _Log(Columns):
     def loose_numbers(self, place: int, rows: Rows = ALL) -> Floats:
         cells = self.cells(place, rows)
         try:
-            return read_numbers(cells, self._marks, self._separator)
+            values = read_numbers(cells, self._marks, self._separator)
         except BadCell:
-            return np.array([loose_number(cell, min(self._marks, default=".")) for cell in cells])
+            values = np.array([loose_number(cell, min(self._marks, default=".")) for cell in cells])
+        return np.where(overloads(values), np.nan, values)
 
     def labels(self, place: int, rows: Rows = ALL) -> Labels:
         return Labels.of("" if _SYSTEM_ROW.fullmatch(cell) else cell for cell in self.cells(place, rows))

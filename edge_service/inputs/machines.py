@@ -140,7 +140,7 @@ def _numbers_machines(
 ) -> bool:
     """Whole numbers that part equal times may also be the rest of the time, such as its milliseconds, or a reading."""
     numbers = table.loose_numbers(place, sample.rows)
-    milliseconds = np.nanmin(numbers) < 200 and 500 <= np.nanmax(numbers) < 1000
+    milliseconds = (numbers < 200).any() and (numbers >= 500).any() and not (numbers >= 1000).any()
     if len(labels.names) > 1.5 * rows_a_moment or milliseconds:
         return False
     days = time.times.in_seconds and usual_step(time.steps(sample.rows)) >= DAY

@@ -88,12 +88,16 @@ def loose_number(cell: str, mark: str = ".") -> float:
     return math.nan
 
 
+def overloads(values: Floats) -> Mask:
+    return (values >= _OVERLOAD) | (values <= -_OVERLOAD)
+
+
 def find_placeholders(values: Floats, named: Iterable[str] = ()) -> Mask:
     """Marks the values that stand for no reading: overloads, those that the job has `named`, and the ends of ranges.
 
     An end of a range counts only far from the other readings, as a signal may really get there.
     """
-    found = (values >= _OVERLOAD) | (values <= -_OVERLOAD)
+    found = overloads(values)
     for mark in named:
         found |= values == loose_number(mark)
     rows = np.flatnonzero((values <= _USUAL_PLACEHOLDERS[0]) | (values >= -_USUAL_PLACEHOLDERS[0]))
