@@ -4,6 +4,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -26,7 +27,7 @@ gc.freeze()
 gc.enable()
 
 _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer", "python_calamine", "transformers"}
-_EDGE_PACKAGES |= {"huggingface_hub"}
+_EDGE_PACKAGES |= {"huggingface_hub", "chardetng_py"}
 
 # In the order of `protofed --help`.
 _LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict)
@@ -69,6 +70,8 @@ def _skip_last_collection() -> None:
 
 def main() -> None:
     atexit.register(_skip_last_collection)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # what the terminal's encoding lacks is spelt out, as on stderr
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="protofed")
     except ProtofedError as error:

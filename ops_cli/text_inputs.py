@@ -49,7 +49,11 @@ def files_among(inputs: Sequence[str], literal: bool) -> list[str]:
 
 
 def read_inputs(
-    inputs: Sequence[str], column: str | None = None, sheet: str | None = None, literal: bool = False
+    inputs: Sequence[str],
+    column: str | None = None,
+    sheet: str | None = None,
+    literal: bool = False,
+    encoding: str | None = None,
 ) -> list[Table]:
     """One table for each input, in order."""
     files = files_among(inputs, literal)
@@ -60,7 +64,7 @@ def read_inputs(
         if value and not any(name.lower().endswith(suffixes) for name in files):
             raise BadInput(f"{option} is for {' '.join(suffixes)} files, and no input is one: leave it out")
     return [
-        _read_file(name, column, sheet) if name in files else _read_argument(number, name, literal)
+        _read_file(name, column, sheet, encoding) if name in files else _read_argument(number, name, literal)
         for number, name in enumerate(inputs, 1)
     ]
 
@@ -77,12 +81,12 @@ def _read_argument(number: int, text: str, literal: bool) -> Table:
     return _checked(Table("", ["text"], [Row(number, [text])]), "text")
 
 
-def _read_file(name: str, column: str | None, sheet: str | None) -> Table:
+def _read_file(name: str, column: str | None, sheet: str | None, encoding: str | None) -> Table:
     if not os.path.isfile(name):  # noqa: PTH113
         raise BadInput(f"there is no file {name}: check the path; {_IF_A_TEXT}")
     path = Path(name)
     if name.lower().endswith(".txt"):
-        content = read_text(path)
+        content = read_text(path, encoding)
         check_size(name, max(content.count("\n"), content.count("\r")), 1)
         rows = [Row(number, [line]) for number, line in enumerate(lines(content), 1) if line.strip()]
         return _checked(Table(name, ["text"], rows), f"{name}, line")

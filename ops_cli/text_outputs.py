@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from edge_service.inputs.annotations import offsets
 from edge_service.inputs.tables import Row
 from ops_cli.output import Format, inert, print_json, print_lines, print_table
 from ops_cli.text_inputs import Table
@@ -110,7 +111,11 @@ def _added_headings(headings: Sequence[str]) -> list[str]:
 
 
 def _doccano_line(result: Mapping[str, Any]) -> str:
-    spans = [[entity["start"], entity["end"], entity["type"]] for entity in result["entities"]]
-    line = json.dumps({"text": result["input"], "label": spans}, ensure_ascii=False)
+    """doccano's page counts UTF-16 units. Where that makes a difference the line says so, to be read back."""
+    text = result["input"]
+    units = offsets.in_utf_16(text)
+    spans = [[units[entity["start"]], units[entity["end"]], entity["type"]] for entity in result["entities"]]
+    counting = {offsets.KEY: offsets.UTF_16} if offsets.depends_on_counting(text) else {}
+    line = json.dumps({"text": text, "label": spans} | counting, ensure_ascii=False)
     # JSON allows U+0085, U+2028 and their kin unescaped, but many programs end a line at them.
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from chardetng_py import EncodingDetector
 from charset_normalizer import from_bytes
 
 from protofed import limits
@@ -16,6 +18,11 @@ from protofed.job.scenarios import ImageScenario
 from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
+
+_SAMPLE_BYTES = 256 * 1024
+# Python's codec for a guess, where Windows writes more or other characters than the name says.
+_CODECS = {"Shift_JIS": "cp932", "Big5": "cp950", "EUC-KR": "cp949", "ISO-8859-2": "cp1250"}
+_CODECS["ISO-8859-5"] = "gb18030"  # hardly used, and what Chinese with a character on each line is taken for
 
 Source = Path | Array
 """One input, as an encoder's `prepare` is given it.
@@ -105,9 +112,9 @@ def content_key(content: Source | str) -> str:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A text file's content, from UTF-8, GB18030 or UTF-16 with its byte-order mark. Raises BadInput.
+    """A text file's content, by its byte-order mark, as UTF-8, or else in `encoding` or the likeliest one.
 
-    The mark is left out, and line ends stay as they are.
+    Raises BadInput. The mark is left out, and line ends stay as they are.
     """
     try:
         if not path.is_file():  # a pipe or a device has no size to check, and may never end
@@ -117,18 +124,32 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    # With no sample to judge, validity alone decides, and UTF-8 comes first. Tags and codes look like noise to
-    # the library, which would turn down the right encoding for them.
+    # With no sample to judge, validity alone decides, and a mark and UTF-8 come first. Tags and codes look like noise
+    # to the library, which would turn down the right encoding for them.
     match = from_bytes(
         content,
-        cp_isolation=["utf_8", "utf_16", encoding or "gb18030"],
+        cp_isolation=["utf_8", "utf_16", "utf_32", encoding or _likeliest_encoding(content)],
+        cp_exclusion=["utf_8"] if b"\0" in content else None,
         steps=1,
         chunk_size=0,
         preemptive_behaviour=False,
     ).best()
-    if match is None or "\0" in str(match):
-        raise BadInput(f"{path} is not text in UTF-8, GB18030 or UTF-16 with a byte-order mark: save it as UTF-8")
-    return str(match).lstrip("\ufeff")
+    if match is None or "\0" in (text := str(match)):
+        raise BadInput(
+            f"{path} is not text in UTF-8 or {encoding or 'an encoding that can be recognised'}: "
+            "save it as UTF-8, or name its encoding in the job's files.encoding"
+        )
+    return text.lstrip("\ufeff")
+
+
+def _likeliest_encoding(content: bytes) -> str:
+    """The guess of Firefox's detector, which skips ASCII quickly and is slow on the rest."""
+    plain = re.match(rb"[\0-\x7f]*", content)
+    end = _SAMPLE_BYTES + (plain.end() if plain else 0)
+    detector = EncodingDetector()
+    detector.feed(content[:end], last=end >= len(content))
+    guess = detector.guess(tld=None, allow_utf8=False)
+    return _CODECS.get(guess, guess)
 
 
 def by_class(samples: Iterable[AnySample]) -> dict[str, list[AnySample]]:

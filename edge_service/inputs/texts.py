@@ -3,13 +3,13 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
 from edge_service.inputs import folders
-from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, BlankCopy, declared_types
 from edge_service.inputs.annotations.reading import SUFFIXES, annotation_files, read_annotations
 from edge_service.inputs.base import DataSet, Entity, TextSample
 from edge_service.inputs.kinds import InputKind, Overview, require_a_site_for_each_share
@@ -43,7 +43,7 @@ class Texts(InputKind):
         assert isinstance(scenario, TextScenario)
         roots = [WORK_ORDERS] if scenario.bundled else _roots(folder, sites=scenario.has_sites)
         require_a_site_for_each_share(len(roots), scenario, folder)
-        return [_corpus(root, scenario.max_length) for root in roots]
+        return [_corpus(root, scenario.max_length, self.rules.encoding) for root in roots]
 
     def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
         roots = _roots(folder, sites=scenario.has_sites)
@@ -63,15 +63,15 @@ def _roots(path: Path, *, sites: bool) -> list[Path]:
     return roots
 
 
-def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
-    reading = read_annotations(annotation_files(root) if root.is_dir() else [root])
+def _corpus(root: Path, max_length: int | None, encoding: str | None) -> DataSet[TextSample]:
+    reading = read_annotations(annotation_files(root) if root.is_dir() else [root], encoding)
     for skip in reading.skipped[:_SKIPS_SHOWN]:
         log.warning("skipped %s", skip)
     if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
         log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
     if reading.overlaps:
         log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
-    whole = assemble(root, reading.by_file(), log.warning)
+    whole = assemble(root, reading.by_file(), log.warning, encoding)
     longest = max_length or limits.TEXT_LENGTH
     parts = (whole.train, whole.validation, whole.test)
     data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
@@ -81,9 +81,15 @@ def _corpus(root: Path, max_length: int | None) -> DataSet[TextSample]:
     return data
 
 
-def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
-    """One corpus of the files that were read from `root`, a file or a folder. Each text occurs once in a part."""
-    types = _annotated_types(root, files, warn)
+def assemble(
+    root: Path, files: Files, warn: Warn, encoding: str | None = None, new: Collection[Path] = ()
+) -> DataSet[TextSample]:
+    """One corpus of the files that were read from `root`, a file or a folder. Each text occurs once in a part.
+
+    `new` are the files that have reached an inbox since it was last read.
+    """
+    files = _without_blank_copies(files, new, warn)
+    types = _annotated_types(root, files, warn, encoding)
     parts = {file: part_of(file, root) for file in files}
     samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}
     for part, held_out in samples.items():
@@ -93,15 +99,36 @@ def assemble(root: Path, files: Files, warn: Warn) -> DataSet[TextSample]:
     return DataSet(**samples)
 
 
+def _without_blank_copies(files: Files, new: Collection[Path], warn: Warn) -> Files:
+    """A blank copy counts only in a new file that revises every file that labels its text: it is then a correction."""
+    labelled = {file: {text for text in texts if text.entities} for file, texts in files.items()}
+    kept = dict(files)
+    for file, texts in files.items():
+        if not (blank := {text.text for text in texts if isinstance(text, BlankCopy)}):
+            continue
+        if file in new:
+            unrevised = (other for other in files if other in new or not _revises(texts, labelled[other]))
+            blank &= {text.text for other in unrevised for text in labelled[other]}
+        kept[file] = [text for text in texts if text.entities or text.text not in blank]
+        if blank:
+            warn(f"{file} has no labels on {len(blank)} texts, so those in its doccano export's other files are used")
+    return kept
+
+
+def _revises(texts: Sequence[AnnotatedText], labelled: set[AnnotatedText]) -> bool:
+    """A second export repeats most labels of the first. Another member's file does not."""
+    return len(texts) == 1 or 2 * len(labelled.intersection(texts)) >= len(labelled)
+
+
 def part_of(file: Path, root: Path) -> str:
     """The part that the file is of, by the last word that names one: test.conll, dev/1.ann or orders_train.jsonl."""
     words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
     return next(filter(None, map(folders.split_named, reversed(words))), "train")
 
 
-def _annotated_types(root: Path, files: Files, warn: Warn) -> dict[Path, frozenset[str]]:
+def _annotated_types(root: Path, files: Files, warn: Warn, encoding: str | None) -> dict[Path, frozenset[str]]:
     """The types that each file annotates: those of the nearest types.txt above it, or else all that occur."""
-    declared = cache(declared_types)
+    declared = cache(partial(declared_types, encoding=encoding))
     scopes: dict[Path | None, dict[Path, Sequence[AnnotatedText]]] = {}
     for file, texts in files.items():
         above = (folder for folder in file.parents if folder.is_relative_to(root) and declared(folder))

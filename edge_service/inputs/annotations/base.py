@@ -15,6 +15,9 @@ from protofed.names import check_class_name, folded
 DECLARATION = "types.txt"
 """The file in which a site lists the entity types that it annotates."""
 
+UNSPACED = re.compile("[\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef\U00020000-\U0003ffff]")
+"""Chinese and Japanese, with their punctuation, are written without spaces."""
+
 Stretch = tuple[int, int]
 
 
@@ -31,6 +34,10 @@ class AnnotatedText:
         return content_key(self.text)
 
 
+class BlankCopy(AnnotatedText):
+    """A text that is empty in one member's file of a doccano export, and labelled in another's."""
+
+
 @dataclass(frozen=True)
 class Record:
     """A text with its spans as they were marked: unchecked, in any order and perhaps overlapping."""
@@ -39,6 +46,7 @@ class Record:
     text: str
     spans: Sequence[Entity]
     prefix: str = ""  # for messages, where the line does not tell records apart
+    counting: str = "characters"  # what the offsets count, or empty if the file does not say
 
 
 @dataclass(frozen=True)
@@ -171,7 +179,7 @@ def bare(text: str) -> str:
     return re.sub(r"\s|\\n", "", text)
 
 
-def declared_types(folder: Path) -> list[str] | None:
+def declared_types(folder: Path, encoding: str | None = None) -> list[str] | None:
     """The types in the folder's types.txt, or None if it has none.
 
     They stand one to a line, or with commas, semicolons or tabs between them.
@@ -179,7 +187,7 @@ def declared_types(folder: Path) -> list[str] | None:
     path = next((path for path in folder.glob("*") if path.name.lower() == DECLARATION), None)
     if path is None:
         return None
-    lines = [re.sub(r"(^|\s)#.*|^\s*[-*] ", "", line) for line in read_text(path).splitlines()]
+    lines = [re.sub(r"(^|\s)#.*|^\s*[-*] ", "", line) for line in read_text(path, encoding).splitlines()]
     names = [name for line in lines for part in re.split("[,;\t，；、]", line) if (name := part.strip().strip('"'))]
     if not names:
         raise BadInput(f"{path} names no type: list the types that this site annotates, one to a line")

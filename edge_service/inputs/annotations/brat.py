@@ -25,11 +25,11 @@ def partner(path: Path, suffix: str) -> Path | None:
     return next((other for other in map(path.with_suffix, (suffix, suffix.upper())) if other.exists()), None)
 
 
-def read(path: Path, content: str) -> Record | Fault:
+def read(path: Path, content: str, encoding: str | None) -> Record | Fault:
     """`path` and `content` are those of the .ann file."""
     if (source := partner(path, ".txt")) is None:
         raise BadInput(f"its text is missing: put {path.stem}.txt beside it")
-    text = with_plain_ends(read_text(source))
+    text = with_plain_ends(read_text(source, encoding))
     types, spans = [], []
     for number, line in enumerate(map(str.strip, lines(content)), 1):
         if match := _SPAN.fullmatch(line):

@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from functools import cached_property
 from pathlib import Path
 
-from edge_service.inputs.annotations import brat, conll, json_exports
-from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, Fault, Record, annotated
+from edge_service.inputs.annotations import brat, conll, doccano, label_studio, offsets
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, BlankCopy, Fault, Record, annotated
 from edge_service.inputs.annotations.json_exports import Value, json_values
-from edge_service.inputs.base import Entity, read_text
+from edge_service.inputs.base import read_text
 from edge_service.inputs.folders import files_below
 from protofed import limits
 from protofed.errors import BadInput
@@ -44,10 +44,21 @@ class ReadFile:
 class Reading:
     """What was read from some annotation files, and what was left out."""
 
-    texts: list[AnnotatedText] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     overlaps: int = 0  # spans dropped because they overlap another
-    files: list[ReadFile] = field(default_factory=list)
+    formats: dict[Path, str] = field(default_factory=dict)
+    contents: dict[Path, list[AnnotatedText]] = field(default_factory=dict)
+
+    @cached_property
+    def texts(self) -> list[AnnotatedText]:
+        return [text for texts in self.contents.values() for text in texts if not isinstance(text, BlankCopy)]
+
+    @property
+    def files(self) -> list[ReadFile]:
+        return [
+            ReadFile(str(path), self.formats[path], sum(not isinstance(text, BlankCopy) for text in texts))
+            for path, texts in self.contents.items()
+        ]
 
     @property
     def labels(self) -> dict[str, int]:
@@ -55,8 +66,8 @@ class Reading:
         return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
 
     def by_file(self) -> dict[Path, list[AnnotatedText]]:
-        texts = iter(self.texts)
-        return {Path(file.file): list(islice(texts, file.samples)) for file in self.files}
+        """Each file's texts with its blank copies, so that they do not change as other files come and go."""
+        return self.contents
 
 
 def annotation_files(folder: Path) -> list[Path]:
@@ -64,7 +75,7 @@ def annotation_files(folder: Path) -> list[Path]:
     return [path for path in _candidates(folder) if path.suffix.lower() in SUFFIXES]
 
 
-def read_annotations(paths: Sequence[Path]) -> Reading:
+def read_annotations(paths: Sequence[Path], encoding: str | None = None) -> Reading:
     """Read files and folders, which must exist. Whatever in them cannot be read is listed as skipped."""
     reading = Reading()
     files = []
@@ -83,11 +94,19 @@ def read_annotations(paths: Sequence[Path]) -> Reading:
         else:
             raise BadInput(f"{path} does not exist")
     spellings: dict[str, str] = {}
+    exports: dict[object, list[Path]] = {}
     for file in dict.fromkeys(files):
         try:
-            _read_file(file, reading, spellings)
+            format_, records, ids = _records(file, encoding)
+            texts = _texts(file, records, reading, spellings)
         except BadInput as error:
             reading.skipped.append(Skipped(str(file), None, str(error).removeprefix(f"{file} is ")))
+            continue
+        if texts:
+            reading.formats[file], reading.contents[file] = format_, texts
+            exports.setdefault((file.parent, ids) if ids else file, []).append(file)
+    for members in exports.values():
+        _mark_blank_copies(members, reading.contents)
     return reading
 
 
@@ -100,49 +119,65 @@ def _main_file(path: Path) -> Path:
     return (path.suffix.lower() == ".txt" and brat.partner(path, ".ann")) or path
 
 
-def _read_file(path: Path, reading: Reading, spellings: dict[str, str]) -> None:
-    format_, records = _records(path)
-    before, most_skipped = len(reading.texts), len(reading.skipped) + limits.FILE_FAULTS
+def _mark_blank_copies(members: list[Path], contents: dict[Path, list[AnnotatedText]]) -> None:
+    """doccano writes every text into every member's file, with no labels where that member did nothing."""
+    if len(members) > 1:
+        labelled = {text.text for file in members for text in contents[file] if text.entities}
+        for file in members:
+            contents[file] = [
+                BlankCopy(text.text, ()) if not text.entities and text.text in labelled else text
+                for text in contents[file]
+            ]
+
+
+def _texts(
+    path: Path, records: Iterable[Record | Fault], reading: Reading, spellings: dict[str, str]
+) -> list[AnnotatedText]:
+    """The file's sound texts. `reading` gains what is left out."""
+    texts: list[AnnotatedText] = []
+    faults: list[Fault] = []
     for record in records:
-        if len(reading.skipped) >= most_skipped:
+        if len(faults) >= limits.FILE_FAULTS:
             reason = f"the limit of {limits.FILE_FAULTS:,} skipped texts is reached, so the rest is not read"
-            reading.skipped.append(Skipped(str(path), record.line, f"{reason}: correct or remove them"))
+            faults.append(Fault(record.line, f"{reason}: correct or remove them"))
             break
         if isinstance(record, Fault):
-            reading.skipped.append(Skipped(str(path), record.line, record.reason))
+            faults.append(record)
             continue
         try:
-            text = annotated(record, spellings)
+            texts.append(annotated(record, spellings))
         except BadInput as error:
-            reading.skipped.append(Skipped(str(path), record.line, f"{record.prefix}{error}"))
+            faults.append(Fault(record.line, f"{record.prefix}{error}"))
         else:
-            reading.texts.append(text)
-            reading.overlaps += len(record.spans) - len(text.entities)
-    if samples := len(reading.texts) - before:
-        reading.files.append(ReadFile(str(path), format_, samples))
+            reading.overlaps += len(record.spans) - len(texts[-1].entities)
+    if faults and texts and not any(text.entities for text in texts):
+        reason = f"the texts that are left ({len(texts)}) have no entities, and alone would teach that there are none"
+        faults.append(Fault(None, f"{reason}: correct what was skipped"))
+        texts = []
+    reading.skipped += [Skipped(str(path), fault.line, fault.reason) for fault in faults]
+    return texts
 
 
-def _records(path: Path) -> tuple[str, Iterable[Record | Fault]]:
-    content = read_text(path)
+def _records(path: Path, encoding: str | None) -> tuple[str, Iterable[Record | Fault], frozenset[int | str]]:
+    """The file's format, its records and, for doccano, their ids."""
+    content = read_text(path, encoding)
     if path.suffix.lower() == ".ann":
-        return "brat", [brat.read(path, content)]
+        return "brat", [brat.read(path, content, encoding)], frozenset()
     if not content.strip("[] \t\r\n"):
         raise BadInput("the file is empty")
     if path.suffix.lower() not in _JSON_SUFFIXES and not re.match(r'\s*(\[\s*)?\{\s*"', content):
-        return "conll", conll.read(content)
-    rest = json_values(content)
-    first = list(islice(rest, limits.FILE_FAULTS))
-    if any(isinstance(value, Value) and json_exports.is_label_studio_task(value.content) for value in first):
-        return "label-studio", (_json_record(value, json_exports.read_label_studio) for value in chain(first, rest))
-    return "doccano", (_json_record(value, json_exports.read_doccano) for value in chain(first, rest))
+        return "conll", conll.read(content), frozenset()
+    values = list(_until_too_many_faults(json_values(content)))
+    if any(isinstance(value, Value) and label_studio.is_task(value.content) for value in values):
+        return "label-studio", offsets.in_characters(list(label_studio.read(values))), frozenset()
+    return "doccano", offsets.in_characters(list(doccano.read(values))), doccano.ids(values)
 
 
-def _json_record(value: Value | Fault, read: Callable[[object], tuple[str, list[Entity]]]) -> Record | Fault:
-    if isinstance(value, Fault):
-        return value
-    try:
-        return Record(value.line, *read(value.content), value.prefix)
-    except BadInput as error:
-        return Fault(value.line, f"{value.prefix}{error}")
-    except RecursionError:  # just shallow enough to decode, and too deep to quote
-        return Fault(value.line, f"{value.prefix}it is nested too deeply: export it again")
+def _until_too_many_faults(values: Iterable[Value | Fault]) -> Iterator[Value | Fault]:
+    """Spares decoding the rest of a file that `_texts` will give up on."""
+    faults = 0
+    for value in values:
+        yield value
+        faults += isinstance(value, Fault) or not isinstance(value.content, dict) or not value.content
+        if faults > limits.FILE_FAULTS:
+            return

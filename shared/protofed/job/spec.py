@@ -1,6 +1,7 @@
 """A job and the file that it is read from. A job is data: it names no code and no path on an edge."""
 
 import json
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -270,8 +271,38 @@ def read_yaml(path: Path, kind: str) -> object:
     return _parse(content, str(path))
 
 
+# What web pages, word processors and Chinese keyboards put in place of YAML's own characters.
+_SPACES = frozenset("\xa0\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_LOOKALIKES = {"[“”„‘’]": '"', r"[–—•](?=\s)|[–−](?=\d)": "-"}
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses repeated keys, of which YAML silently keeps the last, and aliases, which can expand without bound."""
+
+    def __init__(self, content: bytes | str) -> None:
+        super().__init__(content)
+        self.buffer = _INVISIBLE.sub("", self.buffer)
+
+    def peek(self, index: int = 0) -> str:
+        """Any space separates and indents. Inside a value it stays as it is, as values are not built from this."""
+        character: str = self.buffer[self.pointer + index]
+        return " " if character in _SPACES else character
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        """Refuses a look-alike of punctuation, which would silently become part of an unquoted value."""
+        token: yaml.ScalarToken = super().scan_plain()  # type: ignore[no-untyped-call]
+        found = [
+            (match[0], meant) for pattern, meant in _LOOKALIKES.items() if (match := re.match(pattern, token.value))
+        ]
+        if self.possible_simple_keys and not self.flow_level and re.match("[a-z_]+：", token.value):
+            found.append(("：", ": "))
+        if self.flow_level and "，" in token.value:
+            found.append(("，", ","))
+        for typed, meant in found:
+            problem = f"{typed} is not YAML's {meant!r}: retype it or, if it is part of the value, put that in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
+        return token
 
     def fetch_alias(self) -> None:
         raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
@@ -305,7 +336,9 @@ def _parse(content: bytes | str, origin: str) -> object:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "tabs are not allowed in YAML: use spaces" if r"'\t'" in str(error.problem) else error.problem
         raise BadInput(f"{origin}{line}: {str(problem)[:200]}") from None
-    except yaml.YAMLError:
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode" and error.character:
+            raise BadInput(f"{origin} holds the control character U+{error.character:04X}: remove it") from None
         raise BadInput(f"{origin} is not UTF-8 text: save it as UTF-8") from None
     except Exception as error:  # a tag on the wrong kind of value, or an impossible escape, raises what it may
         raise BadInput(f"{origin} is not valid YAML: {str(error)[:200]}") from None

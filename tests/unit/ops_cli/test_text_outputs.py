@@ -114,3 +114,10 @@ def test_the_format_is_the_named_one_or_else_the_suffix_of_the_file():
         choose_format(Format.CSV, True, None)
     with pytest.raises(BadInput, match="implies no format"):
         choose_format(None, False, Path("a.xlsx"))
+
+
+def test_doccano_is_given_the_utf16_units_that_its_page_counts(written, tmp_path):
+    text = "🔥主电机过热"
+    content = written(Format.DOCCANO, [table(["text"], [text])], [result(text, (2, 4, "P"))])
+    assert json.loads(content)["label"] == [[3, 5, "P"]]
+    assert read_annotations([tmp_path / "out"]).texts == [AnnotatedText(text, (Entity(2, 4, "P"),))]

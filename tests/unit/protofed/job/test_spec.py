@@ -104,3 +104,27 @@ def test_an_entities_job_defaults_to_the_papers_encoder_and_aggregator_and_to_pa
     settings = job.learner.settings
     assert (settings["encoder"], settings["method"]) == ("google-bert/bert-base-chinese", "partial-labels")
     assert (job.aggregator.name, settings["types"]) == ("samples", ["Part", "State"])
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u3000", "\u202f", "\u200b "])
+def test_pasted_spaces_are_spaces(read, space):
+    assert read(JOB.replace(" ", space).replace("\n", f"{space}\n")) == read(JOB)
+
+
+def test_a_space_inside_a_value_stays_as_it_is(read):
+    assert read(JOB + "files: {time_column: 记录\u3000时间}").files.time_column == ("记录\u3000时间",)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("data: “pumps”", "line 7: “ is not"),
+        ("data：pumps", "line 7: ： is not"),
+        ("files: {time_column: [日期，时间]}", "line 7: ， is not"),
+        ("files:\n  time_column:\n    – Date", "line 9: – is not"),
+        ("data: a\x0c", r"control character U\+000C"),
+    ],
+)
+def test_a_look_alike_of_punctuation_is_named(read, line, message):
+    with pytest.raises(BadInput, match=message):
+        read(JOB + line)

@@ -80,3 +80,52 @@ def test_a_file_that_cannot_be_read_names_the_cause_once(read, content, cause):
     [skipped] = reading.skipped
     assert cause in skipped.reason
     assert reading.texts == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "order\tword\tner_tag\n7\tfan\tB-P\n7\thums\tO\n8\tseal\tB-P\n8\tworn\tO",
+        "WO-1 1 fan B-P\nWO-1 2 hums O\nWO-2 1 seal B-P\nWO-2 2 worn O",
+        "a\tfan\tB-P\na\thums\tO\nb\tseal\tB-P\nb\tworn\tO",
+        "Sentence: 1\tfan\tNN\tB-P\n\thums\tVB\tO\nSentence: 2\tseal\tNN\tB-P\n\tworn\tJJ\tO",
+        "1 fan B-P\n2 hums O\n1 seal B-P\n2 worn O",
+        "0 fan B-P\n1 hums O\n\n2 seal B-P\n3 worn O",
+        "#\tfrom a log\t[2025]\n1\tfan\tB-P\tO\n2\thums\tO\tO\n\n1\tseal\tB-P\tO\n2\tworn\tO\tO",
+        "fan NN B-NP B-P\nhums VB B-VP O\n\nseal B-P\nworn O",
+        "fan P\nhums O\n\nseal P\nworn O",
+    ],
+)
+def test_columns_are_told_apart_by_what_they_hold(marked, content):
+    assert marked("a.tsv", content) == ["[P:fan] hums", "[P:seal] worn"]
+
+
+def test_tokens_that_are_numbers_stay_tokens(marked):
+    assert marked("a.conll", "6205 -X- _ B-P\n2RS -X- _ I-P") == ["[P:6205 2RS]"]
+
+
+def test_between_spaces_a_token_or_a_type_may_hold_one_too(marked):
+    content = "drive belt _ B-P\nis _ O\nworn _ B-Failure mode\nout _ I-Failure mode\nnow _ O"
+    assert marked("a.conll", content) == ["[P:drive belt] is [Failure mode:worn out] now"]
+
+
+def test_of_nested_tag_columns_the_longest_span_wins(read, marked):
+    content = "air B-P B-Medium\nfilter I-P O\nfull O B-S"
+    assert marked("a.conll", content) == ["[P:air filter] [S:full]"]
+    assert read("a.conll", content).overlaps == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("主电机过热停机 -X- _ B-P\n\n更换了轴承 -X- _ O", "a whole phrase is one token"),
+        ("泵 O\n漏 O\n油 O\n电机过热，已停机 B-P", "a whole phrase is one token"),
+        ("fan B-P 0.93\nhums O\nnow O", "is not a token and a tag"),
+        ("fan B-P hums O\nright O\nnow O", "has 4 columns where most lines have 2"),
+        ("oil B\npump I\nleaks O", "not annotations"),
+    ],
+)
+def test_columns_that_would_be_misread_are_refused(read, content, cause):
+    reading = read("a.conll", content)
+    assert reading.texts == []
+    assert cause in reading.skipped[0].reason

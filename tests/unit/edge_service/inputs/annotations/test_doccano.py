@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_service.inputs.annotations.reading import read_annotations
+from edge_service.inputs.texts import assemble
 from protofed import limits
 
 TEXT = "😀 pump\u2028leaks"
 SPAN = {"id": 7, "label": "P", "start_offset": 2, "end_offset": 6}
-GOOD = json.dumps({"text": "fan", "label": []})
+GOOD = json.dumps({"text": "fan", "label": [[0, 3, "P"]]})
 
 
 @pytest.mark.parametrize(
@@ -86,10 +87,59 @@ def test_any_spans_come_out_sorted_apart_trimmed_and_accounted_for(tmp_path_fact
     text = f"a{tail}"
     spans = [[start, min(start + n, len(text)), "P"] for start, n in stretches if text[start : start + n].strip()]
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
-    path.write_text(json.dumps({"text": text, "label": spans}))
+    path.write_text(json.dumps({"text": text, "label": spans, "offsets": "characters"}))
     reading = read_annotations([path])
     [found] = reading.texts
     assert found.text == text
     assert len(found.entities) + reading.overlaps == len(spans)
     assert all(left.end <= right.start for left, right in pairwise(found.entities))
     assert {text[e.start : e.end] for e in found.entities} <= {text[start:end].strip() for start, end, _ in spans}
+
+
+def record(text, *spans, **more):
+    return {"text": text, "label": [[*span, "P"] for span in spans], **more}
+
+
+@pytest.mark.parametrize("start", [9, 11, 6, 10], ids=["characters", "UTF-16", "graphemes", "UTF-16 and CRLF as one"])
+def test_spans_are_counted_in_the_way_that_fits_the_words(marked, start):
+    text = "👨\u200d🔧 at\r\n gearbox hums loudly"
+    assert marked("a.json", record(text, (start, start + 7))) == [text.replace("gearbox", "[P:gearbox]")]
+
+
+def test_other_texts_of_the_file_or_its_own_key_settle_a_text_without_spaces(read, marked):
+    chinese = "🔥主电机过热停机"
+    assert marked("a.json", [record(chinese, (3, 5)), record("🔥 fan", (3, 6))])[0] == "🔥主[P:电机]过热停机"
+    assert marked("a.json", [record(chinese, (2, 4)), record("🔥 fan", (2, 5))])[0] == "🔥主[P:电机]过热停机"
+    assert marked("a.json", record(chinese, (3, 5), offsets="utf-16")) == ["🔥主[P:电机]过热停机"]
+    reading = read("a.json", record(chinese, (3, 5)))
+    assert reading.texts == []
+    assert '"offsets": "utf-16"' in reading.skipped[0].reason
+
+
+def test_texts_without_entities_are_not_all_that_a_faulty_file_teaches(read):
+    reading = read("a.json", [record("fan", (0, 9)), record("all fine")])
+    assert reading.texts == []
+    assert "would teach that there are none" in reading.skipped[-1].reason
+
+
+def export(folder, name, labelled, ids=range(4)):
+    records = (record(f"fan {n}", *[(0, 3)] * (n in labelled), id=n) for n in ids)
+    (folder / name).write_text("\n".join(map(json.dumps, records)))
+    return folder / name
+
+
+def taught(folder, new=()):
+    corpus = assemble(folder, read_annotations([folder]).by_file(), print, new=new)
+    return sorted(int(sample.text[-1]) for sample in corpus.train if sample.entities)
+
+
+def test_a_members_blank_copy_erases_nothing_whenever_it_arrives(tmp_path):
+    files = [export(tmp_path, "ann.jsonl", {0, 1}), export(tmp_path, "bo.jsonl", {2}), export(tmp_path, "cy.jsonl", {})]
+    assert [taught(tmp_path, new) for new in ([], files, files[1:], files[2:])] == [[0, 1, 2]] * 4
+    assert [file.samples for file in read_annotations([tmp_path]).files] == [3, 2, 1]
+
+
+@pytest.mark.parametrize("ids", [[3], range(4), range(5)], ids=["that text", "all texts", "more texts"])
+def test_a_later_export_may_remove_a_texts_entities(tmp_path, ids):
+    export(tmp_path, "first.jsonl", {0, 1, 2, 3})
+    assert taught(tmp_path, [export(tmp_path, "second.jsonl", {0, 1, 2}, ids)]) == [0, 1, 2]

@@ -69,3 +69,46 @@ def test_a_faulty_span_costs_only_its_own_task(read, value, cause):
     [skipped] = reading.skipped
     assert cause in skipped.reason
     assert len(reading.texts) == 1
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_of_a_tasks_rows_in_json_min_the_latest_counts(marked, step):
+    rows = [
+        {"id": 7, "text": "pump leaks", "ner": [spans], "annotation_id": number, "updated_at": time}
+        for spans, number, time in [(PUMP, 1, "2025-03-01"), (LEAKS, 2, "2025-02-01")]
+    ]
+    assert marked("a.json", rows[::step]) == ["[P:pump] leaks"]
+
+
+def test_a_taxonomy_gives_its_last_name_unless_it_refines_a_label(marked):
+    pump, leaks = ({key: value[key] for key in ("start", "end", "text")} for value in (PUMP, LEAKS))
+    regions = [pump | {"taxonomy": [["Part", "Pump"]]}, leaks | {"taxonomy": [["Bad"]]}, LEAKS]
+    full = task("pump leaks", annotation(*regions, leaks | {"choices": ["sure"]}, {"taxonomy": [["Urgent"]]}))
+    least = {"text": "pump leaks", "annotation_id": 1, "kind": regions[:2], "ner": [LEAKS]}
+    assert marked("full.json", [full]) == marked("min.json", [least]) == ["[Pump:pump] [S:leaks]"]
+
+
+def on(**regions):
+    return {"result": [{"to_name": tag, "value": value} for tag, value in regions.items()]}
+
+
+def test_spans_lie_on_the_field_that_their_tag_names(marked):
+    data = {"title": "pump leaks", "body": "pump leaks at the seal"}
+    tasks = [{"data": data, "annotations": [made]} for made in (on(title=PUMP), on())]
+    assert marked("a.json", tasks) == ["[P:pump] leaks", "pump leaks"]
+    both = {"data": data, "annotations": [on(title=PUMP, body=LEAKS)]}
+    assert marked("a.json", [both]) == ["[P:pump] leaks", "pump [S:leaks] at the seal"]
+
+
+def test_fields_that_fit_alike_are_told_apart_by_the_other_tasks_or_refused(read, marked):
+    rows = [{"title": "pump", "body": body, "ner": [PUMP]} for body in ("pump leaks", "the pump")]
+    assert marked("a.json", rows) == ["[P:pump]"] * 2
+    assert "fit the fields 'title', 'body' alike" in read("a.json", rows[:1]).skipped[0].reason
+
+
+@pytest.mark.parametrize("link", ["/data/local-files/?d=my orders/1.txt", "s3://orders/1.txt"])
+@pytest.mark.parametrize("spans", [[], [span(0, 4, "", "P")], [PUMP]])
+def test_a_link_is_not_taken_for_the_text(read, link, spans):
+    reading = read("a.json", [{"data": {"text": link, "site": "Hall 2"}, "annotations": [annotation(*spans)]}])
+    assert reading.texts == []
+    assert "holds a link" in reading.skipped[0].reason

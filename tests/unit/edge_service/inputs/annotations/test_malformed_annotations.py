@@ -94,7 +94,7 @@ def test_a_task_of_many_fields_and_spans_is_read_quickly(saved):
     [
         ("orders.jsonl", json.dumps(DOCCANO) + "\n", "no\n"),
         ("orders.json", f"[{json.dumps(DOCCANO)}", ",10"),
-        ("orders.conll", "pump O\n" * 2000, "\nno\n"),
+        ("orders.conll", "pump B-P\n" * 2000, "\nno\n"),
     ],
     ids=["lines", "array", "conll"],
 )

@@ -10,13 +10,47 @@ from protofed.errors import BadInput
 
 
 @pytest.mark.parametrize("text", ["", "漏油", "轴承异响\r\n电机\tB-部件\n\r", "pump 😀", "# coding: gb18030\n泵"])
+@pytest.mark.parametrize("named", [None, "gb18030", "windows-1252", "utf-16-le"])
 @pytest.mark.parametrize(
     ("mark", "encoding"),
-    [("", "utf-8"), ("", "gb18030"), *(("\ufeff", name) for name in ("utf-8", "gb18030", "utf-16-le", "utf-16-be"))],
+    [("", "utf-8"), *(("\ufeff", name) for name in ("utf-8", "gb18030", "utf-16-le", "utf-16-be", "utf-32-le"))],
 )
-def test_every_encoding_gives_the_text_as_written(tmp_path, text, mark, encoding):
+def test_utf8_and_a_byte_order_mark_hold_whatever_the_job_names(tmp_path, text, named, mark, encoding):
     (tmp_path / "a.txt").write_bytes((mark + text).encode(encoding))
+    assert read_text(tmp_path / "a.txt", named) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [("漏油", "GBK"), ("ток", "koi8-r"), ("Öl", "cp850"), ("°", "Latin-1"), ("oil", "utf-16-le"), ("弁", "euc-jp")],
+)
+def test_the_encoding_that_the_job_names_is_used(tmp_path, text, named):
+    (tmp_path / "a.txt").write_bytes(text.encode(named))
+    assert read_text(tmp_path / "a.txt", named) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Zeit;Öltemperatur [°C]\n0;41", "cp1252"),
+        ("时间,温度,压力\n1,2,3", "gb18030"),
+        ("泵 B-P\n漏 O\n", "gb18030"),
+        ("①ベルトが切れたので交換した", "cp932"),
+        ("冷卻水泵漏水，更換密封圈", "cp950"),
+        ("замена уплотнения насоса", "cp1251"),
+        ("1,2\n" * 100_000 + "冷却水泵漏水，更换密封圈\n" * 20_001, "gb18030"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_usual_encoding_needs_no_name(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "a.txt") == text
+
+
+def test_a_file_that_is_not_in_the_named_encoding_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_bytes("angle °\n".encode("cp1252"))
+    with pytest.raises(BadInput, match=r"not text in UTF-8 or gb18030.*files\.encoding"):
+        read_text(tmp_path / "a.txt", "gb18030")
 
 
 @settings(derandomize=True, deadline=None)
@@ -27,7 +61,7 @@ def test_valid_utf8_is_always_read_as_utf8(tmp_path_factory, text):
     assert read_text(path) == text
 
 
-@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\xff", "café O".encode("cp1252"), "pump".encode("utf-16-le")])
+@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\xff", "pump".encode("utf-16-le")])
 def test_other_bytes_are_refused_by_file_name(tmp_path, content):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(BadInput, match=r"a\.txt is not text.*save it as UTF-8"):
