@@ -18,6 +18,7 @@ PHRASES = {
     "cp1250": "ciśnienie,prąd,łożysko hałasuje,wyciek z węża,pęknięty pasek,čerpadlo teče,výměna těsnění,otáčky",
     "cp1251": "температура,давление,ток,течь насоса,шум подшипника,замена уплотнения,обрыв ремня,перегрев двигателя",
 }
+PHRASES["euc_jp"] = PHRASES["cp932"]
 
 
 def logger(phrases: list[str], draw: random.Random) -> str:

@@ -90,7 +90,7 @@ def _read_file(name: str, column: str | None, sheet: str | None, encoding: str |
         check_size(name, max(content.count("\n"), content.count("\r")), 1)
         rows = [Row(number, [line]) for number, line in enumerate(lines(content), 1) if line.strip()]
         return _checked(Table(name, ["text"], rows), f"{name}, line")
-    table = _read_csv(path, column) if name.lower().endswith(_CSV) else _read_workbook(path, column, sheet)
+    table = _read_csv(path, column, encoding) if name.lower().endswith(_CSV) else _read_workbook(path, column, sheet)
     return _checked(table, f"{name}, row")
 
 
@@ -105,8 +105,8 @@ def _checked(table: Table, place: str) -> Table:
     return table
 
 
-def _read_csv(path: Path, column: str | None) -> Table:
-    _, rows = read_rows(path, lambda rows: _fit(rows, column))
+def _read_csv(path: Path, column: str | None, encoding: str | None) -> Table:
+    _, rows = read_rows(path, lambda rows: _fit(rows, column), encoding=encoding)
     return _table(str(path), rows, column)
 
 

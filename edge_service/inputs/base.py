@@ -9,8 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 from chardetng_py import EncodingDetector
 from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+from numpy.typing import NDArray
 
 from protofed import limits
 from protofed.errors import BadInput
@@ -22,7 +25,12 @@ log = logging.getLogger(__name__)
 _SAMPLE_BYTES = 256 * 1024
 # Python's codec for a guess, where Windows writes more or other characters than the name says.
 _CODECS = {"Shift_JIS": "cp932", "Big5": "cp950", "EUC-KR": "cp949", "ISO-8859-2": "cp1250"}
-_CODECS["ISO-8859-5"] = "gb18030"  # hardly used, and what Chinese with a character on each line is taken for
+# Windows writes neither, and short Chinese is often taken for them.
+_CODECS |= {"ISO-8859-5": "gb18030", "EUC-JP": "gb18030"}
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
 Source = Path | Array
 """One input, as an encoder's `prepare` is given it.
@@ -128,7 +136,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     # to the library, which would turn down the right encoding for them.
     match = from_bytes(
         content,
-        cp_isolation=["utf_8", "utf_16", "utf_32", encoding or _likeliest_encoding(content)],
+        cp_isolation=["utf_8", identify_sig_or_bom(content)[0] or encoding or _likeliest_encoding(content)],
         cp_exclusion=["utf_8"] if b"\0" in content else None,
         steps=1,
         chunk_size=0,
@@ -147,8 +155,8 @@ def _likeliest_encoding(content: bytes) -> str:
     plain = re.match(rb"[\0-\x7f]*", content)
     end = _SAMPLE_BYTES + (plain.end() if plain else 0)
     detector = EncodingDetector()
-    detector.feed(content[:end], last=end >= len(content))
-    guess = detector.guess(tld=None, allow_utf8=False)
+    detector.feed(content[:end], last=False)  # a character that is cut off says nothing against an encoding
+    guess = detector.guess(tld=None, allow_utf8=True)
     return _CODECS.get(guess, guess)
 
 

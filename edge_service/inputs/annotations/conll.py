@@ -14,7 +14,7 @@ from protofed.names import folded
 
 _TAG = re.compile(r"O|([BIMESLU])[-_](.+)", re.IGNORECASE)
 _BARE_TAG = re.compile(r"(?![BIMESLU][-_]?$)[^\W\d_].*", re.IGNORECASE)
-_TYPE_WORD = re.compile(r"[^\W\d]\S*|\d+|[&/-]|\(\S+")  # as opposed to a score or a comment
+_TYPE_WORD = re.compile(r"[^\W\d]\S*|\d+|[&/]|\(\S+")  # as opposed to a score or a comment
 _CHUNK = re.compile(r"[BIES]-(NP|VP|NC)")  # CoNLL-2003 tags phrases of grammar beside the entities
 _PLACEHOLDERS = {"_", "-", "-X-"}
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
@@ -22,6 +22,7 @@ _HEADING = re.compile(r"(\w+[-_ ])?(tags?|labels?|ner|bio)|标签")
 _CLAUSES = re.compile(r"\w[，。；！？]")
 _UNSPLIT = "a whole phrase is one token, as the text was split only at spaces: export as JSON, or a character a line"
 _SAMPLE_LINES = 2_000
+_TYPE_WORDS = 10
 
 Line = tuple[int, str]
 Row = list[str]
@@ -121,10 +122,16 @@ def _fields(line: str) -> Row:
 
 def _with_whole_type(fields: Row, columns: int) -> Row:
     """`B-Spare Part` as one field, where spaces also separate the columns."""
-    tag, words = fields[columns - 1 : columns], fields[columns:]
-    if words and len(tag[0]) > 2 and _TAG.fullmatch(tag[0]) and not _TAG.fullmatch(words[-1]):
-        return [*fields[: columns - 1], " ".join(tag + words)] if all(map(_TYPE_WORD.fullmatch, words)) else fields
+    spare = len(fields) - columns
+    for start in range(columns - 1, 0, -1) if 0 < spare < _TYPE_WORDS else ():
+        tag, *words = fields[start : start + spare + 1]
+        if _is_prefixed(tag) and all(_TYPE_WORD.fullmatch(word) and not _holds_tags([word]) for word in words):
+            return [*fields[:start], " ".join([tag, *words]), *fields[start + spare + 1 :]]
     return fields
+
+
+def _is_prefixed(field: str) -> bool:
+    return len(field) > 1 and _TAG.fullmatch(field) is not None
 
 
 def _layout(blocks: list[list[str]]) -> _Layout:
@@ -154,12 +161,14 @@ def _layout(blocks: list[list[str]]) -> _Layout:
 
 def _width_and_scheme(rows: list[Row]) -> _Layout:
     tagged = [row for row in rows if _TAG.fullmatch(row[-1]) and len(row) > 1]
-    columns = min(multimode(map(len, tagged)), default=2)
+    # A word after a tag may be the rest of its type, so such a line does not show how many columns there are.
+    sure = [row for row in tagged if all(_TAG.fullmatch(b) for a, b in pairwise(row[1:]) if _is_prefixed(a))]
+    columns = min(multimode(map(len, sure or tagged)), default=2)
     tags = [row[-1] for row in rows if len(row) == columns]
-    prefixed = [tag for tag in tags if len(tag) > 1 and _TAG.fullmatch(tag)]
+    prefixed = [tag for tag in tags if _is_prefixed(tag)]
     types = [tag for tag in tags if _BARE_TAG.fullmatch(tag) and not _TAG.fullmatch(tag)]
-    bare = "O" in tags and len(types) > len(prefixed) and not any(tag[0] in "Bb" for tag in prefixed)
-    return _Layout(columns, bare)
+    bare = len(types) > len(prefixed) and not any(tag[0] in "Bb" for tag in prefixed)
+    return _Layout(columns, bare and 10 * tags.count("O") >= len(rows))
 
 
 def _count_tagged(block: list[str], layout: _Layout) -> int:
@@ -213,6 +222,8 @@ def _record(block: list[Line], layout: _Layout) -> Record | Fault:
     for (number, _), token in zip(block, tokens, strict=True):
         if _CLAUSES.search(token) and len(UNSPACED.findall(token)) > 4:
             return Fault(number, _UNSPLIT)
+    if len(block) > 2 and all(" " in token.strip() for token in tokens) and "\t" not in block[0][1]:
+        return Fault(block[0][0], f"this text has more columns than the file's usual {layout.columns}: remove them")
     by_character = layout.by_character or any(map(UNSPACED.search, tokens))
     text, places = "", []
     for previous, token in pairwise(["", *tokens]):

@@ -92,12 +92,12 @@ def test_a_file_that_cannot_be_read_names_the_cause_once(read, content, cause):
         "1 fan B-P\n2 hums O\n1 seal B-P\n2 worn O",
         "0 fan B-P\n1 hums O\n\n2 seal B-P\n3 worn O",
         "#\tfrom a log\t[2025]\n1\tfan\tB-P\tO\n2\thums\tO\tO\n\n1\tseal\tB-P\tO\n2\tworn\tO\tO",
-        "fan NN B-NP B-P\nhums VB B-VP O\n\nseal B-P\nworn O",
+        "fan NN B-NP B-P\nhums VB B-VP O\n\nfan NN B-NP B-P\nhums VB B-VP O\n\nseal B-P\nworn O",
         "fan P\nhums O\n\nseal P\nworn O",
     ],
 )
 def test_columns_are_told_apart_by_what_they_hold(marked, content):
-    assert marked("a.tsv", content) == ["[P:fan] hums", "[P:seal] worn"]
+    assert marked("a.tsv", content) == ["[P:fan] hums"] * content.count("fan") + ["[P:seal] worn"]
 
 
 def test_tokens_that_are_numbers_stay_tokens(marked):

@@ -33,7 +33,7 @@ def test_the_encoding_that_the_job_names_is_used(tmp_path, text, named):
     ("text", "encoding"),
     [
         ("Zeit;Öltemperatur [°C]\n0;41", "cp1252"),
-        ("时间,温度,压力\n1,2,3", "gb18030"),
+        ("温度,flow\n1,2", "gb18030"),
         ("泵 B-P\n漏 O\n", "gb18030"),
         ("①ベルトが切れたので交換した", "cp932"),
         ("冷卻水泵漏水，更換密封圈", "cp950"),
@@ -61,7 +61,10 @@ def test_valid_utf8_is_always_read_as_utf8(tmp_path_factory, text):
     assert read_text(path) == text
 
 
-@pytest.mark.parametrize("content", [b"\x89PNG\r\n\x1a\n\0\xff", "pump".encode("utf-16-le")])
+@pytest.mark.parametrize(
+    "content",
+    [b"\x89PNG\0\xff", "水泵".encode()[:-1], b"\xef\xbb\xbf\xb0C", "pump".encode("utf-16-le")],
+)
 def test_other_bytes_are_refused_by_file_name(tmp_path, content):
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(BadInput, match=r"a\.txt is not text.*save it as UTF-8"):
