@@ -291,7 +291,7 @@ class _Loader(yaml.SafeLoader):
 
     def scan_plain(self) -> yaml.ScalarToken:
         """Refuses a look-alike of punctuation, which would silently become part of an unquoted value."""
-        token: yaml.ScalarToken = super().scan_plain()  # type: ignore[no-untyped-call]
+        token: yaml.ScalarToken = super().scan_plain()
         found = [
             (match[0], meant) for pattern, meant in _LOOKALIKES.items() if (match := re.match(pattern, token.value))
         ]

@@ -131,3 +131,16 @@ def test_every_window_of_an_accepted_recording_is_in_one_of_the_counts(site):
     (leak,) = site.status.classes
     assert leak.unused > 0
     assert leak.taught + leak.held_out + leak.waiting + leak.held_back + leak.unused == 60 * 9
+
+
+def test_a_doccano_members_empty_file_erases_nothing_and_a_correction_does(site):
+    site = site(learner=ENTITIES)
+
+    def put(name, ids, label):
+        lines = (json.dumps({"id": n, "text": f"fan {n}", "label": label}) for n in ids)
+        (site.folder / name).write_text("\n".join(lines))
+        return {sample.text: len(sample.entities) for sample in site.round()}
+
+    assert put("ann.jsonl", range(3), [[0, 3, "Part"]]) == {"fan 0": 1, "fan 1": 1, "fan 2": 1}
+    assert put("bo.jsonl", range(3), []) == {}
+    assert put("fixed.jsonl", [1], []) == {"fan 1": 0}
