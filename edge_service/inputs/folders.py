@@ -333,8 +333,3 @@ def files_below(folder: Path) -> list[Path]:
         elif path.is_dir() and not path.is_symlink():  # a link could lead back up, and round for ever
             files += files_below(path)
     return files
-
-
-def month_number(name: str) -> int:
-    """From 1 to 12 for a month's name in lower case, and otherwise 0."""
-    return next((number for number, pattern in enumerate(_MONTHS, 1) if re.fullmatch(pattern, name)), 0)
