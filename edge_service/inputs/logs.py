@@ -12,7 +12,7 @@ from edge_service.inputs import headings, tables
 from edge_service.inputs.base import Floats, Indices, Mask
 from edge_service.inputs.columns import ALL, Columns, Holds, Labels, Rows
 from edge_service.inputs.gaps import LONGEST_FILLED
-from edge_service.inputs.numbers import BadCell, decimal_marks, is_number, loose_number, read_numbers
+from edge_service.inputs.numbers import BadCell, decimal_marks, is_number, loose_number, overloads, read_numbers
 from edge_service.inputs.tables import Row, check_size
 from protofed.errors import BadInput
 from protofed.job.policies import FileRules
@@ -56,6 +56,7 @@ def read_log(path: Path, names: Sequence[str] | None, rules: FileRules) -> Colum
     if numbers := sorted(row.number for row in others if any(map(is_number, row.cells[1:50] or row.cells))):
         notes.append(f"rows are left out, as they are settings or totals: {some(list(map(str, numbers)))}")
     log.notes += notes
+    log.titles = np.array([row.number for row in others if row.width == 1], np.intp)
     log.headings_at = f"row {head.number}" if head else "without headings, it"
     # LabVIEW may leave its time column empty.
     step = next((loose_number(row.cell(1)) for row in first if row.cell(0) == "Delta_X"), 0)
@@ -119,6 +120,8 @@ class _Log(Columns):
         self._sample = [*body[:20], *body[20 :: len(body) // 60 + 1]]
         self._marks = decimal_marks(cell for row in body[:: len(body) // 50 + 1] for cell in row.cells)
         self._holds: dict[int, Holds] = {}
+        self.titles = np.empty(0, np.intp)
+        """The numbers of the rows that give the table below them a title of its own."""
 
     def holds(self, place: int) -> Holds:
         """A logger may have written Bad in most rows, so a quarter of numbers make a column of numbers."""
@@ -153,9 +156,10 @@ class _Log(Columns):
     def loose_numbers(self, place: int, rows: Rows = ALL) -> Floats:
         cells = self.cells(place, rows)
         try:
-            return read_numbers(cells, self._marks, self._separator)
+            values = read_numbers(cells, self._marks, self._separator)
         except BadCell:
-            return np.array([loose_number(cell, min(self._marks, default=".")) for cell in cells])
+            values = np.array([loose_number(cell, min(self._marks, default=".")) for cell in cells])
+        return np.where(overloads(values), np.nan, values)
 
     def labels(self, place: int, rows: Rows = ALL) -> Labels:
         return Labels.of("" if _SYSTEM_ROW.fullmatch(cell) else cell for cell in self.cells(place, rows))
@@ -167,7 +171,8 @@ class _Log(Columns):
         numbers = self._numbers[rows]
         if len(np.unique(np.sign(steps := np.diff(numbers)))) > 1:  # they have been sorted
             return super().skips(rows)
-        return np.flatnonzero(np.abs(steps) > LONGEST_FILLED + 1) + 1
+        titled = np.diff(np.searchsorted(self.titles, numbers)) != 0
+        return np.flatnonzero(titled | (np.abs(steps) > LONGEST_FILLED + 1)) + 1
 
     @cached_property
     def _marked(self) -> Mask:
@@ -180,8 +185,9 @@ class _Log(Columns):
         return marked
 
     def totals(self) -> set[int]:
-        """Where no date shows it: the rows that add up those above them, and all below such a one at the end."""
-        if self.places(Holds.TIMES) or not (places := self.places(Holds.NUMBERS)[:8]):
+        """The rows without a time of their own that add up those above them, and all below such a one at the end."""
+        times, places = self.places(Holds.TIMES), self.places(Holds.NUMBERS)[:8]
+        if not places or (times and not self._repeats_its_time(times)):
             return set()
         values = np.array([self.loose_numbers(place) for place in places])
         labelled = np.flatnonzero(np.isnan(values[0]) & ~np.isnan(values).all(axis=0)).tolist()
@@ -201,6 +207,11 @@ class _Log(Columns):
             if _adds_up(rest[:, index], rest[:, :index], or_mean=bool(apart)):
                 return found | set(kept[index:].tolist())
         return found
+
+    def _repeats_its_time(self, places: Sequence[int]) -> bool:
+        """Whether the last row has the time of the row above it, or of the first."""
+        first, *_, above, last = ([row.cell(place) for place in places] for row in self._body[:1] * 2 + self._body[-2:])
+        return last in (first, above)
 
 
 def _adds_up(row: Floats, above: Floats, *, or_mean: bool = False) -> bool:

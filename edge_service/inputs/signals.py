@@ -43,6 +43,7 @@ _SIGNATURES = {
     rb"PK\x03\x04.{26}[^\0]{1,200}\.npy": ".npz",
 }
 _FEWEST_ROWS = 4  # of a window; a shorter vector is a setting
+_BLOCK = 2**16  # rows
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system", "HDF5_PLUGIN_PRELOAD": "::"}
 
 
@@ -186,7 +187,18 @@ class _Signals(Columns):
         return values
 
     def loose_numbers(self, place: int, rows: Rows = ALL) -> Floats:
-        stored, words = self._values(place, rows), self._channels[place].words
+        if not isinstance(rows, slice):
+            return self._as_numbers(place, self._values(place, rows))
+        own = range(self.length)[rows]
+        values = np.empty(len(own))
+        for start in range(0, len(own), _BLOCK):  # or a long column would be in memory twice
+            block = own[start : start + _BLOCK]
+            stored = self._channels[place].values[min(block[0], block[-1]) : max(block[0], block[-1]) + 1]
+            values[start : start + _BLOCK] = self._as_numbers(place, stored[:: block.step])
+        return values
+
+    def _as_numbers(self, place: int, stored: NDArray[Any]) -> Floats:
+        words = self._channels[place].words
         if words:
             used, places = np.unique(stored, return_inverse=True)
             return np.array([loose_number(words[code]) for code in used])[places]

@@ -136,7 +136,7 @@ def test_matlabs_vectors_are_channels_if_they_belong_together(tmp_path, save):
 def test_a_structs_fields_go_by_their_own_names_unless_they_share_them(tmp_path):
     variables = {"pump": {"x": A, "y": B, "unit": "g"}, "fan": {"x": B}, "z": A * 1j, "cube": np.ones((5, 5, 5))}
     scipy.io.savemat(path := tmp_path / "a.mat", variables)
-    assert values(path) == {"pump.x": A.tolist(), "y": B.tolist(), "fan.x": B.tolist()}
+    assert values(path) == {"pump/x": A.tolist(), "y": B.tolist(), "fan/x": B.tolist()}
     assert values(path, ["fan/x", "pump.y"]) == {"fan/x": B.tolist(), "pump.y": B.tolist()}
     assert "give one of 'pump/x', 'fan/x'" in refusal(read_recording, path, ["x"])
     assert "'z' holds complex numbers" in refusal(read_recording, path, ["z"])
