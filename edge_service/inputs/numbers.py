@@ -25,6 +25,7 @@ _ERROR = re.compile(r"#.*|-?1[.,]#\w+|(\[-?\d+\]|\d+:)? ?[^\W\d]{2}.*")
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "wahr": 1.0, "falsch": 0.0, "开": 1.0, "关": 0.0}
 _SIGNS = str.maketrans("\u2212\u2019", "-'")
 _OVERLOAD = 1e30  # instruments write 9.9E37 or 3.4E38 when they have no reading
+_BLOCK = 2**18  # values that are looked up at once, which takes several times their memory
 _USUAL_PLACEHOLDERS = (-999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999)
 # The ends of a logger's range: nines such as -7999 or 9999.9, powers of ten, and the limits of whole numbers.
 _ENDS_OF_RANGES = (
@@ -100,10 +101,9 @@ def find_placeholders(values: Floats, named: Iterable[str] = ()) -> Mask:
     found = overloads(values)
     for mark in named:
         found |= values == loose_number(mark)
-    rows = np.flatnonzero((values <= _USUAL_PLACEHOLDERS[0]) | (values >= -_USUAL_PLACEHOLDERS[0]))
+    blocks = np.split(values, range(_BLOCK, len(values), _BLOCK))
+    rows = np.flatnonzero(np.concatenate(list(map(_is_suspect, blocks))))
     usual = np.isin(values[rows], _USUAL_PLACEHOLDERS)
-    suspect = usual | np.isin(np.abs(values[rows]), _ENDS_OF_RANGES)
-    rows, usual = rows[suspect], usual[suspect]
     if not rows.size:
         return found
     others = ~found & ~np.isnan(values)
@@ -119,6 +119,12 @@ def find_placeholders(values: Floats, named: Iterable[str] = ()) -> Mask:
         # A lone one is left to the rule for glitches, by which stored windows know it.
         found[rows[far]] = ~find_glitches(np.where(found, np.nan, values))[rows[far]]
     return found
+
+
+def _is_suspect(values: Floats) -> Mask:
+    suspect = np.abs(values) >= -_USUAL_PLACEHOLDERS[0]
+    suspect[suspect] = np.isin(large := values[suspect], _USUAL_PLACEHOLDERS) | np.isin(np.abs(large), _ENDS_OF_RANGES)
+    return suspect
 
 
 def _unusual(index: int, cell: str, mark: str) -> tuple[float, str]:

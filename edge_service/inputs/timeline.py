@@ -87,7 +87,7 @@ def find_time_columns(table: Columns, readings: Collection[int] | None, names: S
 
 def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[TimeColumn]:
     columns = [TimeColumn((place,), table.times(place)) for place in places]
-    days = [column for column in columns if not column.times.period and not np.nansum(column.times.values % DAY)]
+    days = [column for column in columns if _is_days(column)]
     for index, clock in enumerate(columns):
         if days and clock.times.period == DAY:
             day = min(days, key=lambda day: abs(day.place + 0.5 - clock.place))
@@ -98,15 +98,19 @@ def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[Time
     # The start of a batch is a time too, but it changes less often.
     ranked = []
     for column in columns:
-        steps = _known_steps(column)
-        if steps.any() and (named or not column.place or not column.times.period or not _is_duration(column)):
-            ranked.append(((_is_duration(column), -np.count_nonzero(steps), bool(column.times.period)), column))
+        changes = np.count_nonzero(_known_steps(column))
+        if changes and (named or not column.place or not column.times.period or not _is_duration(column)):
+            ranked.append(((_is_duration(column), -changes, bool(column.times.period)), column))
     return [column for _, column in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _is_days(column: TimeColumn) -> bool:
+    return not column.times.period and not (column.times.values % DAY > 0).any()
 
 
 def _with_hours(table: Columns, days: TimeColumn, numeric: Collection[int]) -> TimeColumn:
     """Dates without a clock may have the hour in the next column."""
-    if days.place + 1 in numeric and not days.times.period and not np.nansum(days.times.values % DAY):
+    if days.place + 1 in numeric and _is_days(days):
         hours = table.loose_numbers(days.place + 1)
         if 23 in hours and np.isin(hours, range(25)).all() and is_even(np.diff(hours)):
             return TimeColumn(
