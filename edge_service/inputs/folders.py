@@ -308,8 +308,8 @@ def _files_through_links(folder: Path, *, is_part: bool = False) -> Iterator[Pat
 
 
 def is_litter(name: str) -> bool:
-    """Whether the name is one that an operating system, a file server or an open Excel leaves among a user's files."""
-    return name.startswith((".", "~$")) or name.lower() in _LITTER
+    """Whether the name is one that an operating system, a file server, Excel or LabVIEW leaves among a user's files."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER or name.lower().endswith(".tdms_index")
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -45,12 +45,13 @@ def find_glitches(column: Floats) -> Mask:
     """
     present = ~np.isnan(column)
     readings = column if present.all() else column[present]
-    found, glitches = np.zeros(len(readings), np.bool_), np.zeros(len(column), np.bool_)
+    found = np.zeros(len(readings), np.bool_)
     for start in range(0, len(readings), _BLOCK):
         first = max(min(start - _BLOCK, len(readings) - 3 * _BLOCK), 0)
         low, high = _possible_range(readings[first : first + 3 * _BLOCK])
         block = readings[start : start + _BLOCK]
         found[start : start + _BLOCK] = (block < low) | (block > high)
+    glitches = np.zeros_like(present)
     glitches[present] = found
     return glitches
 
@@ -85,20 +86,18 @@ def _deviation(readings: Floats) -> float:
     return float(max(np.sqrt(variances.mean()), steps[steps > 0].min(), _ACCURACY * level))
 
 
-def without_glitches(filled: Floats, missing: Mask, glitches: Mask, cuts: Indices) -> Floats:
-    """A copy of `filled` in which each glitch is filled too, and so again is any short gap that was drawn towards it.
+def fill_glitches(values: Floats, missing: Mask, glitches: Mask, cuts: Indices) -> None:
+    """In a column whose short gaps are filled: fill each glitch, and again any gap that was drawn towards it.
 
     `missing` marks the cells that were empty, and `cuts` the rows before which time breaks off. A glitch never
     lengthens a gap, so that windows start at the same rows with and without it.
     """
     good = ~missing & ~glitches
-    usual = np.median(filled[good], overwrite_input=True)
-    values = filled.copy()
+    usual = None
     for part, trusted, bad in zip(*(np.split(x, cuts) for x in (values, good, glitches)), strict=True):
         if bad.any():
             rows = np.flatnonzero(~trusted & ~np.isnan(part))
             if trusted.any():
                 _interpolate(part, rows, trusted)
             else:
-                part[rows] = usual
-    return values
+                part[rows] = usual = np.median(values[good]) if usual is None else usual

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from edge_service.inputs import logs, signals, spool
 from edge_service.inputs.base import Floats, Indices, Mask
 from edge_service.inputs.columns import Series
-from edge_service.inputs.gaps import fill_short_gaps, find_glitches, runs, without_glitches
+from edge_service.inputs.gaps import fill_glitches, fill_short_gaps, find_glitches, runs
 from edge_service.inputs.series import find_series
 from protofed.job.policies import NO_RULES, FileRules
 
@@ -180,7 +180,8 @@ def _fill(series: Series, column: int, complete: Mask) -> _Filled:
     filled = sum(map(fill_short_gaps, np.split(values, series.cuts))) if empty.any() else 0
     clean = with_glitches = _kept(values, series, np.nan)
     if glitches.any():
-        clean = _kept(values := without_glitches(values, empty, glitches, series.cuts), series, np.nan)
+        fill_glitches(values, empty, glitches, series.cuts)
+        clean = _kept(values, series, np.nan)
     present, found = ~np.isnan(values), np.flatnonzero(impossible | glitches)
     complete &= np.insert(present, series.cuts, False) if series.cuts.size else present
     missing = len(values) - int(present.sum())
@@ -188,13 +189,12 @@ def _fill(series: Series, column: int, complete: Mask) -> _Filled:
 
 
 def _kept(values: NDArray[Any], series: Series, filler: float) -> Column:
-    """With a row put in at each cut. A long series is stored, in half the space if that loses nothing."""
-    long = series.length * len(series.columns) > _IN_MEMORY
-    if long and values.dtype == np.float64 and _fit_float32(values[:_LISTED]) and _fit_float32(values):
+    """A copy with a row put in at each cut. A long series is stored, in half the space if that loses nothing."""
+    if series.length * len(series.columns) <= _IN_MEMORY:
+        return np.insert(values, series.cuts, filler)
+    if values.dtype == np.float64 and all(map(_fit_float32, np.split(values, range(_BLOCK, len(values), _BLOCK)))):
         values = values.astype(np.float32)
-    if series.cuts.size:
-        values = np.insert(values, series.cuts, filler)
-    return spool.store(values) if long else values
+    return spool.store(np.insert(values, series.cuts, filler) if series.cuts.size else values)
 
 
 def _fit_float32(values: Floats) -> bool:

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -276,16 +276,18 @@ class StatisticsLearner:
         return self._totals(State()).scatter().tensors()
 
     def train(self, base: Model, state: State, task: Sequence[Sample], turn: Turn) -> Trained:
-        seen = set(state.tensors["seen"].tolist()) if state.tensors else set()
-        moved_from = {sample.key: sample.was for sample in task if sample.was and _short(sample.key) in seen}
-        news = [sample for sample in task if sample.key in moved_from or _short(sample.key) not in seen]
+        seen = state.tensors["seen"] if state.tensors else np.empty(0, np.int64)
+        counted = _among(_short(sample.key for sample in task), seen).tolist()
+        moved_from = {sample.key: sample.was for sample, old in zip(task, counted, strict=True) if sample.was and old}
+        news = [sample for sample, old in zip(task, counted, strict=True) if sample.key in moved_from or not old]
         # A task is counted whole, so a late edge cannot do less. It goes on from where it was cut off.
         held = from_state(state, "waiting")
         embeddings = self._attempted
         fresh = self._embed(news, turn, embeddings)
         arrived = union(embeddings.keep(held), fresh)
         self._attempted = Embeddings()
-        moved_from = {key: was for key, was in moved_from.items() if key not in {example.key for example in held}}
+        for example in held:
+            moved_from.pop(example.key, None)
         leaving = [Example(s.key, moved_from[s.key], embeddings[s.key]) for s in arrived if s.key in moved_from]
         changes = Counter(sample.label for sample in arrived) + Counter(example.label for example in leaving)
         # What is filed under a retired class is unlearnt: a faulty sample would spoil the covariance from any class.
@@ -304,8 +306,10 @@ class StatisticsLearner:
         totals.remove(_stacked(leaving))
         for start in range(0, len(ready), _ROWS_AT_ONCE):
             totals.add(_stacked(embeddings.examples(ready[start : start + _ROWS_AT_ONCE])))
-        seen.update(_short(sample.key) for sample in arrived)
-        seen.difference_update(map(_short, dropped))
+        added = np.unique(_short(sample.key for sample in arrived))
+        added = added[~_among(added, seen)]
+        seen = np.insert(seen, seen.searchsorted(added), added)
+        seen = seen[~np.isin(seen, _short(dropped))]
         remembered = embeddings.keep(example for example in from_state(state) if example.key not in dropped)
         memory, most = union(remembered, ready), self._settings.memory_per_class
         latest = embeddings.examples(memory[row] for rows in rows_by_class(memory).values() for row in rows[-most:])
@@ -316,7 +320,7 @@ class StatisticsLearner:
         return Trained(
             tensors=scatter.tensors(),
             state=State(
-                tensors | {"seen": np.array(sorted(seen), np.int64)},
+                tensors | {"seen": seen},
                 notes | {"task_classes": sorted({sample.label for sample in task})},
             ),
             samples=scatter.samples,
@@ -379,6 +383,14 @@ def _stacked(examples: Sequence[Example]) -> dict[str, Array]:
     return {label: np.stack([examples[row].input for row in rows]) for label, rows in rows_by_class(examples).items()}
 
 
-def _short(key: str) -> int:
+def _short(keys: Iterable[str]) -> Array:
     """Eight bytes stand for a sample that has been counted, so that one which is dealt again counts once."""
-    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], signed=True)
+    return np.fromiter(
+        (int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], signed=True) for key in keys), np.int64
+    )
+
+
+def _among(values: Array, ordered: Array) -> Array:
+    """Unlike `np.isin`, this takes no time for each of the many samples of earlier tasks."""
+    found: Array = ordered.searchsorted(values, "right") > ordered.searchsorted(values)
+    return found
