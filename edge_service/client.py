@@ -11,7 +11,7 @@ import grpc
 
 from edge_service.serving import requests
 from edge_service.serving.requests import SOCKET, socket_target
-from edge_service.serving.results import Classification, Entity, Extraction, ModelInfo, RunnerUp, Window
+from edge_service.serving.results import Classification, Entity, Extraction, ModelInfo, RunnerUp, Series, Window
 from protofed import limits
 from protofed.errors import BadInput, Unreachable
 from protofed.names import check_name
@@ -30,7 +30,17 @@ from protofed.wire.proxy import usual_route
 from protofed.wire.v1 import site_pb2 as pb
 from protofed.wire.v1.site_pb2_grpc import SiteServiceStub
 
-__all__ = ["TIMEOUT_SECONDS", "Classification", "Entity", "Extraction", "ModelInfo", "RunnerUp", "SiteClient", "Window"]
+__all__ = [
+    "TIMEOUT_SECONDS",
+    "Classification",
+    "Entity",
+    "Extraction",
+    "ModelInfo",
+    "RunnerUp",
+    "Series",
+    "SiteClient",
+    "Window",
+]
 
 TIMEOUT_SECONDS = 300.0
 """Long, as the first request for an ended job loads its encoder, and may wait for a training step to do so."""

@@ -79,7 +79,8 @@ def _entities(tables: Sequence[Table], results: Results) -> Iterator[tuple[int, 
 def _table_rows(tables: Sequence[Table], results: Results) -> Iterator[dict[str, object]]:
     for index, row, entity in _entities(tables, results):
         source = tables[index].source
-        shown = {"CONFIDENCE": f"{entity['confidence']:.1%}"} if entity["type"] else {"TYPE": "-"}
+        confidence = f"{entity['confidence']:.1%}" if entity["confidence"] else "-"  # a plug-in may give none
+        shown = {"CONFIDENCE": confidence} if entity["type"] else {"TYPE": "-"}
         place = f"{source}:{row.number}" if source else row.number
         yield {"INPUT": place} | {field.upper(): entity[field] for field in _FIELDS} | shown
 
@@ -91,7 +92,7 @@ def _csv_rows(tables: Sequence[Table], results: Results) -> Iterator[list[str]]:
     yield [*headings, *_added_headings(headings)]
     for index, row, entity in _entities(tables, results):
         cells = dict(zip(keys[index], row.cells, strict=True))
-        found = {**entity, "confidence": f"{entity['confidence']:.4f}"} if entity["type"] else entity
+        found = {**entity, "confidence": f"{entity['confidence']:.4f}" if entity["confidence"] else ""}
         yield [*(cells.get(key, "") for key in columns), *(str(found[field]) for field in _FIELDS)]
 
 

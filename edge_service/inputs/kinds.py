@@ -4,13 +4,14 @@ The built-in kinds are `Images`, `Recordings` and `Texts`, each in the module of
 a job's kind. Scenarios, the inbox, `data check` and `predict` then all read files through it.
 """
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 from edge_service.inputs import folders
 from edge_service.inputs.base import DataSet, Sample, Source, by_class, content_key, divide
@@ -124,6 +125,18 @@ class InputKind:
         """With how many windows on either side a window shares rows. None if each file is one sample."""
         return None
 
+    def with_rules(self, rules: FileRules) -> Self:
+        """A copy that reads by these `files` keys."""
+        kind = copy.copy(self)
+        kind.rules = rules
+        return kind
+
+    def without_path(self, message: str, path: Path) -> str:
+        """A refusal or a note, to follow the file's name in a list."""
+        for opening in (f"cannot read the {self.noun} {path}: ", f"{path}: ", f"{path}, "):
+            message = message.removeprefix(opening)
+        return f"it{message.removeprefix(str(path))}" if message.startswith(f"{path} ") else message
+
     def holds(self, path: Path) -> bool:
         """Whether the file is named as one of this kind."""
         return path.suffix.lower() in self.suffixes
@@ -197,8 +210,11 @@ class InputKind:
         return data
 
     def _load_file(self, path: Path, label: str) -> Sample:
+        content = self.content(path)
+        for note in content.notes:
+            log.warning("%s", note)
         with self._reading(path):
-            return Sample.of(self.read(path), label)
+            return Sample.of(content.parts[0].source if len(content.parts) == 1 else self.read(path), label)
 
     @contextmanager
     def _reading(self, path: Path) -> Iterator[None]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from edge_service.encoders.seam import Encoder
 from edge_service.hardware import Host
 from edge_service.inputs.base import Sample
+from edge_service.inputs.kinds import Part
 from edge_service.inputs.registry import encoder_kind
 from edge_service.learners import weights
 from edge_service.learners.seam import Model, State, Turn
@@ -34,7 +35,6 @@ _BATCH = 64
 _GPU_BATCH = 512
 _BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
 _CACHED_SAMPLES = 8192
-_RUNNERS_UP = 3
 _MISTAKE_BYTES = 128 * 1024  # of names, as the report of scores must fit in one message
 
 
@@ -124,6 +124,15 @@ class Embedder:
         embeddings = [weights.to_array(self.network(self.stack(batch))) for batch in batches]
         return np.concatenate(embeddings) if embeddings else np.empty((0, 0), np.float32)
 
+    def embed_parts(self, parts: Iterable[Part]) -> Iterator[tuple[list[Part], Array]]:
+        """A file's samples with their embeddings, a batch at a time, as a long recording's would not fit in memory."""
+        remaining = iter(parts)
+        for first in remaining:
+            prepared = self.encoder.prepare(first.source)
+            rest = list(islice(remaining, batch_size(prepared.shape, self._device) - 1))
+            inputs = [prepared, *(self.encoder.prepare(part.source) for part in rest)]
+            yield [first, *rest], self.embed([Example("", "", one) for one in inputs])
+
     def stack(self, examples: Sequence[Example]) -> torch.Tensor:
         return torch.from_numpy(np.stack([example.input for example in examples])).to(self._device)
 
@@ -161,21 +170,17 @@ class Nearest:
             return [None] * len(embeddings)
         return [self.labels[best] for best in self.distances(embeddings).argmin(axis=1)]
 
-    def verdict(self, distances: Array) -> dict[str, Any]:
-        """The result for one file, from a row of distances for each of its samples. Of windows, the majority decide."""
+    def probabilities(self, distances: Array) -> Array:
         logits = -self._scale * distances**2
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
-        best, *others = np.lexsort((distances.mean(axis=0), -probabilities))[: 1 + _RUNNERS_UP]
+        probabilities: Array = odds / odds.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def novelties(self, distances: Array) -> Array:
+        """Each distance to the nearest class, over that class's threshold. NaN where the class has none."""
         radii = self._radii[distances.argmin(axis=1)]
-        novelty = float(np.median(distances.min(axis=1) / radii)) if radii.all() else None
-        return {
-            "label": self.labels[best],
-            "confidence": float(probabilities[best]),
-            "unknown": novelty is not None and novelty > 1,
-            "novelty": novelty,
-            "runners_up": [{"label": self.labels[i], "confidence": float(probabilities[i])} for i in others],
-        }
+        novelties: Array = distances.min(axis=1) / np.where(radii, radii, np.nan)
+        return novelties
 
     def _place(self, embeddings: Array) -> Array:
         points: Array = embeddings.astype(np.float64) - self._origin
@@ -185,29 +190,6 @@ class Nearest:
 def require_ready(model: Model) -> None:
     if not model.classifier:
         raise WrongState("the model is not ready: no class has had enough samples for a prototype")
-
-
-def classify(inputs: Sequence[str], embedder: Embedder, nearest: Nearest) -> list[dict[str, Any]]:
-    """The results of `Learner.predict`. Files are embedded one at a time, so that no answer depends on the others."""
-    results = []
-    for name in inputs:
-        try:
-            results.append({"input": name, **_verdict(Path(name), embedder, nearest)})
-        except BadInput as error:
-            results.append({"input": name, "label": None, "confidence": 0.0, "unknown": True, "error": str(error)})
-    return results
-
-
-def _verdict(path: Path, embedder: Embedder, nearest: Nearest) -> dict[str, Any]:
-    parts = embedder.kind.content(path).parts
-    distances = nearest.distances(embedder.embed([Example("", "", embedder.encoder.prepare(p.source)) for p in parts]))
-    verdict = nearest.verdict(distances)
-    for part, row in zip(parts, distances, strict=True):
-        if part.place:
-            own = nearest.verdict(row[None])
-            window = {**part.place, **{key: own[key] for key in ("label", "confidence", "unknown")}}
-            verdict.setdefault("windows", []).append(window)
-    return verdict
 
 
 def score(

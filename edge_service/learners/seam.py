@@ -22,7 +22,7 @@ from edge_service.inputs.recordings import Recordings
 from edge_service.inputs.texts import Texts
 from protofed.errors import BadInput
 from protofed.job import settings
-from protofed.job.policies import ClassNames
+from protofed.job.policies import NO_RULES, ClassNames, FileRules
 from protofed.job.spec import JobSpec
 from protofed.model.prototypes import Prototype, PrototypeSet
 from protofed.model.scores import Tally
@@ -67,6 +67,8 @@ class Model:
     number: int
     tensors: Mapping[str, Array]
     classifier: PrototypeSet
+    files: FileRules = NO_RULES
+    """For `predict`: the job's `files` keys as they are now, by which its inputs are to be read."""
 
 
 @dataclass(frozen=True)

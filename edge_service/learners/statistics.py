@@ -17,6 +17,7 @@ import numpy as np
 from edge_service.hardware import Host
 from edge_service.inputs.base import Sample, Source
 from edge_service.learners import classes
+from edge_service.learners.answers import classify
 from edge_service.learners.classes import (
     Embedder,
     Example,
@@ -343,7 +344,7 @@ class StatisticsLearner:
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         classes.require_ready(sealed)
-        return classes.classify(inputs, self._embedder, self._gaussian(sealed).nearest)
+        return classify(inputs, sealed.files, self._embedder, self._gaussian(sealed).nearest)
 
     def _totals(self, state: State) -> Totals:
         return Totals(state, self._width, one_unit=not self._settings.shrinks_to_diagonal)

@@ -44,7 +44,7 @@ class Predictor:
             version.check_frozen(learner.frozen_sha256)
         except BadInput as error:
             raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-        return cls(exported.job.name, learner, load_model(exported))
+        return cls(exported.job.name, learner, load_model(exported, exported.job.files))
 
     def classify(self, files: Sequence[str]) -> list[Classification]:
         """The class of each file, in order. One that cannot be read has an `error`."""
@@ -103,8 +103,9 @@ class EdgePredictor:
             (result,) = Predictor(served.info.job, learner, model).classify([str(path)])
         result = Classification.of(renamed(result.document()))
         if not result.error:
-            monitoring.predictions.labels(result.job, "unknown" if result.unknown else "known").inc()
-            if result.unknown:
+            unknown = any(machine.unknown for machine in result.series) if result.series else result.unknown
+            monitoring.predictions.labels(result.job, "unknown" if unknown else "known").inc()
+            if unknown:
                 review_size = served.record.spec.unknown.review_size
                 self._model_cache.review(result.job).keep(stem, suffix, content, review_size)
         return result
@@ -131,6 +132,7 @@ class EdgePredictor:
                 standing=record.standing,
                 ended=record.ended,
                 suffixes=() if kind.name == TEXTS else tuple(kind.suffixes),
+                encoding=record.spec.files.encoding,
             )
             found.append(_Served(info, kind, record, job))
         return found

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edge_service.serving.results import ModelInfo
 from protofed import limits
-from protofed.errors import BadInput, WrongState
+from protofed.errors import BadInput, WrongState, suggestion
 from protofed.names import some
 
 # The client checks these limits before it sends, and the edge because other clients do not.
@@ -32,7 +32,7 @@ def choose(served: Sequence[ModelInfo], job: str, kinds: Sequence[str], likely: 
     wanted = " or ".join(kinds)
     if job:
         if not (named := [model for model in served if model.job == job]):
-            raise _not_ready(f" of a job named {job[:80]!r}", served)
+            raise _not_served(job, served)
         chosen = min(named, key=lambda model: model.ended)  # a name comes twice if the edge has changed clouds
         if chosen.reads not in kinds:
             raise BadInput(f"the job {job} reads {chosen.reads}, not {wanted}")
@@ -44,6 +44,12 @@ def choose(served: Sequence[ModelInfo], job: str, kinds: Sequence[str], likely: 
         if len(choices) == 1:
             return choices[0]
     raise BadInput(f"the edge serves several jobs ({_names(able)}): name one, with --job or in the request")
+
+
+def _not_served(job: str, served: Sequence[ModelInfo]) -> WrongState:
+    """Nothing here tells a mistyped name from that of a job whose first version is still to come."""
+    hint = suggestion(job, [model.job for model in served]) if served else "it serves none, so its models are not ready"
+    return WrongState(f"the edge serves no job named {job[:80]!r} (a new job needs a promoted version first); {hint}")
 
 
 def _not_ready(which: str, served: Sequence[ModelInfo]) -> WrongState:

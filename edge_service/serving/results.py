@@ -5,7 +5,7 @@ The fields are the keys of `predict --json`. A learner's own keys are in `extra`
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from protofed.wire.v1 import site_pb2 as pb
@@ -14,6 +14,9 @@ IMAGES, RECORDINGS, TEXTS = "images", "recordings", "texts"
 """The names of the built-in input kinds."""
 
 _KIND_CODES = {IMAGES: pb.INPUT_KIND_IMAGES, RECORDINGS: pb.INPUT_KIND_RECORDINGS, TEXTS: pb.INPUT_KIND_TEXTS}
+_ANSWER_BYTES = 63 * 1024**2  # a client takes 64 MiB
+_FRAMING_BYTES = 4  # of each window in the answer
+_ONLY_IF_ANY = ("windows", "series", "warnings", "error")
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,15 @@ class _Result:
 
     def document(self) -> dict[str, Any]:
         """The object that `predict --json` prints."""
-        own = {name: getattr(self, name) for name in _field_names(type(self))}
-        lists = {name: [part.document() for part in value] for name, value in own.items() if isinstance(value, tuple)}
-        return {**own, **lists, **self.extra}
+        own = {
+            name: value
+            for name in _field_names(type(self))
+            if (value := getattr(self, name)) or name not in _ONLY_IF_ANY
+        }
+        for name, value in own.items():
+            if isinstance(value, tuple):
+                own[name] = [part.document() if isinstance(part, _Result) else part for part in value]
+        return {**own, **self.extra}
 
     def _encode_as(self, message: Any) -> Any:
         """For a result whose fields are those of the message."""
@@ -61,6 +70,42 @@ class Window(_Result):
     label: str = ""
     confidence: float = 0.0
     unknown: bool = False
+    series: str = ""
+    """Its machine, if the file holds several."""
+
+
+@dataclass(frozen=True)
+class Series(_Result):
+    """The class of one machine of a recording that holds several. The fields are as in `Classification`."""
+
+    name: str = ""
+    label: str = ""
+    confidence: float = 0.0
+    unknown: bool = False
+    novelty: float | None = None
+    runners_up: tuple[RunnerUp, ...] = ()
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return super().of({**given, "runners_up": tuple(map(RunnerUp.of, given.get("runners_up") or ()))})
+
+    def encode(self) -> pb.SeriesClass:
+        return pb.SeriesClass(
+            name=self.name,
+            label=self.label,
+            confidence=self.confidence,
+            unknown=self.unknown,
+            novelty=self.novelty,
+            runners_up=[other._encode_as(pb.RunnerUp) for other in self.runners_up],
+            extra_json=_to_json(self.extra),
+        )
+
+    @classmethod
+    def decode(cls, message: pb.SeriesClass) -> Self:
+        novelty = message.novelty if message.HasField("novelty") else None
+        return replace(
+            cls._decode(message), novelty=novelty, runners_up=tuple(map(RunnerUp._decode, message.runners_up))
+        )
 
 
 @dataclass(frozen=True)
@@ -69,11 +114,11 @@ class Classification(_Result):
 
     input: str
     label: str | None = None
-    """The nearest class, even when `unknown`. None if the input cannot be read."""
+    """The nearest class, even when `unknown`. None if the input cannot be read, or its machines disagree."""
     confidence: float = 0.0
-    """From 0 to 1, among the known classes."""
+    """From 0 to 1, among the known classes. 0 if the learner gives none."""
     unknown: bool = False
-    """The input is far from every class, or cannot be read."""
+    """The input is far from every class, cannot be read, or holds machines that disagree."""
     novelty: float | None = None
     """Above 1 is unknown. None if the model has no thresholds."""
     runners_up: tuple[RunnerUp, ...] = ()
@@ -82,19 +127,23 @@ class Classification(_Result):
     """Why the input cannot be read."""
     version: int = 0
     job: str = ""
+    series: tuple[Series, ...] = ()
+    """For a recording of several machines. The fields above then give the least certain of their answers."""
+    warnings: tuple[str, ...] = ()
+    """What `data check` would say of the file."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         runners_up = tuple(map(RunnerUp.of, given.get("runners_up") or ()))
         windows = tuple(map(Window.of, given.get("windows") or ()))
-        unknown = bool(given.get("unknown"))
-        return super().of({**given, "unknown": unknown, "runners_up": runners_up, "windows": windows})
-
-    def document(self) -> dict[str, Any]:
-        return {key: value for key, value in super().document().items() if value or key not in ("windows", "error")}
+        series = tuple(map(Series.of, given.get("series") or ()))
+        notes = given.get("warnings") or ()
+        warnings = (notes,) if isinstance(notes, str) else tuple(map(str, notes))
+        lists = {"runners_up": runners_up, "windows": windows, "series": series, "warnings": warnings}
+        return super().of({**given, "unknown": bool(given.get("unknown")), **lists})
 
     def encode(self) -> pb.ClassifyResponse:
-        return pb.ClassifyResponse(
+        response = pb.ClassifyResponse(
             job=self.job,
             version=self.version,
             label=self.label,
@@ -102,10 +151,22 @@ class Classification(_Result):
             unknown=self.unknown,
             novelty=self.novelty,
             runners_up=[other._encode_as(pb.RunnerUp) for other in self.runners_up],
-            windows=[window._encode_as(pb.WindowClass) for window in self.windows],
+            series=[machine.encode() for machine in self.series],
+            warnings=self.warnings,
             error=self.error or "",
             extra_json=_to_json(self.extra),
         )
+        room = _ANSWER_BYTES - response.ByteSize()
+        for window in self.windows:
+            message = window._encode_as(pb.WindowClass)
+            if (room := room - message.ByteSize() - _FRAMING_BYTES) < 0:
+                response.warnings.append(
+                    f"{self.input}: the answer is for all {len(self.windows):,} windows, but has room to list only the "
+                    f"first {len(response.windows):,}: to see the rest, split the recording"
+                )
+                break
+            response.windows.append(message)
+        return response
 
     @classmethod
     def decode(cls, name: str, response: pb.ClassifyResponse) -> Self:
@@ -117,6 +178,8 @@ class Classification(_Result):
             novelty=response.novelty if response.HasField("novelty") else None,
             runners_up=tuple(map(RunnerUp._decode, response.runners_up)),
             windows=tuple(map(Window._decode, response.windows)),
+            series=tuple(map(Series.decode, response.series)),
+            warnings=tuple(response.warnings),
             error=response.error or None,
             version=response.version,
             job=response.job,
@@ -181,6 +244,8 @@ class ModelInfo:
     ended: bool
     suffixes: tuple[str, ...] = ()
     """Those of the files that it classifies. Empty for texts."""
+    encoding: str | None = None
+    """The job's `files.encoding`."""
 
     def encode(self) -> pb.ServedModel:
         return pb.ServedModel(
@@ -193,13 +258,14 @@ class ModelInfo:
             standing=self.standing,
             ended=self.ended,
             suffixes=self.suffixes,
+            encoding=self.encoding or "",
         )
 
     @classmethod
     def decode(cls, model: pb.ServedModel) -> Self:
         reads = model.plugin_kind or next(name for name, code in _KIND_CODES.items() if code == model.reads)
-        classes, suffixes = tuple(model.classes), tuple(model.suffixes)
-        return cls(model.job, model.version, model.model_sha256, reads, classes, model.standing, model.ended, suffixes)
+        described = (model.job, model.version, model.model_sha256, reads, tuple(model.classes))
+        return cls(*described, model.standing, model.ended, tuple(model.suffixes), model.encoding or None)
 
 
 def _field_names(kind: type[_Result]) -> tuple[str, ...]:

@@ -11,13 +11,14 @@ import typer
 
 from edge_service.inputs.folders import files_below
 from edge_service.serving.requests import choose
-from edge_service.serving.results import RECORDINGS, TEXTS, Classification, Extraction, ModelInfo
+from edge_service.serving.results import RECORDINGS, TEXTS, Classification, Extraction, ModelInfo, Series
 from ops_cli.commands.common import AsJson, Device, ModelsFolder
 from ops_cli.output import Format, print_json, print_table, say
-from protofed.errors import BadInput
+from protofed.errors import BadInput, ProtofedError, cause_of
 
 if TYPE_CHECKING:
     from edge_service.serving.predictor import Predictor
+    from protofed.job.spec import JobSpec
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class _Model:
     title: str
     reads: str
     suffixes: Collection[str]
+    encoding: str | None
     own_files: Sequence[Path]
     """Those that --out must not replace."""
     classify: Callable[[list[str]], list[Classification]]
@@ -88,20 +90,43 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
     if job and job != exported.job.name:
         raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
 
-    def predictor() -> "Predictor":
+    @contextmanager
+    def predictor() -> Iterator["Predictor"]:
         from edge_service.serving.predictor import Predictor  # slow, so every mistake is reported before it
 
-        return Predictor.load(exported, device, models)
+        with _blaming_the_learner(exported.job):
+            yield Predictor.load(exported, device, models)
 
-    kind = input_kind(exported.job)
+    def classify(files: list[str]) -> list[Classification]:
+        with predictor() as loaded:
+            return loaded.classify(files)
+
+    def extract(texts: list[str]) -> list[Extraction]:
+        with predictor() as loaded:
+            return loaded.extract(texts)
+
+    with _blaming_the_learner(exported.job):
+        kind = input_kind(exported.job)
     yield _Model(
         title=f"the model in {folder}",
         reads=kind.name,
         suffixes=kind.suffixes,
+        encoding=exported.job.files.encoding,
         own_files=list(folder.glob("model.*")),
-        classify=lambda files: predictor().classify(files),
-        extract=lambda texts: predictor().extract(texts),
+        classify=classify,
+        extract=extract,
     )
+
+
+@contextmanager
+def _blaming_the_learner(job: "JobSpec") -> Iterator[None]:
+    try:
+        yield
+    except ProtofedError:
+        raise
+    except Exception as error:  # a plug-in can fail in any way
+        encoder = f" with the encoder {job.encoder.name}" if job.encoder else ""
+        raise ProtofedError(f"the learner {job.learner.name}{encoder} failed: {cause_of(error)}") from None
 
 
 @contextmanager
@@ -123,6 +148,7 @@ def _served(state: Path | None, site: Path | None, job: str, first_input: str, o
             title=f"the job {served.job}",
             reads=served.reads,
             suffixes=served.suffixes,
+            encoding=served.encoding,
             own_files=[site] if site else [],
             classify=lambda files: list(map(classify, files)),
             extract=lambda texts: edge.extract(texts, served.job),
@@ -172,22 +198,34 @@ def _is_folder(name: str) -> bool:
 
 
 def _show_classes(results: Sequence[Classification], as_json: bool) -> None:
+    for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
+        say(f"warning: {warning}", "yellow")
     if as_json:
         print_json([result.document() for result in results])
     elif answers := [result for result in results if not result.error]:
-        print_table(list(map(_row, answers)))
+        print_table(list(_rows(answers)))
     if errors := [result.error for result in results if result.error]:
         for error in errors:
             say(f"error: {error}", style="red")
         raise typer.Exit(2)
 
 
-def _row(answer: Classification) -> dict[str, object]:
+def _rows(results: Sequence[Classification]) -> Iterator[dict[str, object]]:
+    """One for each file or, if a file holds several machines, for each of those."""
+    of_machines = any(result.series for result in results)
+    for result in results:
+        answers: Sequence[Classification | Series] = result.series or [result]
+        for answer in answers:
+            machine = {"MACHINE": answer.name if isinstance(answer, Series) else "-"} if of_machines else {}
+            yield {"INPUT": result.input, **machine, **_cells(answer), "VERSION": result.version}
+
+
+def _cells(answer: Classification | Series) -> dict[str, str]:
+    rated = bool(answer.confidence)  # the best class's is 0 only if the learner gives none
+    others = (f"{other.label} {other.confidence:.1%}" if rated else other.label for other in answer.runners_up)
     return {
-        "INPUT": answer.input,
-        "LABEL": answer.label,
-        "CONFIDENCE": f"{answer.confidence:.1%}",
+        "LABEL": answer.label or "-",
+        "CONFIDENCE": f"{answer.confidence:.1%}" if rated else "-",
         "UNKNOWN": "yes" if answer.unknown else "no",
-        "RUNNER-UP": next((f"{other.label} {other.confidence:.1%}" for other in answer.runners_up), "-"),
-        "VERSION": answer.version,
+        "RUNNER-UP": next(others, "-"),
     }

@@ -10,6 +10,7 @@ import torch
 from edge_service.hardware import Host
 from edge_service.inputs.base import Sample, Source
 from edge_service.learners import classes, weights
+from edge_service.learners.answers import classify
 from edge_service.learners.classes import (
     Embedder,
     Example,
@@ -121,7 +122,7 @@ class PrototypeLearner:
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         classes.require_ready(sealed)
         self._weights.load(sealed.tensors)
-        return classes.classify(inputs, self._embedder, Nearest(sealed.classifier, self._settings.scale))
+        return classify(inputs, sealed.files, self._embedder, Nearest(sealed.classifier, self._settings.scale))
 
     def _optimiser(self, state: State, turn: Turn) -> torch.optim.Optimizer:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)

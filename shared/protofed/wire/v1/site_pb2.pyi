@@ -87,15 +87,17 @@ class ClassifyResponse(_message.Message):
     WINDOWS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     """The number of the version that answered."""
     label: _builtins.str
-    """The nearest class, even when the input is unknown. Absent if it cannot be read."""
+    """The nearest class, even when the input is unknown. Absent if it cannot be read, or its machines disagree."""
     confidence: _builtins.float
     """From 0 to 1."""
     unknown: _builtins.bool
-    """The input is far from every class, or cannot be read."""
+    """The input is far from every class, cannot be read, or holds machines that disagree."""
     novelty: _builtins.float
     """The distance over the class's threshold, so above 1 is unknown. Absent if the model has no thresholds."""
     error: _builtins.str
@@ -108,7 +110,15 @@ class ClassifyResponse(_message.Message):
 
     @_builtins.property
     def windows(self) -> _containers.RepeatedCompositeFieldContainer[Global___WindowClass]:
-        """For a recording, in order."""
+        """For a recording, in order. Those that would take the answer past 64 MiB are left out, with a warning."""
+
+    @_builtins.property
+    def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___SeriesClass]:
+        """For a recording of several machines. The fields above then give the least certain of their answers."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What `data check` would say of the file."""
 
     def __init__(
         self,
@@ -123,10 +133,12 @@ class ClassifyResponse(_message.Message):
         windows: _abc.Iterable[Global___WindowClass] | None = ...,
         error: _builtins.str = ...,
         extra_json: _builtins.str = ...,
+        series: _abc.Iterable[Global___SeriesClass] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "label", b"label", "novelty", b"novelty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "confidence", b"confidence", "error", b"error", "extra_json", b"extra_json", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "unknown", b"unknown", "version", b"version", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "confidence", b"confidence", "error", b"error", "extra_json", b"extra_json", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "series", b"series", "unknown", b"unknown", "version", b"version", "warnings", b"warnings", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
@@ -138,6 +150,50 @@ class ClassifyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__novelty) -> _WhichOneofReturnType__novelty | None: ...
 
 Global___ClassifyResponse: _TypeAlias = ClassifyResponse  # noqa: Y015
+
+@_typing.final
+class SeriesClass(_message.Message):
+    """The class of one machine of a recording that holds several. The fields are as in ClassifyResponse."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    UNKNOWN_FIELD_NUMBER: _builtins.int
+    NOVELTY_FIELD_NUMBER: _builtins.int
+    RUNNERS_UP_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As the file names the machine."""
+    label: _builtins.str
+    confidence: _builtins.float
+    unknown: _builtins.bool
+    novelty: _builtins.float
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
+    @_builtins.property
+    def runners_up(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunnerUp]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        label: _builtins.str = ...,
+        confidence: _builtins.float = ...,
+        unknown: _builtins.bool = ...,
+        novelty: _builtins.float | None = ...,
+        runners_up: _abc.Iterable[Global___RunnerUp] | None = ...,
+        extra_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "novelty", b"novelty"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "confidence", b"confidence", "extra_json", b"extra_json", "label", b"label", "name", b"name", "novelty", b"novelty", "runners_up", b"runners_up", "unknown", b"unknown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__novelty: _TypeAlias = _typing.Literal["novelty"]  # noqa: Y015
+    _WhichOneofArgType__novelty: _TypeAlias = _typing.Literal["_novelty", b"_novelty"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__novelty) -> _WhichOneofReturnType__novelty | None: ...
+
+Global___SeriesClass: _TypeAlias = SeriesClass  # noqa: Y015
 
 @_typing.final
 class RunnerUp(_message.Message):
@@ -179,6 +235,7 @@ class WindowClass(_message.Message):
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    SERIES_FIELD_NUMBER: _builtins.int
     first_row: _builtins.int
     last_row: _builtins.int
     label: _builtins.str
@@ -186,6 +243,8 @@ class WindowClass(_message.Message):
     unknown: _builtins.bool
     extra_json: _builtins.str
     """The learner's own keys, as a JSON object. Empty if it has none."""
+    series: _builtins.str
+    """Its machine, if the file holds several."""
     def __init__(
         self,
         *,
@@ -195,10 +254,11 @@ class WindowClass(_message.Message):
         confidence: _builtins.float = ...,
         unknown: _builtins.bool = ...,
         extra_json: _builtins.str = ...,
+        series: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "extra_json", b"extra_json", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "extra_json", b"extra_json", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "series", b"series", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,6 +441,7 @@ class ServedModel(_message.Message):
     ENDED_FIELD_NUMBER: _builtins.int
     PLUGIN_KIND_FIELD_NUMBER: _builtins.int
     SUFFIXES_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     model_sha256: _builtins.str
@@ -391,6 +452,8 @@ class ServedModel(_message.Message):
     ended: _builtins.bool
     plugin_kind: _builtins.str
     """The name of the kind that it reads, if a plug-in has added that. `reads` then says images, which are sent alike."""
+    encoding: _builtins.str
+    """The job's files.encoding, for a caller that reads texts from files. Empty if it names none."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its classes or entity types, in order of name."""
@@ -411,10 +474,11 @@ class ServedModel(_message.Message):
         ended: _builtins.bool = ...,
         plugin_kind: _builtins.str = ...,
         suffixes: _abc.Iterable[_builtins.str] | None = ...,
+        encoding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "ended", b"ended", "job", b"job", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "suffixes", b"suffixes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoding", b"encoding", "ended", b"ended", "job", b"job", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "suffixes", b"suffixes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

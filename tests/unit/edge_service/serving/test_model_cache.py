@@ -169,7 +169,9 @@ def test_a_damaged_model_fails_only_its_own_job_until_it_is_fetched_again(
     again.warm()
     assert again.holds("id-plant") == ""
     with serving(again, state, None, None), SiteClient.local(state) as edge:
-        with pytest.raises(WrongState, match="not ready" if name == "served.json" else "version 1 of plant is damaged"):
+        with pytest.raises(
+            WrongState, match="no job named" if name == "served.json" else "version 1 of plant is damaged"
+        ):
             edge.classify(images["rows"], "plant")
         assert edge.classify(images["rows"], "other").label == "rows"
         promoted.onto(again)

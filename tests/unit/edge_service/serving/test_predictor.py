@@ -102,3 +102,23 @@ def test_a_plug_in_that_cannot_be_imported_fails_only_its_own_job(edge, serve, m
     assert edge.classify(images["rows"], "plant").label == "rows"
     with pytest.raises(WrongState, match="cannot use version 3 of own: RuntimeError: no licence"):
         edge.classify(images["rows"], "own")
+
+
+@pytest.mark.parametrize(("results", "code"), [("1 / 0", ""), ("[]", "1 / 0")])
+def test_a_plug_ins_exception_is_an_error_of_the_command(serve, results, code):
+    serve(results, code=code)
+    with pytest.raises(ProtofedError, match="the learner own-results failed: ZeroDivisionError: division by zero"):
+        printed("--model model part.png")
+
+
+@pytest.mark.parametrize(
+    ("results", "source", "cells"),
+    [
+        ("[{'label': 'crack', 'runners_up': [{'label': 'dent'}]}]", "inbox", ["crack", "-", "no", "dent", "3"]),
+        ("[{'entities': [{'type': 'part', 'text': 'p', 'end': 1}]}]", "texts", ["part", "p", "0", "1", "-"]),
+    ],
+)
+def test_a_confidence_that_the_learner_leaves_out_is_not_shown_as_zero(serve, results, source, cells):
+    serve(results, source)
+    arguments = f"predict --model model {'pump' if source == 'texts' else 'part.png'}"
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).stdout.split()[-5:] == cells
