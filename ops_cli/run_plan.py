@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_service.inputs.kinds import InputKind, Overview
-from edge_service.inputs.registry import input_kind
+from edge_service.inputs.registry import input_kind, min_samples
 from ops_cli.output import quietly
 from protofed.errors import BadInput
 from protofed.job import settings
@@ -103,17 +103,17 @@ def _overview(job: JobSpec, kind: InputKind, data: Path) -> Overview:
     scenario = _scenario(job)
     with quietly():  # the edges will give the same warnings, and the run passes those on
         overview = kind.overview(scenario, data)
-    if job.learner.name in ("prototypes", "statistics") and isinstance(scenario, ImageScenario):
-        _check_class_size(overview.largest_class, job, scenario, kind)
+    if isinstance(scenario, ImageScenario):
+        _check_class_size(overview.largest_class, min_samples(job), scenario, kind)
     return overview
 
 
-def _check_class_size(largest: int, job: JobSpec, scenario: ImageScenario, kind: InputKind) -> None:
+def _check_class_size(largest: int, least: int, scenario: ImageScenario, kind: InputKind) -> None:
     """Refuse data of which no edge would get enough samples to teach even its largest class."""
     edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" and scenario.stream != "scattered" else 1
-    if (most := math.ceil(largest / edges)) < job.min_samples:
+    if (most := math.ceil(largest / edges)) < least:
         remedy = "use fewer --edges, add --set scenario.pool=common, or " if edges > 1 else ""
         raise BadInput(
-            f"no edge would train on more than {most} {kind.unit} of a class, and a prototype takes {job.min_samples} "
+            f"no edge would train on more than {most} {kind.unit} of a class, and a prototype takes {least} "
             f"(learner.min_samples): {remedy}add {kind.name}"
         )

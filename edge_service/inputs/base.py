@@ -14,6 +14,7 @@ from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.scenarios import ImageScenario
 from protofed.model.tensors import Array
+from protofed.names import some
 
 log = logging.getLogger(__name__)
 
@@ -159,6 +160,9 @@ def without_copies(data_sets: Sequence[DataSet[AnySample]]) -> list[DataSet[AnyS
     train = [fresh(data.train) for data in data_sets]
     if copies:
         log.warning("left out copies of other samples: %d, such as %s", len(copies), copies[0].where)
+    if conflicts := [copy for copy in copies if copy.label != seen[copy.key].label]:
+        pairs = [f"{copy.where} and {seen[copy.key].where}" for copy in conflicts]
+        log.warning("the same content is in more than one class: %s; keep it in the right one only", some(pairs))
     return [DataSet(*parts) for parts in zip(train, validation, test, thresholds, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """Finds a job's input kind. No built-in learner or encoder is imported for that, so it needs no torch."""
 
 import copy
+from typing import Any
 
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import InputKind
@@ -41,11 +42,20 @@ def encoder_kind(encoder: EncoderChoice) -> InputKind:
     return _declared("encoder", encoder) or _implied_by(encoder)
 
 
+def min_samples(job: JobSpec) -> int:
+    """As `JobSpec.min_samples`, but with the default of a plug-in learner, which the cloud cannot know."""
+    if not (plugin := _plugin("learner", job.learner)):
+        return job.min_samples
+    least = getattr(plugin.Settings.check(copy.deepcopy(job.learner.settings), "learner"), "min_samples", None)
+    return least if isinstance(least, int) else job.min_samples
+
+
 def _implied_by(encoder: EncoderChoice | None) -> InputKind:
     return Recordings(encoder.windows) if encoder and encoder.windows else Images()
 
 
-def _declared(seam: Seam, choice: Component) -> InputKind | None:
+def _plugin(seam: Seam, choice: Component) -> Any:
+    """The plug-in's class. None for a built-in one, and for one that is not installed here."""
     if choice.name in choice.built_in:
         return None
     try:
@@ -53,9 +63,13 @@ def _declared(seam: Seam, choice: Component) -> InputKind | None:
     except BadInput:
         return None
     try:
-        plugin = entry.load()
+        return entry.load()
     except (ImportError, AttributeError) as error:
         raise ProtofedError(f"cannot load the {seam} {choice.name!r} from {entry.value}: {error}") from None
+
+
+def _declared(seam: Seam, choice: Component) -> InputKind | None:
+    plugin = _plugin(seam, choice)
     if (kind := getattr(plugin, "input_kind", None)) is None:
         return None
     where = f"the input_kind of the {seam} {choice.name!r}"

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from edge_service.inputs.folders import class_of, is_litter
-from edge_service.inputs.registry import input_kind
+from edge_service.inputs.registry import input_kind, min_samples
 from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Preparing
 from edge_service.tasks.intake import Changes, ClassFiles, TextFiles
@@ -37,6 +37,10 @@ class Inbox:
 
     def __init__(self, state: Path, folder: Path, job: JobSpec, learner: Learner) -> None:
         kind = input_kind(job)
+        if isinstance(job.scenario, InboxScenario) and job.scenario.samples_per_class < (least := min_samples(job)):
+            raise BadInput(
+                f"scenario.samples_per_class is below learner.min_samples, {least}, so no task would be taught"
+            )
         self._of_texts = isinstance(kind, Texts)  # these are stored whole, so they do not depend on the encoder
         self._ledger = ledger = _open_ledger(state / FILE_NAME, "" if self._of_texts else learner.frozen_sha256)
         self._folder = folder
@@ -47,7 +51,7 @@ class Inbox:
         self._settling_since: dict[str, float] = {}
         self._intake: TextFiles | ClassFiles
         if self._of_texts:
-            self._intake = TextFiles(folder, ledger, self._files)
+            self._intake = TextFiles(folder, ledger, self._files, job.files.encoding)
         elif isinstance(learner, Preparing):
             self._intake = ClassFiles(folder, ledger, self._files, kind, learner.prepare)
         else:

@@ -15,7 +15,7 @@ from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, dec
 from edge_service.inputs.annotations.reading import Reading, read_annotations
 from edge_service.inputs.base import Source, content_key
 from edge_service.inputs.folders import class_of, in_reading_order
-from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.kinds import Content, InputKind
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
 from edge_service.tasks.pool import Piece, Pool
@@ -154,11 +154,17 @@ class ClassFiles:
                 self._retry_at[path] = time.monotonic() + _RETRY_SECONDS
             return Verdict.SKIPPED, cause
         whole = pool.offer(label, pieces, self._kind.overlap)
+        begun = self._ledger.rows("SELECT 1 FROM contents WHERE sha256 = ? AND NOT whole", sha256)
         with self._ledger.transaction(synced=False):
             self._ledger.sql("INSERT OR REPLACE INTO contents VALUES (?, ?, ?)", (sha256, label, whole))
-        if whole and note:
+        if note and not begun:
             log.warning("%s: %s", path, note)
-        return (Verdict.ACCEPTED, note) if whole else (Verdict.QUEUED, "")
+        return Verdict.ACCEPTED if whole else Verdict.QUEUED, note
+
+    def _warnings(self, file: Path, content: Content) -> list[str]:
+        """What `data check` says of the file, other than its corrections."""
+        notes = (self._kind.without_path(note, file) for note in content.notes)
+        return [note for note in notes if note != content.corrections]
 
     def _note_again(self, path: str) -> str:
         """The note of a file that was taken in before, and has since been renamed, touched or copied."""
@@ -190,7 +196,7 @@ class ClassFiles:
                 )
             else:
                 sources.append(part.source)
-        return sources, note
+        return sources, "; ".join(filter(None, [*self._warnings(file, content), note]))
 
     def _is_sample(self, key: str) -> bool:
         return bool(self._ledger.rows("SELECT 1 FROM samples WHERE key = ?", key))
@@ -208,11 +214,15 @@ class ClassFiles:
 class TextFiles:
     """Takes in annotation files. Their types and their corrections depend on one another, so all are read together."""
 
-    def __init__(self, folder: Path, ledger: Ledger, files: Files) -> None:
+    def __init__(self, folder: Path, ledger: Ledger, files: Files, encoding: str | None) -> None:
         self._folder = folder
+        self._encoding = encoding
         self._ledger = ledger
         self._files = files
         ledger.rows("INSERT OR IGNORE INTO classes (name, spelling) VALUES ('', '')")
+        with ledger.transaction():
+            if ledger.note("encoding", encoding):
+                ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
         with self._ledger.transaction():
@@ -227,6 +237,8 @@ class TextFiles:
         warnings: list[str] = []
         try:
             reading = read_annotations([self._folder])
+            if reading.overlaps:
+                warnings.append(f"dropped {reading.overlaps} spans that overlap a longer or earlier one")
             declarations = self._declarations()
             files = self._settled_files(reading, settling)
             changed = self._changed(files)
@@ -247,11 +259,19 @@ class TextFiles:
         with self._ledger.transaction():
             for path in self._files.signatures:  # the rest are companions, such as brat's texts and types.txt
                 self._files.judge(path, *verdicts.get(path, (Verdict.ACCEPTED, "")))
-            self._ledger.note("warnings", json.dumps(list(map(printable, warnings))))
+            self._warn(list(map(printable, warnings)))
             if whole:
                 self._ledger.note("declarations", declarations)
                 for path, digest in changed.items():
                     self._ledger.sql("INSERT OR REPLACE INTO text_files VALUES (?, ?)", (os.fsencode(path), digest))
+
+    def _warn(self, warnings: list[str]) -> None:
+        """Keep the warnings for `edge status`, and log those that are new."""
+        earlier = set(json.loads(self._ledger.fact("warnings", "[]")))
+        self._ledger.note("warnings", json.dumps(warnings))
+        for warning in warnings:
+            if warning not in earlier:
+                log.warning("%s", warning)
 
     def _settled_files(self, reading: Reading, settling: Set[str]) -> _TextsByFile:
         """The files for training, in order of arrival. A brat pair is left out while either half is being copied."""

@@ -11,6 +11,7 @@ from typing import Any
 from safetensors.numpy import load, save
 
 from edge_service.inputs.base import Entity, Sample, TextSample
+from edge_service.inputs.registry import min_samples
 from edge_service.tasks.ledger import Ledger, Verdict
 from edge_service.tasks.pool import Change, Role, releasable, waiting_changes
 from protofed.job.policies import ClassNames
@@ -25,6 +26,8 @@ class Tasks:
     def __init__(self, ledger: Ledger, job: JobSpec) -> None:
         self._ledger = ledger
         self.job = job
+        self._min_samples = min_samples(job)
+        ledger.note("min_samples", self._min_samples)  # for `edge status`, which loads no plug-in
         self.arriving: Collection[str] = ()
         """The classes of which files are still being copied or read."""
 
@@ -111,7 +114,7 @@ class Tasks:
 
         Where more of a class are on their way, enough stay behind that the last few are not held back alone.
         """
-        waiting, least = waiting_changes(self._ledger), self.job.min_samples
+        waiting, least = waiting_changes(self._ledger), self._min_samples
         query = "SELECT class FROM files WHERE verdict = ? GROUP BY class HAVING count(*) < ?"
         few_queued = {label for (label,) in self._ledger.rows(query, Verdict.QUEUED, least)}
         for change, count in waiting.items():

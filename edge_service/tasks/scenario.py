@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_service.inputs.base import AnySample, DataSet, Sample, TextSample, by_class, split, without_copies
-from edge_service.inputs.registry import input_kind
+from edge_service.inputs.registry import input_kind, min_samples
 from protofed.errors import BadInput
 from protofed.job.learners import LearnerChoice
 from protofed.job.policies import ClassNames
@@ -131,7 +131,7 @@ class ClassStream:
         """
         if self._scenario.classes_per_task != "all" or self._job.learner.name == "statistics":
             return pool
-        least = max(_TURN_SAMPLES // len(self._pools), _TURN_SAMPLES_PER_CLASS, self._job.min_samples)
+        least = max(_TURN_SAMPLES // len(self._pools), _TURN_SAMPLES_PER_CLASS, min_samples(self._job))
         size = max(least, math.ceil(len(pool) / self._job.rounds))
         return pool if size >= len(pool) else [pool[(index * size + i) % len(pool)] for i in range(size)]
 

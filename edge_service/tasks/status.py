@@ -68,7 +68,8 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
     query = "SELECT class, count(*) FROM tasks WHERE task >= ? GROUP BY class"
     under_way = Counter(dict(ledger.rows(query, ledger.tasks_done)))
     waiting = waiting_changes(ledger)
-    ready = releasable(waiting, job.min_samples, names)
+    min_samples = ledger.fact("min_samples", job.min_samples)
+    ready = releasable(waiting, min_samples, names)
     classes = []
     for label in sorted({label for label, _ in roles}, key=natural_order):
         stuck = [change for change in waiting if change[1] == label and change not in ready]
@@ -77,7 +78,7 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
         if renamed is None:
             reason = "the job has retired it"
         elif stuck:
-            reason = _why_held_back(stuck, waiting, spellings, job.min_samples)
+            reason = _why_held_back(stuck, waiting, spellings, min_samples)
         else:
             reason = f"the job maps it to {renamed!r}" if renamed != spellings[label] else ""
         taught = max(roles[label, Role.TAUGHT] - under_way[label], 0)
