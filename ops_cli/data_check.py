@@ -1,5 +1,6 @@
 """`protofed data check`: reads a file or a folder as an edge would, and reports what it takes and skips."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,9 +12,10 @@ from edge_service.inputs.annotations.base import declared_types
 from edge_service.inputs.annotations.reading import Reading, Skipped, read_annotations
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import Findings, InputKind
-from edge_service.inputs.recordings import RecordingFindings, Recordings, read_recording
-from edge_service.inputs.registry import input_kind
+from edge_service.inputs.recordings import RecordingFindings, Recordings
+from edge_service.inputs.registry import input_kind, min_samples
 from edge_service.inputs.texts import Texts, assemble, part_of
+from ops_cli import data_preview
 from ops_cli.output import print_fields, print_json, print_lines, print_table, quietly, say
 from protofed.errors import BadInput
 from protofed.job.learners import PrototypeSettings
@@ -25,6 +27,8 @@ _PARTS = tuple(folders.SPLITS)
 _SHOWN = 50  # skipped files, and warnings
 _OF_ANNOTATIONS_TOO = (".txt", ".tsv")
 _TRIED = 10  # of the files with those suffixes, to see whether they are recordings
+_TRIED_BYTES = 64 * 1024
+_NUMBER = re.compile(rb"[-+.]?[0-9]")
 _COUNTS = {
     "rows": "rows",
     "filled": "filled cells",
@@ -33,19 +37,19 @@ _COUNTS = {
 }
 
 
-def check_data(path: Path, job: JobSpec | None, as_json: bool) -> None:
+def check_data(path: Path, job: JobSpec | None, *, show: bool, as_json: bool) -> None:
     """Report on `path` as the job would read it or, without a job, as the built-in kind that it seems to hold."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
-    kind = job and _kind_of_job(job)
-    if kind and not isinstance(kind, Texts):
-        _report_classes(path, kind, job, as_json)
-        return
-    reading = read_annotations([path])
-    if not job and not reading.texts and (kind := _kind_of_files(path)):
-        _report_classes(path, kind, None, as_json)
-    else:
-        _report_annotations(path, reading, as_json)
+    kind = _kind_of_job(job) if job else None
+    if not job and path.is_file() and path.suffix.lower() not in (*_OF_ANNOTATIONS_TOO, ".dat"):
+        kind = _kind_of_files(path)
+    if not kind or isinstance(kind, Texts):
+        reading = read_annotations([path])
+        if job or reading.texts or not (kind := _kind_of_files(path)):
+            _report_annotations(path, reading, show, as_json)
+            return
+    _report_classes(path, kind, job, show, as_json)
 
 
 def _kind_of_job(job: JobSpec) -> InputKind:
@@ -65,18 +69,40 @@ def _kind_of_files(path: Path) -> InputKind | None:
     images, recordings = Images(), Recordings()
     tables = list(filter(recordings.holds, files))
     unclear = [file for file in tables if file.suffix.lower() in _OF_ANNOTATIONS_TOO]
-    recording_count = len(tables) - (0 if any(map(_is_recording, unclear[:_TRIED])) else len(unclear))
-    if recording_count > (image_count := sum(map(images.holds, files))):
+    image_count = sum(map(images.holds, files))
+    # Beside images, a file of numbers that is no recording holds their boxes or their camera's settings.
+    counted = any(
+        _is_recording(file, recordings) or (not image_count and _holds_numbers(file)) for file in unclear[:_TRIED]
+    )
+    if len(tables) - (0 if counted else len(unclear)) > image_count:
         return recordings
     return images if image_count else None
 
 
-def _is_recording(path: Path) -> bool:
+def _is_recording(path: Path, kind: Recordings) -> bool:
     try:
-        read_recording(path, None)
+        kind.check(path)
     except BadInput:
         return False
     return True
+
+
+def _holds_numbers(path: Path) -> bool:
+    """Whether most lines are half numbers or more, as in a recording that is refused, and not in notes or CoNLL."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_TRIED_BYTES).replace(b"\0", b"")  # without the zeros, UTF-16 has ASCII's digits
+    except OSError:
+        return False
+    lines = [cells for line in start.splitlines() if (cells := re.findall(rb'[^\s,;|"]+', line))]
+    return 2 * sum(2 * sum(map(bool, map(_NUMBER.match, cells))) >= len(cells) for cells in lines) > len(lines)
+
+
+def _say_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings[:_SHOWN]:
+        say(f"warning: {warning}", "yellow")
+    if (more := len(warnings) - _SHOWN) > 0:
+        say(f"and {more} more warnings, which --json lists", "yellow")
 
 
 def _say_skipped(skipped: Sequence[object], *, in_json: bool) -> None:
@@ -139,7 +165,7 @@ def _survey(path: Path, kind: InputKind, *, as_inbox: bool) -> Survey:
             survey.files.append(Found(file, label, part, kind.check(file)))
             reasons.pop(file, None)
         except BadInput as error:
-            reasons[file] = _without_path(str(error), file, kind)
+            reasons[file] = kind.without_path(str(error), file)
     survey.skipped = [Skipped(str(file), None, reason) for file, reason in reasons.items()]
     return survey
 
@@ -165,34 +191,27 @@ def _inbox_files(path: Path, kind: InputKind, reasons: dict[Path, str]) -> Itera
             yield path / name, label and classes.setdefault(folded(label), label), "train"
 
 
-def _without_path(message: str, file: Path, kind: InputKind) -> str:
-    """An error's message, to follow the file's name in a list."""
-    for opening in (f"cannot read the {kind.noun} {file}: ", f"{file}: ", f"{file}, "):
-        message = message.removeprefix(opening)
-    return f"it{message.removeprefix(str(file))}" if message.startswith(f"{file} ") else message
-
-
-def _report_classes(path: Path, kind: InputKind, job: JobSpec | None, as_json: bool) -> None:
+def _report_classes(path: Path, kind: InputKind, job: JobSpec | None, show: bool, as_json: bool) -> None:
     as_inbox = job.standing if job else not (path.is_dir() and folders.has_splits(path))
     survey = _survey(path, kind, as_inbox=as_inbox)
     _say_skipped(survey.skipped, in_json=bool(survey.files))
     if not survey.files:
         raise BadInput(f"no {kind.noun} could be read from {path}: correct what was skipped")
-    report = {"kind": kind.name, **_summary(survey, (job or PrototypeSettings()).min_samples)}
+    report = {"kind": kind.name, **_summary(survey, min_samples(job) if job else PrototypeSettings().min_samples)}
     if isinstance(kind, Recordings):
         report |= _recordings_summary(survey, kind)
-    warnings = list(_warnings(report))
-    for warning in warnings[:_SHOWN]:
-        say(f"warning: {warning}", "yellow")
-    if (more := len(warnings) - _SHOWN) > 0:
-        say(f"and {more} more warnings, whose causes --json lists", "yellow")
+    report["warnings"] = list(_warnings(report))
+    _say_warnings(report["warnings"])
+    files = [file.path for file in survey.files]
     if as_json:
-        print_json(report)
-    else:
-        _print(report, kind.unit)
+        print_json(report | (data_preview.files_document(kind, files) if show else {}))
+        return
+    _print(report, kind.unit)
+    if show:
+        data_preview.print_files(kind, files)
 
 
-def _summary(survey: Survey, min_samples: int) -> dict[str, Any]:
+def _summary(survey: Survey, least: int) -> dict[str, Any]:
     classes, copies = survey.classes(), survey.copies()
     repeated = [group for group in copies if len(group) > 1]
     return {
@@ -202,8 +221,8 @@ def _summary(survey: Survey, min_samples: int) -> dict[str, Any]:
         "duplicates": [[str(f.path) for f in group] for group in repeated if len({f.label for f in group}) == 1],
         "conflicts": [[str(f.path) for f in group] for group in repeated if len({f.label for f in group}) > 1],
         "merged": {name: sorted(spellings) for name, spellings in survey.spellings.items() if len(spellings) > 1},
-        "min_samples": min_samples,
-        "too_small": [name for name, counts in classes.items() if counts["train"] < min_samples],
+        "min_samples": least,
+        "too_small": [name for name, counts in classes.items() if counts["train"] < least],
         "files": [
             {"file": str(file.path), "label": file.label, "part": file.part, "samples": file.findings.samples}
             | dict(file.findings.counts)
@@ -269,7 +288,7 @@ def _print(report: dict[str, Any], unit: str) -> None:
 # Annotated texts.
 
 
-def _report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
+def _report_annotations(path: Path, reading: Reading, show: bool, as_json: bool) -> None:
     if not reading.texts and len(reading.skipped) == 1:
         raise BadInput(str(reading.skipped[0]))
     _say_skipped(reading.skipped, in_json=bool(reading.texts))
@@ -277,14 +296,17 @@ def _report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
         expected = "expected CoNLL, doccano, Label Studio or brat files, or class folders of images or recordings"
         step = "correct what was skipped" if reading.skipped else expected
         raise BadInput(f"no annotated text could be read from {path}: {step}")
+    warnings = []
     if reading.overlaps:
-        say(f"warning: overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)", "yellow")
-    assemble(path, reading.by_file(), lambda warning: say(f"warning: {warning}", "yellow"))
+        warnings.append(f"overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)")
+    corpus = assemble(path, reading.by_file(), warnings.append)
+    _say_warnings(warnings)
     files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
     declared = declared_types(path) if path.is_dir() else None
     if as_json:
-        details = {"labels": reading.labels, "declared_types": declared, "files": files}
+        details = {"labels": reading.labels, "declared_types": declared, "files": files, "warnings": warnings}
+        details |= {"texts": data_preview.text_entries(corpus)} if show else {}
         print_json({"kind": "annotations", **counts, **details, "skipped": list(map(asdict, reading.skipped))})
         return
     print_table([{key.upper(): value for key, value in file.items()} for file in files])
@@ -292,3 +314,5 @@ def _report_annotations(path: Path, reading: Reading, as_json: bool) -> None:
     print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
     print_lines([""])
     print_fields({**counts, "skipped": len(reading.skipped), "declared types": ", ".join(declared or [])})
+    if show:
+        data_preview.print_texts(data_preview.text_entries(corpus))

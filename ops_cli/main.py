@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.commands import access, checks, cloud, edge, job, model, predict, run
+from ops_cli.commands import access, cloud, data, doctor, edge, job, model, predict, run
 from ops_cli.commands.common import ProfileFile, ProxyUrl
 from ops_cli.output import say
 from protofed.errors import BadInput, ProtofedError
@@ -30,8 +30,8 @@ _EDGE_PACKAGES |= {"huggingface_hub"}
 
 # In the order of `protofed --help`.
 _LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict)
-_CLOUD_COMMANDS = (cloud.dashboard, access.invite, access.audit, checks.doctor)
-_JOB_GROUPS = (job.app, job.round_app, model.app, checks.data_app)
+_CLOUD_COMMANDS = (cloud.dashboard, access.invite, access.audit, doctor.doctor)
+_JOB_GROUPS = (job.app, job.round_app, model.app, data.app)
 _SETUP_GROUPS = (cloud.app, edge.app, model.encoder_app, access.operator_app, run.example_app)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

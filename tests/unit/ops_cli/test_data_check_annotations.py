@@ -61,3 +61,22 @@ def test_nothing_to_read_is_an_error_with_its_cause(check, tmp_path, name, cause
     status, out, err = check(tmp_path, "--json")
     assert (status, out) == (2, "")
     assert cause in err
+
+
+def test_show_gives_the_texts_as_they_are_learnt(check, tmp_path):
+    (tmp_path / "types.txt").write_text("Part")
+    (tmp_path / "1.jsonl").write_text('{"text": "oil pump leaks", "label": [[0, 3, "Part"]]}')
+    (tmp_path / "2.jsonl").write_text('{"text": "oil pump leaks", "label": [[0, 8, "Part"], [9, 14, "Fault"]]}')
+    report = json.loads(check(tmp_path, "--show", "--json")[1])
+    entity = {"type": "Part", "text": "oil pump", "start": 0, "end": 8, "confidence": 1.0}
+    assert report["texts"] == [{"text": "oil pump leaks", "entities": [entity]}]
+    assert ["leaves out 'Fault'" in report["warnings"][0], "differently" in report["warnings"][1]] == [True, True]
+    assert check(tmp_path, "--show")[1].endswith("\n[oil pump](Part) leaks\n")
+    assert "texts" not in json.loads(check(tmp_path, "--json")[1])
+
+
+def test_show_prints_only_the_first_texts_and_as_text(check, tmp_path):
+    lines = (json.dumps({"text": f"\x1b[2J{n} pump", "label": [[0, 5, "P"]]}) for n in range(25))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    out = check(tmp_path, "--show")[1]
+    assert (out.count("pump"), "\x1b" in out, out.splitlines()[-1]) == (20, False, "and 5 more, which --json lists")

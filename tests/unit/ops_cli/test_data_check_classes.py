@@ -1,12 +1,16 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from edge_service.inputs.recordings import Recordings
 from ops_cli.main import main
+from protofed.errors import BadInput
+from tests.harness.levels import installed_levels
 from tests.harness.pictures import write_classes
 from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
 
@@ -109,3 +113,42 @@ def test_a_single_file_is_checked_by_itself(check, recordings, tmp_path):
     ]
     assert "not a workbook" in check("data/leak/broken.xlsx", status=2)[1]
     assert check("data/leak", "--json")[0]["labels"] == {}
+
+
+def test_a_plug_ins_reader_and_default_minimum_are_reported(check, tmp_path):
+    (tmp_path / "data/low").mkdir(parents=True)
+    (tmp_path / "data/low/a.level").write_text("1 -1 2")
+    (tmp_path / "job.yaml").write_text(json.dumps({"name": "j", "rounds": 1, "scenario": {}, "learner": "patient"}))
+    with installed_levels(tmp_path / "packages"):
+        report, err = check("data", "--job", "job.yaml", "--show", "--json")
+    assert (report["min_samples"], report["too_small"]) == (7, ["low"])
+    assert report["shown"] == [{"file": "data/low/a.level", "levels": [1, 2, None]}]
+    assert report["warnings"][1:] == ["data/low/a.level: a negative level is left out"]
+    assert err.splitlines() == [f"warning: {warning}" for warning in report["warnings"]]
+
+
+def test_show_gives_each_series_whole_as_json_and_its_ends_to_a_person(check, recordings, monkeypatch):
+    series = [{"name": "P1", "columns": {"flow": [*map(float, range(29)), np.nan]}}]
+    monkeypatch.setattr(Recordings, "shown", lambda *_: series)
+    report, _ = check("data/leak/0.csv", "--show", "--json")
+    assert report["series"] == [{"file": "data/leak/0.csv", "name": "P1", "columns": {"flow": [*range(29), None]}}]
+    title, _, *rows = check("data/leak/0.csv", "--show")[0].splitlines()[-13:]
+    assert title == "data/leak/0.csv, P1: 30 rows, oldest first"
+    assert [row.split()[1] for row in rows] == ["0", "1", "2", "3", "4", "...", "25", "26", "27", "28", "-"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("name", ["log.txt", "log.tsv"])
+def test_a_refused_recording_is_not_taken_for_annotations(check, tmp_path, name, encoding):
+    rows = [f"2026-03-01 08:00:{n:02}\t{n}.5" + "\t7" * (n == 20) for n in range(40)]
+    (tmp_path / name).write_text("\n".join(["time\tflow", *rows]), encoding)
+    with pytest.raises(BadInput) as refusal:
+        Recordings().check(Path(name))
+    assert check(name, status=2)[1] == f"error: {refusal.value}\n"
+
+
+def test_boxes_beside_images_do_not_make_them_recordings(check, tmp_path):
+    data = write_classes(tmp_path / "data", ["rows"], count=2)
+    for name in ("0", "1", "2"):
+        (data / f"rows/{name}.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    assert check("data", "--json")[0]["kind"] == "images"

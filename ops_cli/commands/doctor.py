@@ -1,4 +1,4 @@
-"""Finding out what is wrong: `protofed data check` and `protofed doctor`."""
+"""`protofed doctor`: finding out why the cloud cannot be reached."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,16 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ops_cli.commands.common import (
-    AsJson,
-    CloudAddress,
-    InviteFile,
-    ProfileFile,
-    ProxyUrl,
-    locate_job,
-    read_invite,
-    setting,
-)
+from ops_cli.commands.common import AsJson, CloudAddress, InviteFile, ProfileFile, ProxyUrl, read_invite, setting
 from ops_cli.output import print_json, print_lines
 from protofed.errors import BadInput
 from protofed.names import printable
@@ -24,23 +15,6 @@ from protofed.wire.proxy import choose_proxy
 
 if TYPE_CHECKING:
     from ops_cli.doctor import Finding, Subject
-
-data_app = typer.Typer(name="data", help="Look at data before a job uses it.")
-
-
-@data_app.command()
-def check(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="Class folders, a folder of annotations, or one file.")],
-    job_file: Annotated[
-        Path | None, typer.Option("--job", metavar="JOB.yaml", help="Read it as this job would: its columns, say.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Say what is read from images, recordings or annotations, and what is skipped."""
-    from ops_cli.data_check import check_data
-    from protofed.job.spec import read_job
-
-    check_data(path, read_job(locate_job(job_file)) if job_file else None, as_json)
 
 
 def doctor(
