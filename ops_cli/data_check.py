@@ -306,8 +306,8 @@ def _report_annotations(path: Path, reading: Reading, show: bool, as_json: bool)
     declared = declared_types(path) if path.is_dir() else None
     if as_json:
         details = {"labels": reading.labels, "declared_types": declared, "files": files, "warnings": warnings}
-        details |= {"texts": data_preview.text_entries(corpus)} if show else {}
-        print_json({"kind": "annotations", **counts, **details, "skipped": list(map(asdict, reading.skipped))})
+        shown = {"texts": data_preview.text_entries(corpus)} if show else {}
+        print_json({"kind": "annotations", **counts, **details, "skipped": list(map(asdict, reading.skipped)), **shown})
         return
     print_table([{key.upper(): value for key, value in file.items()} for file in files])
     print_lines([""])

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -101,7 +101,9 @@ class EdgePredictor:
             served.job.in_use() as (learner, model),
         ):
             (result,) = Predictor(served.info.job, learner, model).classify([str(path)])
-        result = Classification.of(renamed(result.document()))
+        # There may be a million windows, and only a learner's own keys can name the file in one.
+        windows = tuple(replace(one, extra=renamed(one.extra)) if one.extra else one for one in result.windows)
+        result = replace(Classification.of(renamed(replace(result, windows=()).document())), windows=windows)
         if not result.error:
             unknown = any(machine.unknown for machine in result.series) if result.series else result.unknown
             monitoring.predictions.labels(result.job, "unknown" if unknown else "known").inc()
