@@ -45,9 +45,10 @@ def check_data(path: Path, job: JobSpec | None, *, show: bool, as_json: bool) ->
     if not job and path.is_file() and path.suffix.lower() not in (*_OF_ANNOTATIONS_TOO, ".dat"):
         kind = _kind_of_files(path)
     if not kind or isinstance(kind, Texts):
-        reading = read_annotations([path])
+        encoding = job.files.encoding if job else None
+        reading = read_annotations([path], encoding)
         if job or reading.texts or not (kind := _kind_of_files(path)):
-            _report_annotations(path, reading, show, as_json)
+            _report_annotations(path, reading, encoding, show, as_json)
             return
     _report_classes(path, kind, job, show, as_json)
 
@@ -288,7 +289,7 @@ def _print(report: dict[str, Any], unit: str) -> None:
 # Annotated texts.
 
 
-def _report_annotations(path: Path, reading: Reading, show: bool, as_json: bool) -> None:
+def _report_annotations(path: Path, reading: Reading, encoding: str | None, show: bool, as_json: bool) -> None:
     if not reading.texts and len(reading.skipped) == 1:
         raise BadInput(str(reading.skipped[0]))
     _say_skipped(reading.skipped, in_json=bool(reading.texts))
@@ -299,11 +300,11 @@ def _report_annotations(path: Path, reading: Reading, show: bool, as_json: bool)
     warnings = []
     if reading.overlaps:
         warnings.append(f"overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)")
-    corpus = assemble(path, reading.by_file(), warnings.append)
+    corpus = assemble(path, reading.by_file(), warnings.append, encoding)
     _say_warnings(warnings)
     files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
-    declared = declared_types(path) if path.is_dir() else None
+    declared = declared_types(path, encoding) if path.is_dir() else None
     if as_json:
         details = {"labels": reading.labels, "declared_types": declared, "files": files, "warnings": warnings}
         shown = {"texts": data_preview.text_entries(corpus)} if show else {}

@@ -236,7 +236,7 @@ class TextFiles:
     def _read(self, settling: Set[str], pool: Pool) -> None:
         warnings: list[str] = []
         try:
-            reading = read_annotations([self._folder])
+            reading = read_annotations([self._folder], self._encoding)
             if reading.overlaps:
                 warnings.append(f"dropped {reading.overlaps} spans that overlap a longer or earlier one")
             declarations = self._declarations()
@@ -244,7 +244,8 @@ class TextFiles:
             changed = self._changed(files)
             order = sorted(files, key=lambda path: path in changed)  # of two labellings of a text, the later holds
             settled = {self._folder / path: files[path] for path in order}
-            texts = assemble(self._folder, settled, warnings.append).train
+            new = {self._folder / path for path in changed}
+            texts = assemble(self._folder, settled, warnings.append, self._encoding, new).train
         except BadInput as error:  # such as a types.txt that names nothing: no file is safe to learn from
             with self._ledger.transaction():
                 for path in self._files.signatures:
@@ -294,7 +295,8 @@ class TextFiles:
 
     def _declarations(self) -> str:
         folders = sorted(Path(path).parent for path in self._files.signatures if Path(path).name.lower() == DECLARATION)
-        return ascii([(str(folder), sorted(declared_types(self._folder / folder) or ())) for folder in folders])
+        declared = {folder: declared_types(self._folder / folder, self._encoding) or () for folder in folders}
+        return ascii([(str(folder), sorted(declared[folder])) for folder in folders])
 
     def _verdicts(self, reading: Reading, read: Verdict) -> dict[str, tuple[Verdict, str]]:
         faults: dict[str, list[str]] = {}

@@ -74,7 +74,7 @@ def predict(
         from ops_cli.text_outputs import check_destination, choose_format, write_results
 
         format_ = choose_format(format_, as_json, out)
-        tables = read_inputs(inputs, column, sheet, literal)
+        tables = read_inputs(inputs, column, sheet, literal, chosen.encoding)
         if out:
             check_destination(out, [*map(Path, files_among(inputs, literal)), *chosen.own_files])
         results = chosen.extract([text for table in tables for text in table.texts])

@@ -80,3 +80,10 @@ def test_show_prints_only_the_first_texts_and_as_text(check, tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(lines))
     out = check(tmp_path, "--show")[1]
     assert (out.count("pump"), "\x1b" in out, out.splitlines()[-1]) == (20, False, "and 5 more, which --json lists")
+
+
+def test_the_jobs_encoding_is_used(check, tmp_path):
+    (tmp_path / "a.conll").write_text("Lüfter B-Part\n", "cp850")
+    job = {"name": "j", "rounds": 1, "scenario": {"source": "inbox"}, "files": {"encoding": "cp850"}}
+    (tmp_path / "job.yaml").write_text(json.dumps(job | {"learner": {"name": "entities", "types": ["Part"]}}))
+    assert check(tmp_path / "a.conll", "--job", tmp_path / "job.yaml", "--show")[1].endswith("[Lüfter](Part)\n")

@@ -90,3 +90,9 @@ def test_a_folder_gives_a_model_for_recordings_only_its_recordings(model):
     model.job = job(encoder={"name": "conv1d", "columns": ["flow"]})
     Path("photo.png").touch()
     assert [result["input"] for result in json.loads(predict(". --json"))] == ["orders.csv"]
+
+
+def test_texts_are_read_in_the_jobs_encoding(model):
+    model.job = JobSpec.check(model.job.model_dump(mode="json") | {"files": {"encoding": "cp850"}})
+    Path("notes.txt").write_text("Lüfter\n", "cp850")
+    assert json.loads(predict("notes.txt --json"))[0]["input"] == "Lüfter"

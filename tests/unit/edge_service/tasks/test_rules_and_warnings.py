@@ -105,3 +105,13 @@ def test_a_run_knows_a_plug_ins_default_of_min_samples(tmp_path):
     with pytest.raises(BadInput, match="a prototype takes 7"):
         plan_run(job / "job.yaml", [], data, 1, None)
     assert plan_run(job / "job.yaml", ["learner.min_samples=2"], data, 1, None).classes == ["0", "1"]
+
+
+def test_a_new_encoding_has_an_inbox_of_texts_read_again(site):
+    plant = site(learner={"name": "entities", "types": ["Part"]})
+    (plant.folder / "a.conll").write_text("Lüfter B-Part\n", "cp850")
+    write(plant.folder, {"b.conll": "pump B-Part\n"})
+    for encoding, taught in (("ascii", ["pump"]), ("cp850", ["Lüfter"])):
+        plant.job = JobSpec.check(plant.job.model_dump(mode="json") | {"files": {"encoding": encoding}})
+        plant.restart()
+        assert [sample.text for sample in plant.round()] == taught
