@@ -71,21 +71,18 @@ def _kind_of_files(path: Path) -> InputKind | None:
     tables = list(filter(recordings.holds, files))
     unclear = [file for file in tables if file.suffix.lower() in _OF_ANNOTATIONS_TOO]
     image_count = sum(map(images.holds, files))
-    # Beside images, a file of numbers that is no recording holds their boxes or their camera's settings.
-    counted = any(
-        _is_recording(file, recordings) or (not image_count and _holds_numbers(file)) for file in unclear[:_TRIED]
-    )
+    counted = any(_is_recording(file, recordings, beside_images=bool(image_count)) for file in unclear[:_TRIED])
     if len(tables) - (0 if counted else len(unclear)) > image_count:
         return recordings
     return images if image_count else None
 
 
-def _is_recording(path: Path, kind: Recordings) -> bool:
+def _is_recording(path: Path, kind: Recordings, *, beside_images: bool) -> bool:
+    """Beside images, a file of numbers that gives no window holds their boxes or their camera's settings."""
     try:
-        kind.check(path)
+        return kind.check(path).samples > 0 or not beside_images
     except BadInput:
-        return False
-    return True
+        return not beside_images and _holds_numbers(path)
 
 
 def _holds_numbers(path: Path) -> bool:
