@@ -236,6 +236,8 @@ def layout_of(folder: Path, spellings: dict[str, str], kind: FileType) -> Layout
         for path in (path for path, place in places.items() if (place.part or "train") == part):
             label = places[path].label  # names that differ only in case are one class, spelt as it was first seen
             classes.setdefault(spellings.setdefault(folded(label), label), []).append(path)
+    for label in sorted({place.label for place in places.values()}.difference(spellings.values())):
+        log.warning("%s: the folder %r is taken for the class %r", folder, label, spellings[folded(label)])
     if len(parts["train"]) > 1 and all(path.parent.name.strip() != place.folder for path, place in places.items()):
         log.warning(
             "%s: taking %s as classes; if they are sites, set scenario.source=sites", folder, some(parts["train"])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from edge_service.client import SiteClient
@@ -88,3 +89,12 @@ print("torch" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert ("parts/dots.png" in printed, printed.splitlines()[-1]) == (True, "False")
+
+
+@pytest.mark.parametrize("model", ["--model plant", "--state edge", "--site edge/site.profile"])
+def test_predict_gives_the_warnings_of_data_check(model):
+    with Image.open("parts/rows.png") as page:
+        page.save("pages.tif", save_all=True, append_images=[page])
+    report = json.loads(CliRunner().invoke(app, "data check pages.tif --show --json").stdout)
+    assert ("further pages" in report["warnings"][0], report["images"][0]["file"]) == (True, "pages.tif")
+    assert json.loads(predict(f"{model} pages.tif --json"))[0]["warnings"] == report["warnings"]

@@ -80,12 +80,13 @@ def test_new_rules_have_skipped_files_read_again_and_no_others(tmp_path):
         runner.close()
 
 
-def test_a_scenario_logs_notes_and_content_that_is_in_two_classes(tmp_path, caplog):
+def test_a_scenario_logs_notes_conflicts_and_merged_folders(tmp_path, caplog):
     files = {f"{name}/{n}.level": f"{n + start}" for name, start in (("low", 0), ("high", 4)) for n in range(5)}
-    data = write(tmp_path / "data", files | {"low/odd.level": "20 -1"})
+    data = write(tmp_path / "data", files | {"low/odd.level": "20 -1", "lOW/more.level": "21"})
     open_stream(JobSpec.check({"name": "job", "rounds": 1, "scenario": {}, "learner": LEARNER}), data, 1)
     assert f"{data}/low/odd.level: a negative level is left out" in caplog.messages
-    assert "in more than one class: one of the class 'low' and one of the class 'high'" in caplog.text
+    assert "in more than one class: one of the class 'lOW' and one of the class 'high'" in caplog.text
+    assert f"{data}: the folder 'low' is taken for the class 'lOW'" in caplog.messages
 
 
 def test_an_inbox_waits_for_a_plug_ins_default_of_min_samples(site):
