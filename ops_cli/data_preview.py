@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_service.inputs.base import DataSet, TextSample
+from edge_service.inputs.base import DataSet, LazyList, TextSample
 from edge_service.inputs.kinds import InputKind
 from edge_service.serving.results import IMAGES, RECORDINGS, Entity
 from ops_cli.output import print_lines, print_table
@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping):
         return {key: _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | LazyList):
         return list(map(_plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 

@@ -45,6 +45,8 @@ class Content:
     """What the reader has corrected, for the log and `edge status`."""
     notes: Sequence[str] = ()
     """The warnings of `Findings.notes`, which `run`, the inbox and `predict` give too."""
+    rates: Sequence[float] = ()
+    """Of a recording's machines, in hertz, as far as they are known."""
 
 
 @dataclass(frozen=True)

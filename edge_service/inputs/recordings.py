@@ -26,7 +26,15 @@ from edge_service.inputs.base import (
 )
 from edge_service.inputs.gaps import LONGEST_FILLED
 from edge_service.inputs.kinds import Content, Findings, InputKind, Part
-from edge_service.inputs.readings import ImpossibleReading, Readings, Recording, Span, impossible_note, read_recordings
+from edge_service.inputs.readings import (
+    Column,
+    ImpossibleReading,
+    Readings,
+    Recording,
+    Span,
+    impossible_note,
+    read_recordings,
+)
 from edge_service.inputs.tennessee_eastman import load_tennessee_eastman
 from protofed import limits
 from protofed.errors import BadInput
@@ -36,6 +44,7 @@ from protofed.names import some
 
 log = logging.getLogger(__name__)
 
+_SHOWN_AT_ONCE = 100_000  # rows; of a longer recording a person is shown only the ends
 _SAME_RATE = 1.02  # a rate that is worked out from a logger's times is no more exact
 
 
@@ -106,7 +115,7 @@ class Recordings(InputKind):
     def content(self, path: Path) -> Content:
         recordings = read_recordings(path, self._columns, self.rules)
         parts = _cut_windows(path, recordings, self.settings)
-        return Content(parts, _corrections(recordings), self._notes(path, recordings))
+        return Content(parts, _corrections(recordings), self._notes(path, recordings), _rates(recordings))
 
     def check(self, path: Path) -> RecordingFindings:
         """Without a job's settings, having no window is worth only a note: the job may take shorter ones."""
@@ -198,11 +207,19 @@ def _corrections(recordings: Sequence[Recording]) -> str:
 
 
 def _shown(recording: Recording) -> dict[str, Any]:
-    real = recording.rows[:] > 0
-    columns = {}
-    for name, column in zip(recording.columns, recording.readings.clean, strict=True):
-        columns[name] = [None if math.isnan(value) else value for value in column[:][real].tolist()]
-    return {"name": recording.name, "columns": columns}
+    rows = np.flatnonzero(recording.rows[:])
+
+    def listed(column: Column) -> Sequence[float | None]:
+        def reading(place: int) -> float | None:
+            value = float(column[rows[place] : rows[place] + 1][0])
+            return None if math.isnan(value) else value
+
+        if len(rows) > _SHOWN_AT_ONCE:
+            return LazyList(len(rows), reading)
+        return [None if math.isnan(value) else value for value in column[:][rows].tolist()]
+
+    columns = zip(recording.columns, map(listed, recording.readings.clean), strict=True)
+    return {"name": recording.name, "columns": dict(columns)}
 
 
 # Cutting windows.

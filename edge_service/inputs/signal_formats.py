@@ -7,6 +7,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from protofed.errors import BadInput
 _BLOCK = 2**20  # values that are held at once
 _RATE = re.compile(r"(f_?s|sr|sfreq|(samp(le|ling)?_?)?rate|samp(le|ling)?_?freq(uency)?)(_?hz)?", re.IGNORECASE)
 _CUT_SHORT = "it ends before its header says, as when a copy is cut short, so only the part that is there is read"
+_MATLAB_OBJECT = "a MATLAB object, such as a table, a date or a sparse matrix"
+_MATLAB_NO_ARRAYS = (3, 5, 16, 17)  # the classes object, sparse, function and opaque
 
 Name = tuple[str, ...]
 """A channel's own name, after those of the groups or structs that hold it."""
@@ -136,8 +139,8 @@ def sound(file: IO[bytes], out: Output) -> None:
     import soundfile
 
     with soundfile.SoundFile(file.fileno(), closefd=False) as audio:
-        if audio.frames == 2**63 - 1:
-            raise ValueError("its header gives no length")
+        if audio.frames in (0, 2**63 - 1):
+            raise ValueError("its header gives no length, as when a recorder is stopped before it ends the file")
         out.in_order = out.sound = True
         out.expect(audio.frames, audio.frames * audio.channels)
         dtype = "float64" if audio.subtype in ("PCM_32", "DOUBLE") else "float32"
@@ -213,33 +216,53 @@ def _npy(name: Name, file: IO[bytes], out: Output) -> None:
 def matlab(file: IO[bytes], out: Output) -> None:
     from scipy.io import matlab
 
-    if matlab.matfile_version(file)[0] == 2:
+    if (version := matlab.matfile_version(file)[0]) == 2:
         _matlab_hdf5(file, out)
         return
-    variables = matlab.whosmat(file)[: limits.SIGNAL_CHANNELS + 1]
-    shapes = [shape for _, shape, kind in variables if kind != "sparse"]
-    out.expect(max((max(shape, default=0) for shape in shapes), default=0), sum(map(math.prod, shapes)))
-    for name, _, kind in variables:
-        if kind in ("sparse", "function", "object", "opaque"):
-            out.refuse((name,), f"a MATLAB {'sparse matrix' if kind == 'sparse' else 'object, such as a table'}")
-        elif not name.startswith("__"):
+    listed = _matlab_variables(file) if version else ((name, shape) for name, shape, _ in matlab.whosmat(file))
+    variables = dict(islice(listed, limits.SIGNAL_CHANNELS))
+    out.expect(0, sum(math.prod(shape) for shape in variables.values() if shape))
+    for name, shape in variables.items():
+        if shape is None:
+            out.refuse((name,) if name else (), _MATLAB_OBJECT)
+        else:
+            out.expect(max(shape, default=0), 0)
             _matlab_value((name,), matlab.loadmat(file, variable_names=[name])[name], out)
+
+
+def _matlab_variables(file: IO[bytes]) -> Iterator[tuple[str, Sequence[int] | None]]:
+    """Their names and shapes, with None for no array. `whosmat` fails on a file that has a date, a string or a table."""
+    from scipy.io.matlab._mio5 import MatFile5Reader
+
+    reader = MatFile5Reader(file)
+    reader.initialize_read()
+    reader.read_file_header()
+    while not reader.end_of_stream():
+        header, end = reader.read_var_header()
+        name = header.name and header.name.decode("latin1")
+        if header.name != b"":  # where objects keep their content
+            yield name or "", None if header.mclass in _MATLAB_NO_ARRAYS else header.dims
+        file.seek(end)
 
 
 def _matlab_value(name: Name, value: Any, out: Output) -> None:
     if type(value) is not np.ndarray:
-        out.refuse(name, "a MATLAB object, such as a table")
+        out.refuse(name, _MATLAB_OBJECT)
     elif value.dtype.names:
         for number, struct in enumerate(value.flat, 1):
             for field in value.dtype.names:
                 own = name if value.size == 1 else (*name[:-1], f"{name[-1]}({number})")
                 _matlab_value((*own, field), struct[field], out)
-    elif value.dtype.hasobject and value.size and all(cell.dtype.kind == "U" and cell.size < 2 for cell in value.flat):
+    elif value.dtype.hasobject and value.size and all(map(_is_word, value.flat)):
         words = np.array(["".join(cell.flat) for cell in value.flat])
         out.array(name, words.shape, words.dtype, [words])
     else:
         stored = value if value.shape[:1] == value.shape[1:] else value.T  # a square's columns are its channels
         out.array(name, stored.shape, value.dtype, [stored])
+
+
+def _is_word(cell: Any) -> bool:
+    return type(cell) is np.ndarray and cell.dtype.kind == "U" and cell.size < 2
 
 
 def _matlab_hdf5(file: IO[bytes], out: Output) -> None:
@@ -254,7 +277,7 @@ def _matlab_hdf5(file: IO[bytes], out: Output) -> None:
         if item.external or item.is_virtual:
             out.refuse(name, "a link to another file")
         elif "MATLAB_object_decode" in item.attrs or "MATLAB_sparse" in item.parent.attrs:
-            out.refuse(name, "a MATLAB object, such as a table")
+            out.refuse(name, _MATLAB_OBJECT)
         elif item.shape is not None and "MATLAB_empty" not in item.attrs:
             arrays.append((name, item))
 

@@ -89,7 +89,7 @@ def read_signals(path: Path, names: Sequence[str] | None, rules: FileRules) -> C
         raise BadInput(f"{path}: {causes[0]}: save each channel as a vector of real numbers")
     if not channels:
         raise BadInput(f"{path} holds no channel of readings: record or export it again")
-    notes = [*map(printable, answer["notes"]), *(f"{cause}, and is not read" for _, cause in refused[:5] if not names)]
+    notes = [*map(printable, answer["notes"]), *(f"{cause}: that is left out" for _, cause in refused[:5] if not names)]
     chosen = _together(path, channels, headings, names, notes)
     table = _Signals(path, [headings[place] for place in chosen], [channels[place] for place in chosen], rules)
     table.in_order, table.marked = answer["in_order"], not answer["sound"]

@@ -17,6 +17,7 @@ from edge_service.inputs.annotations.reading import Reading, read_annotations
 from edge_service.inputs.base import LazyList, Source, content_key
 from edge_service.inputs.folders import ClassFolders, in_reading_order, to_learn_from
 from edge_service.inputs.kinds import Content, InputKind
+from edge_service.inputs.recordings import rates_note
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.tasks.ledger import Files, Ledger, Verdict, signature
 from edge_service.tasks.pool import Piece, Pool, distinct_places
@@ -201,7 +202,15 @@ class ClassFiles:
     def _warnings(self, file: Path, content: Content) -> list[str]:
         """What `data check` says of the file, other than its corrections."""
         notes = (self._kind.without_path(note, file) for note in content.notes)
-        return [note for note in notes if note != content.corrections]
+        return [note for note in (*notes, self._rates_note(file, content.rates)) if note != content.corrections]
+
+    def _rates_note(self, file: Path, rates: Sequence[float]) -> str:
+        """Compares a recording with the first that the inbox has had."""
+        if not rates:
+            return ""
+        own = {str(file.relative_to(self._folder)): rates}
+        self._ledger.note("first_rates", first := self._ledger.fact("first_rates", json.dumps(own)))
+        return rates_note(json.loads(first) | own)
 
     def _note_again(self, path: str) -> str:
         """The note of a file that was taken in before, and has since been renamed, touched or copied."""

@@ -2,6 +2,7 @@ import datetime
 import decimal
 import io
 import pickle
+import struct
 import zipfile
 
 import h5py
@@ -141,6 +142,20 @@ def test_a_structs_fields_go_by_their_own_names_unless_they_share_them(tmp_path)
     assert "give one of 'pump/x', 'fan/x'" in refusal(read_recording, path, ["x"])
     assert "'z' holds complex numbers" in refusal(read_recording, path, ["z"])
     assert "5 by 5 by 5" in refusal(read_recording, path, ["cube"])
+
+
+def test_a_matlab_date_does_not_hide_the_vectors_beside_it(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    flags, names = element(6, struct.pack("<II", 17, 0)), (b"started", b"MCOS", b"datetime")
+    date = element(14, flags + b"".join(element(1, name) for name in names) + element(14, b""))
+    scipy.io.savemat(path := tmp_path / "a.mat", {"x": A})
+    head, vector = path.read_bytes()[:128], path.read_bytes()[128:]
+    path.write_bytes(head + date + vector)
+    assert values(path, ["*"]) == {"*": A.tolist()}
+    path.write_bytes(head + date)
+    assert "holds a MATLAB object" in refusal(read_recording, path, ["*"])
 
 
 def test_links_to_other_files_are_not_followed(tmp_path):

@@ -104,6 +104,24 @@ def test_rates_are_shown_and_a_mix_of_them_is_warned_of(tmp_path, caplog):
     assert warning in protofed("data", "check", tmp_path).stderr
 
 
+def test_an_inbox_warns_of_a_recording_at_another_rate_than_its_first(site):
+    plant = site(learner=learner("1"))
+    write_signals(plant.folder / "hum/a.wav", noise())
+    plant.round()
+    plant.restart()
+    write_sound(plant.folder / "hum/b.wav", noise(seed=1), 16000)
+    (plant.folder / "hum/b.tdms_index").write_bytes(b"TDSh")
+    plant.round()
+    assert list(plant.reasons) == ["hum/b.wav"]
+    assert "from 8000 Hz in hum/a.wav to 16000 Hz in hum/b.wav" in plant.reasons["hum/b.wav"]
+
+
+def test_a_long_recording_is_shown_whole_as_json_and_by_its_ends_to_a_person(tmp_path):
+    path = write_signals(tmp_path / "a.wav", channels := noise(100_001, 1))
+    assert protofed_json("data", "check", path, "--show")["series"][0]["columns"] == {"1": channels["1"].tolist()}
+    assert protofed("data", "check", path, "--show").stdout.split()[-2:] == ["100001", f"{channels['1'][-1]:.12g}"]
+
+
 @pytest.mark.parametrize("columns", [None, ["*"], ["*_DE_time"]])
 def test_the_public_bearings_are_read_as_they_are(public_data, columns):
     kind = Recordings(columns and WindowSettings(columns=columns))
