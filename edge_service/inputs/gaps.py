@@ -34,7 +34,7 @@ def fill_short_gaps(column: Floats) -> int:
 
 def _interpolate(column: Floats, rows: Indices, trusted: Mask) -> None:
     """Only the ends of each trusted run matter, and a long column has far fewer of those than it has rows."""
-    ends = np.unique(runs(trusted) - [0, 1])
+    ends = np.unique(runs(trusted) - np.array([0, 1]))
     column[rows] = np.interp(rows, ends, column[ends])
 
 

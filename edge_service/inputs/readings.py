@@ -96,7 +96,7 @@ class Span:
     def stretches(self, shortest: int = 1) -> Indices:
         """Those of its recording, as far as they lie within it."""
         own = self.readings.stretches.clip(self.start, self.stop)
-        return own[own[:, 1] - own[:, 0] >= shortest]
+        return own.compress(own[:, 1] - own[:, 0] >= shortest, axis=0)
 
 
 @dataclass(frozen=True, eq=False)

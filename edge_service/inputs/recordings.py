@@ -63,7 +63,7 @@ class _Rows(Sample):
 
     @property
     def source(self) -> Source:
-        return self.span.read() if isinstance(self.span, Span) else self.span  # type: ignore[no-any-return]
+        return self.span.read() if isinstance(self.span, Span) else self.span
 
     @source.setter
     def source(self, given: Source | Span) -> None:

@@ -231,7 +231,7 @@ def matlab(file: IO[bytes], out: Output) -> None:
 
 
 def _matlab_variables(file: IO[bytes]) -> Iterator[tuple[str, Sequence[int] | None]]:
-    """Their names and shapes, with None for no array. `whosmat` fails on a file that has a date, a string or a table."""
+    """Names and shapes, with None for no array. `whosmat` fails on a file that has a date, a string or a table."""
     from scipy.io.matlab._mio5 import MatFile5Reader
 
     reader = MatFile5Reader(file)

@@ -175,7 +175,7 @@ class _Signals(Columns):
         if channel.words:
             words = ["" if folded(word) in self._no_reading else word for word in channel.words]
             try:
-                values = read_numbers(words, set(), "")[self._values(place, rows)]
+                values: Floats = read_numbers(words, set(), "")[self._values(place, rows)]
             except BadCell as error:
                 row = self.row_number(int((self._values(place, ALL) == error.index).argmax()))
                 where = f"{self.path}, row {row}, column {self.quoted(place)}"
@@ -241,7 +241,7 @@ class _Signals(Columns):
         if isinstance(rows, slice):
             return stored[rows] if rows.step is None else stored[ALL][rows]
         first = rows.min(initial=self.length)
-        return stored[first : rows.max(initial=0) + 1][rows - first]
+        return stored[first : rows.max(initial=0) + 1].take(rows - first)
 
     @cached_property
     def _midnight(self) -> Any:
