@@ -96,7 +96,7 @@ def judge_scores(
         waking = {label: was for label, was in before.dormant.get(edge, {}).items() if label in changes}
         for label, was in waking.items():
             now = changes[label][-1]
-            if (fall := Fall(round(was * now.total), now.after, now.total)).exceeds(tolerance):
+            if (fall := replace(now, before=round(was * now.total))).exceeds(tolerance):
                 standing[edge][label] = _finding(edge, label, fall)
         dormant[edge] = {label: was for label, was in dormant.get(edge, {}).items() if label not in changes}
         dormant[edge] |= {label: was for label, was in waking.items() if label in standing[edge]}
@@ -115,7 +115,7 @@ def _falls_at(
     after: dict[str, int] = {}
     for label, falls in changes.items():
         widest = falls[-1]
-        overall = Fall(min(widest.before + slipped.get(label, 0), widest.total), widest.after, widest.total)
+        overall = replace(widest, before=min(widest.before + slipped.get(label, 0), widest.total))
         if fall := next((fall for fall in (*falls, overall) if fall.exceeds(tolerance)), None):
             findings[label] = _finding(edge, label, fall)
         if overall.lost > 0:

@@ -6,12 +6,9 @@ A version is pending from when its tensors are written until the edges' prototyp
 import asyncio
 import logging
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import NormalDist
-
-import numpy as np
 
 from cloud_service.aggregators.seam import Aggregate, Aggregator, Pooling, Update, Weight
 from cloud_service.store.answers import Answer
@@ -22,7 +19,8 @@ from protofed.errors import Corrupt, ProtofedError
 from protofed.job import settings
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
-from protofed.model.prototypes import Prototype, PrototypeSet, Spread, check_prototypes, merge, width
+from protofed.model.calibration import best_calibration, radii
+from protofed.model.prototypes import Prototype, PrototypeSet, check_prototypes, merge, width
 from protofed.model.tensor_file import FileDigest, TensorFile
 from protofed.model.tensors import Tensors, unpacked_difference
 from protofed.model.version import Version
@@ -32,10 +30,6 @@ from protofed.rounds import Phase, Step, UpdateHeader
 log = logging.getLogger(__name__)
 
 Updates = Sequence[Answer[UpdateHeader]]
-
-# For radii, a class's variance is drawn towards that of all classes, as if it had this many more samples.
-_PRIOR_SAMPLES = 5
-_LARGEST_EXPONENT = 80  # a radius travels as float32
 
 
 @dataclass(frozen=True)
@@ -197,7 +191,8 @@ def seal(store: Store, job: Job) -> None:
         means, stale = merge([pending.pooled], names), set()
     spreads = {name: report.spread for name, report in reported.items() if name in means and report.spread}
     found = radii(means, spreads, job.spec.unknown.false_alarms)
-    sealed = {name: Prototype(means[name].vector, means[name].samples, found[name]) for name in found}
+    best = best_calibration(means, spreads)
+    sealed = {name: Prototype(means[name].vector, means[name].samples, found[name], None, best) for name in found}
     store.history.seal(job.id, job.step.round, check_prototypes(sealed), stale)
 
 
@@ -239,31 +234,6 @@ def _of_one_width(sets: Iterator[PrototypeSet], right: int | None) -> Iterator[P
         right = right or width(prototypes)
         if width(prototypes) == right:
             yield prototypes
-
-
-def radii(classes: Iterable[str], spreads: Mapping[str, Spread], false_alarms: float) -> dict[str, float]:
-    """How far from each class an input may lie before it is unknown. docs/methods.md gives the reasons.
-
-    A class that nobody could measure takes the median radius. All are 0 if there is nothing to go by.
-    """
-    measured = {name: spread for name, spread in spreads.items() if spread.samples > 1}
-    if not measured or not false_alarms:
-        return dict.fromkeys(classes, 0.0)
-    freedom = sum(spread.samples - 1 for spread in measured.values())
-    usual = sum(spread.samples * spread.variance for spread in measured.values()) / freedom
-    found = {name: _radius(spread, usual, false_alarms) for name, spread in measured.items()}
-    median = float(np.median(list(found.values())))
-    return {name: float(np.float32(found.get(name, median))) for name in sorted(classes)}
-
-
-def _radius(spread: Spread, usual_variance: float, false_alarms: float) -> float:
-    """The quantile of a log-normal distance, widened by its standard error: few samples miss the rarer looks."""
-    freedom = spread.samples - 1 + _PRIOR_SAMPLES
-    variance = (spread.samples * spread.variance + _PRIOR_SAMPLES * usual_variance) / freedom
-    z = -NormalDist().inv_cdf(false_alarms)
-    t = z + (z**3 + z) / (4 * freedom)  # Student's quantile, to the first order
-    exponent = spread.mean + t * math.sqrt(variance) * (1 + 1 / math.sqrt(spread.samples))
-    return math.exp(min(exponent, _LARGEST_EXPONENT))
 
 
 # Retention

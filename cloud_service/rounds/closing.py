@@ -15,7 +15,7 @@ from cloud_service.validation import Screening, refuse
 from protofed import logs
 from protofed.errors import ProtofedError
 from protofed.job.policies import ClassNames
-from protofed.model.scores import pool
+from protofed.model.scores import summarise
 from protofed.names import natural_order, some
 from protofed.rounds import Phase, Step, UpdateHeader
 
@@ -168,7 +168,7 @@ def _move_on(store: Store, job: Job) -> None:
     step, following = job.step, rules.following(job.step, job.spec, job.last_round)
     if following is None or following.phase in (Phase.TRAINING, Phase.IDLE):
         if step.phase in (Phase.SEALING, Phase.SCORING):
-            metrics = pool(store.answers.tallies(step)) if step.phase is Phase.SCORING else {}
+            metrics = summarise(store.answers.tallies(step)) if step.phase is Phase.SCORING else {}
             store.history.complete_round(job.id, step.round, max(time.time() - job.round_started_at, 0), metrics)
             promotion.judge(store, job)
         store.jobs.start_clock(job)

@@ -15,6 +15,7 @@ from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
 from numpy.typing import NDArray
 
+from edge_service.inputs.parts import UNKNOWN, Origin
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.scenarios import ImageScenario
@@ -54,6 +55,10 @@ class Sample:
     """Whether `source` is what the learner's `prepare` made of the original, as it is for samples from an inbox."""
     was: str | None = None
     """For a correction: the label under which an earlier task brought this sample."""
+    origin: Origin = field(default=UNKNOWN, compare=False)
+    """Tells which samples are of one part or run."""
+    reference: bool = field(default=False, compare=False)
+    """Whether the user has set it aside for scores, as under test/. Nothing may be fitted on it."""
 
     @classmethod
     def of(cls, source: Source, label: str) -> "Sample":

@@ -69,6 +69,8 @@ class Model:
     classifier: PrototypeSet
     files: FileRules = NO_RULES
     """For `predict`: the job's `files` keys as they are now, by which its inputs are to be read."""
+    normal: str = ""
+    """The class of good parts, as the classifier spells it. Empty if the job has none."""
 
 
 @dataclass(frozen=True)

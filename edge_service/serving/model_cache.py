@@ -22,7 +22,7 @@ from edge_service.serving.review import ReviewFolder
 from edge_service.serving.status import RECORD, Record, served_folder
 from protofed import storage
 from protofed.errors import BadInput, WrongState, cause_of
-from protofed.job.policies import FileRules
+from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
 from protofed.model.tensor_file import Integrity
@@ -35,8 +35,14 @@ _INCOMING = "incoming-"
 _QUICK_SECONDS = 10  # a build that fails more slowly rests for as long as it took
 
 
-def load_model(exported: ExportedModel, files: FileRules) -> Model:
-    return Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {}, files)
+def load_model(exported: ExportedModel, job: JobSpec) -> Model:
+    """`job` is as it is now: an update may have changed its rules since the version was made."""
+    model = Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {})
+    return _under(job, model)
+
+
+def _under(job: JobSpec, model: Model) -> Model:
+    return replace(model, files=job.files, normal=ClassNames(job.classes, model.classifier).normal)
 
 
 class ServedJob:
@@ -157,8 +163,8 @@ class ServedJob:
     def _adopt(self, record: Record) -> None:
         record.write(self._folder)
         self.record = record
-        if self._loaded and self._loaded[1].files != record.spec.files:
-            self._loaded = self._loaded[0], replace(self._loaded[1], files=record.spec.files)
+        if self._loaded:
+            self._loaded = self._loaded[0], _under(record.spec, self._loaded[1])
         if record.ended and not self._asked:  # or every job that an edge has ever run would stay in memory
             self._loaded = self._learner = None
 
@@ -207,7 +213,7 @@ class ServedJob:
                 "it fetches a new one when it reaches the cloud"
             )
         try:
-            return exported.version, load_model(exported, record.spec.files)
+            return exported.version, load_model(exported, record.spec)
         except Exception as error:  # safetensors has errors of its own
             raise _unusable(record, error) from None
 

@@ -44,7 +44,7 @@ class Predictor:
             version.check_frozen(learner.frozen_sha256)
         except BadInput as error:
             raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-        return cls(exported.job.name, learner, load_model(exported, exported.job.files))
+        return cls(exported.job.name, learner, load_model(exported, exported.job))
 
     def classify(self, files: Sequence[str]) -> list[Classification]:
         """The class of each file, in order. One that cannot be read has an `error`."""

@@ -13,10 +13,11 @@ Seconds = Annotated[float, Field(le=366 * 86400)]
 
 
 class ClassRules(Settings):
-    """Which names mean the same class, and which classes are left out."""
+    """Which names mean the same class, which classes are left out, and which is that of good parts."""
 
     same: dict[ClassName, ClassName] = Field(default_factory=dict)
     retired: tuple[ClassName, ...] = ()
+    normal: ClassName | None = None
 
     @model_validator(mode="after")
     def _one_step_from_every_name(self) -> Self:
@@ -27,6 +28,8 @@ class ClassRules(Settings):
         for name, target in self.same.items():
             if targets.get(folded(target), folded(target)) != folded(target):
                 raise ValueError(f"{name!r} is mapped to {target!r}, which is mapped on: map both to the last name")
+        if self.normal and not ClassNames(self).normal:
+            raise ValueError(f"the normal class {self.normal!r} is retired")
         return self
 
 
@@ -37,9 +40,15 @@ class ClassNames:
         rules = rules or ClassRules()
         self._same = {folded(name): target for name, target in rules.same.items()}
         self._retired = set(map(folded, rules.retired))
+        self._normal = rules.normal
         self._spellings: dict[str, str] = {}
         for name in (*sorted(rules.same.values()), *known):
             self._spellings.setdefault(folded(name), name.strip())
+
+    @property
+    def normal(self) -> str:
+        """The federation's name for the class of good parts. Empty if the job has none."""
+        return (self._normal and self(self._normal)) or ""
 
     def __call__(self, name: str) -> str | None:
         """The federation's name for the class that a site calls `name`. None if it is retired."""

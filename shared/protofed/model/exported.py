@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,11 @@ from pydantic import BaseModel, Field, ValidationError
 from protofed import limits, storage
 from protofed.errors import BadInput, Damaged
 from protofed.job.spec import JobSpec
-from protofed.model.prototypes import Prototype, check_prototypes
+from protofed.model.prototypes import Calibration, Prototype, check_prototypes
 from protofed.model.tensor_file import FileDigest, Integrity, TensorFile
 from protofed.model.version import Version
 
-FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has the encoder's commit
+FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has the encoder's commit or a calibration
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
 _CARD = "model.md"
@@ -24,12 +24,23 @@ _CARD = "model.md"
 class _Class(BaseModel, strict=True):
     samples: int = Field(lt=2**63)
     radius: float = 0.0
+    calibration: list[float] | None = Field(None, min_length=2, max_length=2)
     vector: list[float] = Field(fail_fast=True)
+
+    @classmethod
+    def of(cls, prototype: Prototype) -> "_Class":
+        calibration = list(map(float, astuple(prototype.calibration))) if prototype.calibration else None
+        vector = prototype.vector.tolist()
+        return cls(
+            samples=int(prototype.samples), radius=float(prototype.radius), calibration=calibration, vector=vector
+        )
 
     @property
     def prototype(self) -> Prototype:
         with np.errstate(over="ignore"):  # infinity is refused with the other checks
-            return Prototype(np.array(self.vector, np.float32), self.samples, self.radius)
+            vector = np.array(self.vector, np.float32)
+        calibration = Calibration(*self.calibration) if self.calibration else None
+        return Prototype(vector, self.samples, self.radius, calibration=calibration)
 
 
 class _Description(BaseModel, strict=True):
@@ -93,7 +104,7 @@ class ExportedModel:
             "metrics": dict(self.metrics),
             "job": self.job.model_dump(mode="json"),
             "classifier": {
-                name: {"samples": prototype.samples, "radius": prototype.radius, "vector": prototype.vector.tolist()}
+                name: _Class.of(prototype).model_dump(exclude_none=True)
                 for name, prototype in (self.version.classifier or {}).items()
             },
         }

@@ -16,12 +16,35 @@ _FARTHEST = 1e9
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """Makes a confidence mean what it says: a factor on the logits, and a share that is spread evenly over classes."""
+
+    sharpness: float = 1.0
+    smoothing: float = 0.0
+
+    @property
+    def plausible(self) -> bool:
+        return 0 < self.sharpness < _FARTHEST and 0 <= self.smoothing < 1
+
+
+CALIBRATIONS = tuple(
+    Calibration(2 ** (step / 2), smoothing)
+    for step in range(-6, 11)
+    for smoothing in (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+)
+"""Those that edges try. Their errors add up, so the cloud can choose without seeing a sample."""
+
+
+@dataclass(frozen=True)
 class Spread:
     """The mean and variance of the log distance from a class's prototype, over samples that no model has learnt."""
 
     samples: int
+    """Shots of one part count as one."""
     mean: float
     variance: float
+    errors: tuple[float, ...] = ()
+    """The mean squared error of their confidence under each of `CALIBRATIONS`, if it was measured."""
 
     @classmethod
     def of(cls, distances: NDArray[np.float64]) -> "Spread":
@@ -32,12 +55,17 @@ class Spread:
     def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
         samples = sum(part.samples for part in parts)
         mean = sum(part.samples * part.mean for part in parts) / samples
-        return cls(samples, mean, sum(p.samples * (p.variance + (p.mean - mean) ** 2) for p in parts) / samples)
+        variance = sum(p.samples * (p.variance + (p.mean - mean) ** 2) for p in parts) / samples
+        if not (tried := [part for part in parts if part.errors]):
+            return cls(samples, mean, variance)
+        errors = np.average([part.errors for part in tried], axis=0, weights=[part.samples for part in tried])
+        return cls(samples, mean, variance, tuple(errors.clip(0, 1).tolist()))
 
     @property
     def plausible(self) -> bool:
         longest = math.log(_FARTHEST) + 1
-        return self.samples > 0 and abs(self.mean) <= longest and 0 <= self.variance <= longest**2
+        errors = len(self.errors) in (0, len(CALIBRATIONS)) and all(0 <= error <= 1 for error in self.errors)
+        return self.samples > 0 and abs(self.mean) <= longest and 0 <= self.variance <= longest**2 and errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +76,8 @@ class Prototype:
     """In a classifier: an input that lies farther away is not of this class. 0 if no edge could measure it."""
     spread: Spread | None = None
     """In an edge's report on a pending version."""
+    calibration: Calibration | None = None
+    """In a classifier, for the answers that name this class. None if no edge could measure it."""
 
 
 PrototypeSet = Mapping[str, Prototype]
@@ -74,8 +104,9 @@ def check_prototypes(prototypes: PrototypeSet) -> PrototypeSet:
             raise BadInput(f"the prototype of {name!r} has width {prototype.vector.size}, not {common_width}")
         if not np.isfinite(prototype.vector).all():
             raise BadInput(f"the prototype of {name!r} holds NaN or infinity")
-        if not 0 <= prototype.radius < math.inf or (prototype.spread and not prototype.spread.plausible):
-            raise BadInput(f"the prototype of {name!r} has an impossible radius or spread")
+        measured = filter(None, (prototype.spread, prototype.calibration))
+        if not 0 <= prototype.radius < math.inf or not all(part.plausible for part in measured):
+            raise BadInput(f"the prototype of {name!r} has an impossible radius or spread, or calibration")
     return prototypes
 
 

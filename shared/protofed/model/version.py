@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from protofed.errors import BadInput
 from protofed.model.prototypes import PrototypeSet
@@ -30,6 +30,7 @@ class Version:
         classes = [
             [name, prototype.samples, prototype.vector.astype("<f4").tobytes().hex()]
             + ([prototype.radius] if prototype.radius else [])
+            + ([*map(float, astuple(prototype.calibration))] if prototype.calibration else [])
             for name, prototype in sorted(self.classifier.items())
         ]
         return hashlib.sha256(json.dumps([self.tensors.sha256, self.frozen_sha256, classes]).encode()).hexdigest()

@@ -14,7 +14,7 @@ from protofed import limits
 from protofed.alerts import Alert
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec
-from protofed.model.prototypes import Prototype, PrototypeSet, Spread, check_prototypes
+from protofed.model.prototypes import Calibration, Prototype, PrototypeSet, Spread, check_prototypes
 from protofed.model.scores import Scores, Tally
 from protofed.model.tensor_file import FileDigest
 from protofed.model.version import Version
@@ -43,6 +43,7 @@ def encode_prototypes(prototypes: PrototypeSet) -> model_pb2.PrototypeSet:
                 vector=prototype.vector.tolist(),
                 radius=prototype.radius,
                 spread=model_pb2.Spread(**asdict(prototype.spread)) if prototype.spread else None,
+                calibration=model_pb2.Calibration(**asdict(prototype.calibration)) if prototype.calibration else None,
             )
             for name, prototype in sorted(prototypes.items())
         ]
@@ -59,9 +60,13 @@ def decode_prototypes(message: model_pb2.PrototypeSet) -> PrototypeSet:
 
 
 def _decode_prototype(message: model_pb2.Prototype) -> Prototype:
-    given = message.spread
-    spread = Spread(_count(given.samples), given.mean, given.variance) if message.HasField("spread") else None
-    return Prototype(np.array(message.vector, np.float32), _count(message.samples), message.radius, spread)
+    spread = calibration = None
+    if message.HasField("spread"):
+        given = message.spread
+        spread = Spread(_count(given.samples), given.mean, given.variance, tuple(given.errors))
+    if message.HasField("calibration"):
+        calibration = Calibration(message.calibration.sharpness, message.calibration.smoothing)
+    return Prototype(np.array(message.vector, np.float32), _count(message.samples), message.radius, spread, calibration)
 
 
 def encode_digest(digest: FileDigest) -> model_pb2.FileDigest:
@@ -113,7 +118,7 @@ def _decode_tally(message: model_pb2.Tally) -> Tally:
     mistakes = {check_class_name(name): count for name, count in sorted(message.mistaken_for.items())}
     if sum(mistakes.values()) > (misses := message.total - message.hits):
         raise BadInput(f"{metric} counts {sum(mistakes.values())} mistakes among {misses} misses")
-    return Tally(metric, message.hits, message.total, label, mistakes)
+    return Tally(metric, message.hits, message.total, label, mistakes, min(message.parts, message.total))
 
 
 def decode_scores(message: federation_pb2.ReportScoresRequest) -> Scores:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from cloud_service import promotion
-from cloud_service.versions import radii
 from protofed.job.policies import ClassNames, ClassRules
+from protofed.model.calibration import radii
 from protofed.model.prototypes import Spread
 from protofed.model.scores import Scores, Tally
 from protofed.model.tensors import Scatter

@@ -64,6 +64,7 @@ class Prototype(_message.Message):
     VECTOR_FIELD_NUMBER: _builtins.int
     RADIUS_FIELD_NUMBER: _builtins.int
     SPREAD_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     class_name: _builtins.str
     """Classes are names, never positions."""
     samples: _builtins.int
@@ -76,6 +77,10 @@ class Prototype(_message.Message):
     def spread(self) -> Global___Spread:
         """In an edge's report on a pending version."""
 
+    @_builtins.property
+    def calibration(self) -> Global___Calibration:
+        """In a classifier, for the answers that name this class. Absent if no edge could measure it."""
+
     def __init__(
         self,
         *,
@@ -84,14 +89,41 @@ class Prototype(_message.Message):
         vector: _abc.Iterable[_builtins.float] | None = ...,
         radius: _builtins.float = ...,
         spread: Global___Spread | None = ...,
+        calibration: Global___Calibration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spread", b"spread"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "spread", b"spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_name", b"class_name", "radius", b"radius", "samples", b"samples", "spread", b"spread", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "class_name", b"class_name", "radius", b"radius", "samples", b"samples", "spread", b"spread", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Prototype: _TypeAlias = Prototype  # noqa: Y015
+
+@_typing.final
+class Calibration(_message.Message):
+    """Makes a confidence mean what it says."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARPNESS_FIELD_NUMBER: _builtins.int
+    SMOOTHING_FIELD_NUMBER: _builtins.int
+    sharpness: _builtins.float
+    """A factor on the logits."""
+    smoothing: _builtins.float
+    """The share of probability that is spread evenly over the classes."""
+    def __init__(
+        self,
+        *,
+        sharpness: _builtins.float = ...,
+        smoothing: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sharpness", b"sharpness", "smoothing", b"smoothing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Calibration: _TypeAlias = Calibration  # noqa: Y015
 
 @_typing.final
 class Spread(_message.Message):
@@ -102,20 +134,26 @@ class Spread(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     MEAN_FIELD_NUMBER: _builtins.int
     VARIANCE_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     mean: _builtins.float
     """Of the distances' logarithms."""
     variance: _builtins.float
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The mean squared error of their confidence under each calibration that edges try. It may be empty."""
+
     def __init__(
         self,
         *,
         samples: _builtins.int = ...,
         mean: _builtins.float = ...,
         variance: _builtins.float = ...,
+        errors: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "samples", b"samples", "variance", b"variance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "mean", b"mean", "samples", b"samples", "variance", b"variance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,12 +319,15 @@ class Tally(_message.Message):
     HITS_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
     MISTAKEN_FOR_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     metric: _builtins.str
     """Such as "accuracy"."""
     label: _builtins.str
     """The class that was counted, or empty."""
     hits: _builtins.int
     total: _builtins.int
+    parts: _builtins.int
+    """How many independent parts or runs the samples are of. 0 if each is its own."""
     @_builtins.property
     def mistaken_for(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """For the confusion matrix: how many of the misses were taken for each other class. It may leave some out."""
@@ -299,10 +340,11 @@ class Tally(_message.Message):
         hits: _builtins.int = ...,
         total: _builtins.int = ...,
         mistaken_for: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        parts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "label", b"label", "metric", b"metric", "mistaken_for", b"mistaken_for", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits", "label", b"label", "metric", b"metric", "mistaken_for", b"mistaken_for", "parts", b"parts", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,92 @@
+"""Which samples are of one part or run. Those must not land on both sides of a score. See docs/scores.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from protofed.model.tensors import Array
+
+LIKENESS_SIDE = 32
+
+# Two samples are shots of one part if they lie this much closer together than the class's distant pairs do.
+_ALIKE_PIXELS, _ALIKE_EMBEDDINGS = 0.65, 0.4
+_DISTANT = 0.9  # quantile
+_MOST_SHOTS = 16  # a longer chain is of parts that look alike, as under a fixed camera
+_COMPARED = 1000  # samples at once
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What is known of where a sample is from. It never leaves the plant."""
+
+    group: str = ""
+    """Stands for the part or run that `scenario.group` names, or else for a window's recording."""
+    position: int | None = None
+    """A window's number in its recording."""
+    likeness: bytes = b""
+    """An image's, from `likeness`."""
+
+
+UNKNOWN = Origin()
+
+
+def likeness(grey: Array) -> bytes:
+    """A bit for each pixel of a small grey picture, set where it is lighter than its surroundings.
+
+    Another exposure or lamp changes few of them.
+    """
+    from scipy.ndimage import gaussian_filter
+
+    logs = np.log(grey.reshape(LIKENESS_SIDE, LIKENESS_SIDE) + 8.0)
+    return np.packbits(gaussian_filter(logs, 0.7) > gaussian_filter(logs, 2)).tobytes()
+
+
+def find_parts(origins: Sequence[Origin], embeddings: Array | None = None) -> NDArray[np.intp]:
+    """Number one class's samples by part, from 0 in order of first appearance.
+
+    Those that have a group go by it. The others are chained by their likenesses and by their `embeddings`, each among
+    a thousand neighbours in the given order.
+    """
+    parts: list[object] = [origin.group for origin in origins]
+    unnamed = np.array([row for row, origin in enumerate(origins) if not origin.group], np.intp)
+    for start in range(0, len(unnamed), _COMPARED):
+        rows = unnamed[start : start + _COMPARED]
+        links = np.eye(len(rows), dtype=bool)
+        if seen := [index for index, row in enumerate(rows) if origins[row].likeness]:
+            bits = np.array([np.unpackbits(np.frombuffer(origins[rows[i]].likeness, np.uint8)) for i in seen])
+            links[np.ix_(seen, seen)] |= _links(_distances(bits), _ALIKE_PIXELS)
+        if embeddings is not None:
+            links |= _links(_distances(embeddings[rows]), _ALIKE_EMBEDDINGS)
+        for row, chain in zip(rows, _chains(links), strict=True):
+            parts[row] = start + int(chain)
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(part, len(numbers)) for part in parts], np.intp)
+
+
+def _distances(vectors: Array) -> Array:
+    centred = vectors - vectors.mean(axis=0, dtype=np.float64)
+    squares = (centred**2).sum(axis=1)
+    distances: Array = np.sqrt(np.maximum(squares[:, None] + squares - 2 * centred @ centred.T, 0))
+    return distances
+
+
+def _links(distances: Array, alike: float) -> NDArray[np.bool_]:
+    """Which pairs are shots of one part. A long chain is judged again among its own members."""
+    if (count := len(distances)) < 3 or alike < 0.05:
+        return np.eye(count, dtype=bool)
+    links: NDArray[np.bool_] = distances < alike * np.quantile(distances[np.triu_indices(count, 1)], _DISTANT)
+    chains = _chains(links)
+    for chain in np.flatnonzero(np.bincount(chains) > _MOST_SHOTS):
+        members = np.flatnonzero(chains == chain)
+        among = np.ix_(members, members)
+        links[among] = _links(distances[among], alike * (0.8 if 2 * len(members) > count else 1))
+    return links
+
+
+def _chains(links: NDArray[np.bool_]) -> NDArray[np.intp]:
+    from scipy.sparse.csgraph import connected_components
+
+    chains: NDArray[np.intp] = connected_components(links, directed=False)[1]
+    return chains
