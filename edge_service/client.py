@@ -101,24 +101,29 @@ class SiteClient:
         self._resources.close()
 
     def classify(
-        self, source: str | os.PathLike[str] | bytes, job: str | None = None, *, name: str = ""
+        self, source: str | os.PathLike[str] | bytes, job: str | None = None, *, name: str = "", trial: bool = False
     ) -> Classification:
-        """The class of a file, such as an image or a recording. Give its path, or its bytes with an optional `name`."""
+        """The class of a file, such as an image or a recording. Give its path, or its bytes with an optional `name`.
+
+        A `trial` only tests the model: the edge does not keep it for review, and does not count it.
+        """
         if isinstance(source, bytes | bytearray | memoryview):
             name, content = name or "input", bytes(source)
         else:
             name, content = name or os.fspath(source), _read(Path(source))
         requests.check_input(name, len(content))
         file_name = name[-requests.FILE_NAME_LENGTH :].encode(errors="replace").decode()  # a path need not be UTF-8
-        request = pb.ClassifyRequest(job=check_name(job) if job else "", file_name=file_name, content=content)
+        request = pb.ClassifyRequest(
+            job=check_name(job) if job else "", file_name=file_name, content=content, trial=trial
+        )
         with translating(self._no_answer):
             return Classification.decode(name, self._stub.Classify(request, timeout=self._timeout))
 
-    def extract(self, texts: Iterable[str], job: str | None = None) -> list[Extraction]:
+    def extract(self, texts: Iterable[str], job: str | None = None, *, trial: bool = False) -> list[Extraction]:
         """The entities of any number of texts, in order. All come from one job, but a new version may take over."""
         checked, results = _checked(texts), []
         for batch in _batches(checked):
-            request = pb.ExtractRequest(job=check_name(job) if job else "", texts=batch)
+            request = pb.ExtractRequest(job=check_name(job) if job else "", texts=batch, trial=trial)
             with translating(self._no_answer):
                 response = self._stub.Extract(request, timeout=self._timeout)
             results += Extraction.decode(batch, response)

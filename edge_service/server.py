@@ -69,7 +69,7 @@ def serve(options: EdgeOptions) -> NoReturn:
         agent.alerts.set("", "device", AlertKind.GPU_UNUSED, trouble and f"is {trouble}")
         if model_cache:  # before any call to the cloud, which may be down
             torch.set_num_threads(options.threads or neighbours.fair_threads())
-            stack.enter_context(serving(model_cache, folder, options.listen, options.advertise))
+            stack.enter_context(serving(model_cache, folder, options.listen, options.advertise, agent.alerts))
             model_cache.warm()
             agent.resume()
         try:

@@ -252,7 +252,7 @@ def places_in(folder: Path, kind: FileType, *, as_inbox: bool) -> tuple[dict[Pat
     A file's class is the same either way. But an inbox has no parts to score on, and a data set that has parts is
     made of those alone.
     """
-    files = {path.relative_to(folder).as_posix(): path for path in _files_through_links(folder)}
+    files = {path.relative_to(folder).as_posix(): path for path in files_through_links(folder)}
     classes: dict[str, str] = {}
     rule, found, left_out = ClassFolders(folder, files, kind, classes.__contains__), {}, {}
     for name in in_reading_order(files):
@@ -296,16 +296,14 @@ def by_folder(reasons: Mapping[Path, str]) -> Iterator[tuple[Path, str]]:
         yield first, f"{reason} (likewise {len(others)} more in its folder)" if others else reason
 
 
-def _files_through_links(folder: Path, *, is_part: bool = False) -> Iterator[Path]:
+def files_through_links(folder: Path, *, is_part: bool = False) -> Iterator[Path]:
     """As `files_below`, but a part or a class at the top may be a link."""
     for path in _entries(folder):
         if path.is_file():
             yield path
         elif path.is_dir():
             yield from (
-                _files_through_links(path, is_part=True)
-                if split_named(path.name) and not is_part
-                else files_below(path)
+                files_through_links(path, is_part=True) if split_named(path.name) and not is_part else files_below(path)
             )
 
 

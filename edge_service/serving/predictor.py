@@ -3,6 +3,7 @@
 import logging
 import re
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,10 +16,12 @@ from edge_service.hardware import Host, choose_device
 from edge_service.inputs.kinds import InputKind
 from edge_service.learners.seam import Learner, Model, build_learner
 from edge_service.serving import requests
+from edge_service.serving.drift import Drift
 from edge_service.serving.model_cache import ModelCache, ServedJob, load_model
-from edge_service.serving.results import IMAGES, RECORDINGS, TEXTS, Classification, Extraction, ModelInfo
+from edge_service.serving.results import IMAGES, RECORDINGS, TEXTS, Classification, Extraction, LabelRules, ModelInfo
 from edge_service.serving.status import Record
 from protofed import storage
+from protofed.alerts import AlertKind
 from protofed.errors import BadInput, Busy, ProtofedError, cause_of
 from protofed.model.exported import ExportedModel
 
@@ -54,13 +57,14 @@ class Predictor:
         """The entities of each text, in order."""
         return self._predict(texts, Extraction.of)
 
-    def _predict(self, inputs: Sequence[str], typed: Callable[[Mapping[str, Any]], Result]) -> list[Result]:
+    def _predict(self, inputs: Sequence[str], typed: Callable[[Mapping[str, Any], str], Result]) -> list[Result]:
         results = self.learner.predict(self.model, inputs)
         answered_by = {"version": self.model.number, "job": self.job}
         try:
             if len(results) != len(inputs):
                 raise ValueError(f"there are {len(results)} for {len(inputs)} inputs")
-            return [typed({"input": name, **own, **answered_by}) for name, own in zip(inputs, results, strict=True)]
+            named = ({"input": name, **own, **answered_by} for name, own in zip(inputs, results, strict=True))
+            return [typed(result, self.model.normal) for result in named]
         except (AttributeError, TypeError, ValueError) as error:
             raise ProtofedError(f"the learner of {self.job} gave results that cannot be used: {error}") from None
 
@@ -77,18 +81,21 @@ class EdgePredictor:
     """Answers a plant's requests with the models that its edge serves. Threads may share it.
 
     It checks a request's size, chooses the job, counts the prediction and keeps an unknown input for review, so that
-    a handler has only to translate. Failures are ProtofedErrors.
+    a handler has only to translate. Failures are ProtofedErrors. A `trial` only tests the model, and leaves no trace.
     """
 
-    def __init__(self, model_cache: ModelCache, state: Path) -> None:
+    def __init__(self, model_cache: ModelCache, state: Path, alerts: monitoring.AlertList | None = None) -> None:
         self._model_cache = model_cache
+        self._alerts = alerts
+        self._drifts: dict[str, Drift] = {}
+        self._counting = threading.Lock()
         self.scratch = _Scratch(state / "scratch")
 
     def models(self) -> list[ModelInfo]:
         """In order of their jobs' names."""
         return [served.info for served in self._served()]
 
-    def classify(self, content: bytes, file_name: str = "", job: str = "") -> Classification:
+    def classify(self, content: bytes, file_name: str = "", job: str = "", *, trial: bool = False) -> Classification:
         """The class of a file that was sent as bytes. `file_name` is never opened: it gives the suffix and a name."""
         name = file_name[-requests.FILE_NAME_LENGTH :] or "input"
         requests.check_input(name, len(content))
@@ -103,23 +110,37 @@ class EdgePredictor:
             (result,) = Predictor(served.info.job, learner, model).classify([str(path)])
         # There may be a million windows, and only a learner's own keys can name the file in one.
         windows = tuple(replace(one, extra=renamed(one.extra)) if one.extra else one for one in result.windows)
-        result = replace(Classification.of(renamed(replace(result, windows=()).document())), windows=windows)
-        if not result.error:
-            unknown = any(machine.unknown for machine in result.series) if result.series else result.unknown
-            monitoring.predictions.labels(result.job, "unknown" if unknown else "known").inc()
-            if unknown:
+        document = renamed(replace(result, windows=()).document())
+        result = replace(Classification.of(document, model.normal), windows=windows)
+        if not (result.error or trial):
+            flags = [machine.unknown for machine in result.series] or [result.unknown]
+            self._watch_for_drift(served, flags)
+            monitoring.predictions.labels(result.job, "unknown" if any(flags) else "known").inc()
+            if any(flags):
                 review_size = served.record.spec.unknown.review_size
                 self._model_cache.review(result.job).keep(stem, suffix, content, review_size)
         return result
 
-    def extract(self, texts: Sequence[str], job: str = "") -> tuple[str, int, list[Extraction]]:
+    def extract(self, texts: Sequence[str], job: str = "", *, trial: bool = False) -> tuple[str, int, list[Extraction]]:
         """The job and the version that answered, and the entities of each text."""
         requests.check_call(texts)
         served = _choose(self._served(), job, [TEXTS])
         with served.job.in_use() as (learner, model):
             results = Predictor(served.info.job, learner, model).extract(texts)
-        monitoring.predictions.labels(served.info.job, "known").inc(len(texts))
+        if not trial:
+            monitoring.predictions.labels(served.info.job, "known").inc(len(texts))
         return served.info.job, model.number, results
+
+    def _watch_for_drift(self, served: _Served, flags: Sequence[bool]) -> None:
+        """Count which inputs were unknown, and raise or clear the job's alert."""
+        cache = self._model_cache
+        job_id = next((job_id for job_id in cache.job_ids() if cache.served(job_id) is served.job), None)
+        if self._alerts and job_id:
+            with self._counting:
+                drift = self._drifts.setdefault(job_id, Drift())
+                for unknown in flags:
+                    drift.count(unknown=unknown, false_alarms=served.record.spec.unknown.false_alarms)
+                self._alerts.set(job_id, "drift", AlertKind.DRIFT, drift.alert)
 
     def _served(self) -> list[_Served]:
         found = []
@@ -135,6 +156,7 @@ class EdgePredictor:
                 ended=record.ended,
                 suffixes=() if kind.name == TEXTS else tuple(kind.suffixes),
                 encoding=record.spec.files.encoding,
+                label_rules=LabelRules.of(record.spec),
             )
             found.append(_Served(info, kind, record, job))
         return found

@@ -5,18 +5,26 @@ The fields are the keys of `predict --json`. A learner's own keys are in `extra`
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
 
+from protofed.names import folded
 from protofed.wire.v1 import site_pb2 as pb
+
+if TYPE_CHECKING:
+    from protofed.job.spec import JobSpec
 
 IMAGES, RECORDINGS, TEXTS = "images", "recordings", "texts"
 """The names of the built-in input kinds."""
+PASS, FAIL = "pass", "fail"
 
 _KIND_CODES = {IMAGES: pb.INPUT_KIND_IMAGES, RECORDINGS: pb.INPUT_KIND_RECORDINGS, TEXTS: pb.INPUT_KIND_TEXTS}
 _ANSWER_BYTES = 63 * 1024**2  # a client takes 64 MiB
 _FRAMING_BYTES = 4  # of each window in the answer
 _ONLY_IF_ANY = ("windows", "series", "warnings", "error")
+_JUDGEMENT = ("verdict", "score")
+_OPTIONAL = ("novelty", *_JUDGEMENT)
 
 
 @dataclass(frozen=True)
@@ -25,9 +33,14 @@ class _Result:
     """The learner's own keys, as JSON holds them."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        """From the keys and values that a learner gave. Those that are no field go into `extra`."""
-        names = _field_names(cls)
+    def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
+        """From the keys and values that a learner gave. Those that are no field go into `extra`.
+
+        Unless the job has a `normal` class, a key named verdict or score is the learner's own.
+        """
+        names = _field_names(cls, judged=bool(normal))
+        if "verdict" in names:
+            given = {**given, **_judgement(given, normal)}
         extra = {key: value for key, value in given.items() if key not in names}
         return cls(**{key: given[key] for key in names if key in given}, extra=_from_json(_to_json(extra)))
 
@@ -35,7 +48,7 @@ class _Result:
         """The object that `predict --json` prints."""
         own = {
             name: value
-            for name in _field_names(type(self))
+            for name in _field_names(type(self), judged=bool(getattr(self, "verdict", None)))
             if (value := getattr(self, name)) or name not in _ONLY_IF_ANY
         }
         for name, value in own.items():
@@ -50,7 +63,8 @@ class _Result:
 
     @classmethod
     def _decode(cls, message: Any) -> Self:
-        return cls(*(getattr(message, name) for name in _field_names(cls)), extra=_from_json(message.extra_json))
+        values = (_optional(message, n) if n in _OPTIONAL else getattr(message, n) for n in _field_names(cls))
+        return cls(*values, extra=_from_json(message.extra_json))
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,8 @@ class Window(_Result):
     unknown: bool = False
     series: str = ""
     """Its machine, if the file holds several."""
+    verdict: str | None = None
+    score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,10 +100,12 @@ class Series(_Result):
     unknown: bool = False
     novelty: float | None = None
     runners_up: tuple[RunnerUp, ...] = ()
+    verdict: str | None = None
+    score: float | None = None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        return super().of({**given, "runners_up": tuple(map(RunnerUp.of, given.get("runners_up") or ()))})
+    def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
+        return super().of({**given, "runners_up": tuple(map(RunnerUp.of, given.get("runners_up") or ()))}, normal)
 
     def encode(self) -> pb.SeriesClass:
         return pb.SeriesClass(
@@ -97,15 +115,14 @@ class Series(_Result):
             unknown=self.unknown,
             novelty=self.novelty,
             runners_up=[other._encode_as(pb.RunnerUp) for other in self.runners_up],
+            verdict=self.verdict,
+            score=self.score,
             extra_json=_to_json(self.extra),
         )
 
     @classmethod
     def decode(cls, message: pb.SeriesClass) -> Self:
-        novelty = message.novelty if message.HasField("novelty") else None
-        return replace(
-            cls._decode(message), novelty=novelty, runners_up=tuple(map(RunnerUp._decode, message.runners_up))
-        )
+        return replace(cls._decode(message), runners_up=tuple(map(RunnerUp._decode, message.runners_up)))
 
 
 @dataclass(frozen=True)
@@ -131,16 +148,20 @@ class Classification(_Result):
     """For a recording of several machines. The fields above then give the least certain of their answers."""
     warnings: tuple[str, ...] = ()
     """What `data check` would say of the file."""
+    verdict: str | None = None
+    """`pass` or `fail`, if the job has a normal class. An input that cannot be read fails."""
+    score: float | None = None
+    """Above 1 is `fail`. None without a verdict, if the input cannot be read, or if the learner gives none."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
+    def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
         runners_up = tuple(map(RunnerUp.of, given.get("runners_up") or ()))
-        windows = tuple(map(Window.of, given.get("windows") or ()))
-        series = tuple(map(Series.of, given.get("series") or ()))
+        windows = tuple(Window.of(window, normal) for window in given.get("windows") or ())
+        series = tuple(Series.of(machine, normal) for machine in given.get("series") or ())
         notes = given.get("warnings") or ()
         warnings = (notes,) if isinstance(notes, str) else tuple(map(str, notes))
         lists = {"runners_up": runners_up, "windows": windows, "series": series, "warnings": warnings}
-        return super().of({**given, "unknown": bool(given.get("unknown")), **lists})
+        return super().of({**given, "unknown": bool(given.get("unknown")), **lists}, normal)
 
     def encode(self) -> pb.ClassifyResponse:
         response = pb.ClassifyResponse(
@@ -154,6 +175,8 @@ class Classification(_Result):
             series=[machine.encode() for machine in self.series],
             warnings=self.warnings,
             error=self.error or "",
+            verdict=self.verdict,
+            score=self.score,
             extra_json=_to_json(self.extra),
         )
         room = _ANSWER_BYTES - response.ByteSize()
@@ -172,15 +195,17 @@ class Classification(_Result):
     def decode(cls, name: str, response: pb.ClassifyResponse) -> Self:
         return cls(
             input=name,
-            label=response.label if response.HasField("label") else None,
+            label=_optional(response, "label"),
             confidence=response.confidence,
             unknown=response.unknown,
-            novelty=response.novelty if response.HasField("novelty") else None,
+            novelty=_optional(response, "novelty"),
             runners_up=tuple(map(RunnerUp._decode, response.runners_up)),
             windows=tuple(map(Window._decode, response.windows)),
             series=tuple(map(Series.decode, response.series)),
             warnings=tuple(response.warnings),
             error=response.error or None,
+            verdict=_optional(response, "verdict"),
+            score=_optional(response, "score"),
             version=response.version,
             job=response.job,
             extra=_from_json(response.extra_json),
@@ -208,7 +233,7 @@ class Extraction(_Result):
     job: str = ""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
+    def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
         return super().of({**given, "entities": tuple(map(Entity.of, given.get("entities") or ()))})
 
     def encode(self) -> pb.TextEntities:
@@ -230,6 +255,25 @@ class Extraction(_Result):
 
 
 @dataclass(frozen=True)
+class LabelRules:
+    """The job's keys that it takes to score its model on labelled files: those of `classes`, and `scenario.group`."""
+
+    same: Mapping[str, str] = field(default_factory=dict, hash=False)
+    retired: tuple[str, ...] = ()
+    normal: str = ""
+    group: str = ""
+
+    @classmethod
+    def of(cls, job: "JobSpec") -> Self:
+        group = getattr(job.scenario, "group", None)  # texts have none
+        return cls(job.classes.same, job.classes.retired, job.classes.normal or "", group or "")
+
+    @classmethod
+    def decode(cls, rules: pb.LabelRules) -> Self:
+        return cls(dict(rules.same), tuple(rules.retired), rules.normal, rules.group)
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """A model that an edge serves."""
 
@@ -246,6 +290,8 @@ class ModelInfo:
     """Those of the files that it classifies. Empty for texts."""
     encoding: str | None = None
     """The job's `files.encoding`."""
+    label_rules: LabelRules | None = field(default=None, compare=False)
+    """None from an edge that is too old to take trials."""
 
     def encode(self) -> pb.ServedModel:
         return pb.ServedModel(
@@ -259,18 +305,36 @@ class ModelInfo:
             ended=self.ended,
             suffixes=self.suffixes,
             encoding=self.encoding or "",
+            label_rules=pb.LabelRules(**asdict(self.label_rules)) if self.label_rules else None,
         )
 
     @classmethod
     def decode(cls, model: pb.ServedModel) -> Self:
         reads = model.plugin_kind or next(name for name, code in _KIND_CODES.items() if code == model.reads)
         described = (model.job, model.version, model.model_sha256, reads, tuple(model.classes))
-        return cls(*described, model.standing, model.ended, tuple(model.suffixes), model.encoding or None)
+        rules = LabelRules.decode(model.label_rules) if model.HasField("label_rules") else None
+        return cls(*described, model.standing, model.ended, tuple(model.suffixes), model.encoding or None, rules)
 
 
-def _field_names(kind: type[_Result]) -> tuple[str, ...]:
+@cache
+def _field_names(kind: type[_Result], *, judged: bool = True) -> tuple[str, ...]:
     """All but `extra`, in order."""
-    return kind.__match_args__
+    names: tuple[str, ...] = kind.__match_args__
+    return tuple(name for name in names if judged or name not in _JUDGEMENT)
+
+
+def _judgement(given: Mapping[str, Any], normal: str) -> dict[str, Any]:
+    """The learner's verdict and score. If it gives none, only what it knows for the normal class passes."""
+    if given.get("error"):
+        return {"verdict": FAIL, "score": None}
+    is_normal = folded(given.get("label") or "") == folded(normal) and not given.get("unknown")
+    if (verdict := given.get("verdict") or (PASS if is_normal else FAIL)) not in (PASS, FAIL):
+        raise ValueError(f"a verdict is {PASS} or {FAIL}, not {verdict!r}")
+    return {"verdict": verdict, "score": None if given.get("score") is None else float(given["score"])}
+
+
+def _optional(message: Any, name: str) -> Any:
+    return getattr(message, name) if message.HasField(name) else None
 
 
 def _to_json(extra: Mapping[str, Any]) -> str:

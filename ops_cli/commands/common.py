@@ -38,6 +38,10 @@ JobName = Annotated[str, typer.Argument(metavar="JOB", help="The job's name.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="A job file, or the name of an example.")]
 DataSet = Annotated[Path | None, typer.Option(metavar="PATH", help="The data set's folder.")]
 StartFrom = Annotated[Path | None, typer.Option(metavar="DIR", help="An exported model to start from.")]
+AskedExport = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from `run` or `model export`.")]
+AskedEdge = Annotated[Path | None, typer.Option(metavar="DIR", help="Ask the edge that runs in this folder.")]
+AskedSite = Annotated[Path | None, typer.Option(metavar="PROFILE", help="Ask the edge of this site.profile.")]
+AskedJob = Annotated[str, typer.Option(metavar="NAME", help="The job to ask, if the edge serves several.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
 ]

@@ -1,38 +1,18 @@
 """`protofed predict`: asks an exported model, or a running edge, about files or texts."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from edge_service.inputs.folders import files_below
-from edge_service.serving.requests import choose
-from edge_service.serving.results import RECORDINGS, TEXTS, Classification, Extraction, ModelInfo, Series
-from ops_cli.commands.common import AsJson, Device, ModelsFolder
+from edge_service.serving.results import RECORDINGS, TEXTS, Classification, ModelInfo, Series
+from ops_cli.asked_model import AskedModel, open_model
+from ops_cli.commands.common import AsJson, AskedEdge, AskedExport, AskedJob, AskedSite, Device, ModelsFolder
 from ops_cli.output import Format, print_json, print_table, say
-from protofed.errors import BadInput, ProtofedError, cause_of
-
-if TYPE_CHECKING:
-    from edge_service.serving.predictor import Predictor
-    from protofed.job.spec import JobSpec
-
-
-@dataclass(frozen=True)
-class _Model:
-    """An exported model, or one that an edge serves."""
-
-    title: str
-    reads: str
-    suffixes: Collection[str]
-    encoding: str | None
-    own_files: Sequence[Path]
-    """Those that --out must not replace."""
-    classify: Callable[[list[str]], list[Classification]]
-    extract: Callable[[list[str]], list[Extraction]]
+from protofed.errors import BadInput
 
 
 def predict(
@@ -42,10 +22,10 @@ def predict(
             metavar="INPUT...", help="Images, recordings or folders of them; or texts, and text, CSV or Excel files."
         ),
     ],
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from `run` or `model export`.")] = None,
-    state: Annotated[Path | None, typer.Option(metavar="DIR", help="Ask the edge that runs in this folder.")] = None,
-    site: Annotated[Path | None, typer.Option(metavar="PROFILE", help="Ask the edge of this site.profile.")] = None,
-    job: Annotated[str, typer.Option(metavar="NAME", help="The job to ask, if the edge serves several.")] = "",
+    model: AskedExport = None,
+    state: AskedEdge = None,
+    site: AskedSite = None,
+    job: AskedJob = "",
     column: Annotated[str | None, typer.Option(metavar="NAME", help="The table's column that holds the texts.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
     literal: Annotated[bool, typer.Option("--literal", help="Take every INPUT as a text, never a file.")] = False,
@@ -56,12 +36,13 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Name the class of each image or recording, or find the entities in each text."""
-    if [model, state, site].count(None) != 2:
-        raise BadInput("give exactly one of --model DIR, --state DIR (an edge here) and --site PROFILE (one elsewhere)")
     options = {"--column": column, "--sheet": sheet, "--literal": literal, "--format": format_, "--out": out}
     for_texts = [option for option, value in options.items() if value]
-    opened = _exported(model, job, device, models) if model else _served(state, site, job, inputs[0], bool(for_texts))
-    with opened as chosen:
+
+    def likely(served: Sequence[ModelInfo]) -> set[str]:
+        return {TEXTS} if for_texts else _likely_kinds(inputs[0], served)
+
+    with open_model(model, state, site, job, likely, device=device, models=models) as chosen:
         if chosen.reads != TEXTS:
             if for_texts:
                 raise BadInput(
@@ -81,90 +62,6 @@ def predict(
         write_results(format_, tables, [result.document() for result in results], out)
 
 
-@contextmanager
-def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[_Model]:
-    from edge_service.inputs.registry import input_kind
-    from protofed.model.exported import ExportedModel
-
-    exported = ExportedModel.read(folder)
-    if job and job != exported.job.name:
-        raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
-
-    @contextmanager
-    def predictor() -> Iterator["Predictor"]:
-        from edge_service.serving.predictor import Predictor  # slow, so every mistake is reported before it
-
-        with _blaming_the_learner(exported.job):
-            yield Predictor.load(exported, device, models)
-
-    def classify(files: list[str]) -> list[Classification]:
-        with predictor() as loaded:
-            return loaded.classify(files)
-
-    def extract(texts: list[str]) -> list[Extraction]:
-        with predictor() as loaded:
-            return loaded.extract(texts)
-
-    with _blaming_the_learner(exported.job):
-        kind = input_kind(exported.job)
-    yield _Model(
-        title=f"the model in {folder}",
-        reads=kind.name,
-        suffixes=kind.suffixes,
-        encoding=exported.job.files.encoding,
-        own_files=list(folder.glob("model.*")),
-        classify=classify,
-        extract=extract,
-    )
-
-
-@contextmanager
-def _blaming_the_learner(job: "JobSpec") -> Iterator[None]:
-    try:
-        yield
-    except ProtofedError:
-        raise
-    except Exception as error:  # a plug-in can fail in any way
-        encoder = f" with the encoder {job.encoder.name}" if job.encoder else ""
-        raise ProtofedError(f"the learner {job.learner.name}{encoder} failed: {cause_of(error)}") from None
-
-
-@contextmanager
-def _served(state: Path | None, site: Path | None, job: str, first_input: str, of_texts: bool) -> Iterator[_Model]:
-    from edge_service.client import SiteClient
-
-    with SiteClient.remote(site) if site else SiteClient.local(state or "") as edge:
-        models = list(map(_with_suffixes, edge.models()))
-        likely = {TEXTS} if of_texts else _likely_kinds(first_input, models)
-        served = choose(models, job, [model.reads for model in models], likely)
-
-        def classify(file: str) -> Classification:
-            try:
-                return edge.classify(file, served.job)
-            except BadInput as error:  # a file that cannot even be sent stops nothing either
-                return Classification(file, unknown=True, error=str(error), version=served.version, job=served.job)
-
-        yield _Model(
-            title=f"the job {served.job}",
-            reads=served.reads,
-            suffixes=served.suffixes,
-            encoding=served.encoding,
-            own_files=[site] if site else [],
-            classify=lambda files: list(map(classify, files)),
-            extract=lambda texts: edge.extract(texts, served.job),
-        )
-
-
-def _with_suffixes(model: ModelInfo) -> ModelInfo:
-    """An edge that has not been upgraded serves on, and does not say which files it reads."""
-    if model.suffixes or model.reads == TEXTS:
-        return model
-    from edge_service.inputs.images import Images
-    from edge_service.inputs.recordings import Recordings
-
-    return replace(model, suffixes=(Recordings if model.reads == RECORDINGS else Images).suffixes)
-
-
 def _likely_kinds(name: str, models: Sequence[ModelInfo]) -> set[str]:
     """What an argument looks like, of the kinds that an edge serves.
 
@@ -179,7 +76,7 @@ def _likely_kinds(name: str, models: Sequence[ModelInfo]) -> set[str]:
     return fitting | {TEXTS}
 
 
-def _expand(name: str, model: _Model) -> list[str]:
+def _expand(name: str, model: AskedModel) -> list[str]:
     """The file, or those in the folder that the model reads."""
     if not _is_folder(name):
         return [name]
@@ -213,17 +110,20 @@ def _show_classes(results: Sequence[Classification], as_json: bool) -> None:
 def _rows(results: Sequence[Classification]) -> Iterator[dict[str, object]]:
     """One for each file or, if a file holds several machines, for each of those."""
     of_machines = any(result.series for result in results)
+    judged = any(result.verdict for result in results)
     for result in results:
         answers: Sequence[Classification | Series] = result.series or [result]
         for answer in answers:
             machine = {"MACHINE": answer.name if isinstance(answer, Series) else "-"} if of_machines else {}
-            yield {"INPUT": result.input, **machine, **_cells(answer), "VERSION": result.version}
+            yield {"INPUT": result.input, **machine, **_cells(answer, judged=judged), "VERSION": result.version}
 
 
-def _cells(answer: Classification | Series) -> dict[str, str]:
+def _cells(answer: Classification | Series, *, judged: bool) -> dict[str, str]:
     rated = bool(answer.confidence)  # the best class's is 0 only if the learner gives none
     others = (f"{other.label} {other.confidence:.1%}" if rated else other.label for other in answer.runners_up)
+    judgement = {"VERDICT": answer.verdict or "-", "SCORE": "-" if answer.score is None else f"{answer.score:.2f}"}
     return {
+        **(judgement if judged else {}),
         "LABEL": answer.label or "-",
         "CONFIDENCE": f"{answer.confidence:.1%}" if rated else "-",
         "UNKNOWN": "yes" if answer.unknown else "no",

@@ -1,9 +1,8 @@
 """The `entities` learner. docs/methods.md gives its three methods."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from edge_service.hardware import Host
 from edge_service.inputs.base import TextSample
 from edge_service.learners import weights
 from edge_service.learners.entities import training
+from edge_service.learners.entities.counting import comparable, match_tallies
 from edge_service.learners.entities.crf import OUTSIDE, Tags
 from edge_service.learners.entities.network import Extraction, Head, Network, carry_over, extract
 from edge_service.learners.entities.training import TrainingExample, batches, guess, training_examples, with_guesses
@@ -133,28 +133,13 @@ class EntityLearner:
 
 
 def entity_tallies(samples: Sequence[TextSample], extractions: Sequence[Extraction], tags: Tags) -> list[Tally]:
-    """Count exact matches of entities, by type, and correct tags.
-
-    A text is scored only on the types that it was annotated for: its labels say nothing of the others.
-    """
-    labelled, found, right = Counter[str](), Counter[str](), Counter[str]()
+    """Count exact matches of entities, by type, and correct tags."""
+    pairs = []
     right_tags = positions = 0
     for sample, extraction in zip(samples, extractions, strict=True):
-        scored = tags.of_types(sample.annotated)
-        truth, answers = (
-            {replace(e, type=tags.type_of(begin)) for e in entities if (begin := tags.begin(e.type)) and scored[begin]}
-            for entities in (sample.entities, extraction.entities)
-        )
-        for counter, entities in ((labelled, truth), (found, answers), (right, truth & answers)):
-            counter.update(entity.type for entity in entities)
-        answer_path = np.where(scored[extraction.path], extraction.path, OUTSIDE)
+        truth, answers = comparable(sample, extraction.entities, tags.types)
+        pairs.append((truth, answers))
+        answer_path = np.where(tags.of_types(sample.annotated)[extraction.path], extraction.path, OUTSIDE)
         right_tags += int((tags.path(sorted(truth), extraction.spans) == answer_path).sum())
         positions += len(extraction.spans)
-    tallies = [Tally("token_accuracy", right_tags, positions)] if positions else []
-    for name in sorted(labelled + found):
-        tallies += [
-            Tally("precision", right[name], found[name], name),
-            Tally("recall", right[name], labelled[name], name),
-            Tally("f1", 2 * right[name], found[name] + labelled[name], name),
-        ]
-    return tallies
+    return [Tally("token_accuracy", right_tags, positions)] * bool(positions) + match_tallies(pairs)

@@ -30,7 +30,7 @@ def model(tmp_path, monkeypatch):
                 return [{"input": text, "entities": []} for text in inputs]
             return [{"input": name, "label": "crack", "confidence": 0.5, "unknown": False} for name in inputs]
 
-        return Predictor("job", SimpleNamespace(predict=predict), SimpleNamespace(number=2))
+        return Predictor("job", SimpleNamespace(predict=predict), SimpleNamespace(number=2, normal=""))
 
     monkeypatch.setattr(ExportedModel, "read", lambda folder: model)
     monkeypatch.setattr(Predictor, "load", load)

@@ -24,39 +24,45 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protofed/v1/site.proto\x12\x0bprotofed.v1\"B\n\x0f\x43lassifyRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\xca\x02\n\x10\x43lassifyResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x12\n\x05label\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x12\x14\n\x07novelty\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12)\n\nrunners_up\x18\x07 \x03(\x0b\x32\x15.protofed.v1.RunnerUp\x12)\n\x07windows\x18\x08 \x03(\x0b\x32\x18.protofed.v1.WindowClass\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\x12\n\nextra_json\x18\n \x01(\t\x12(\n\x06series\x18\x0b \x03(\x0b\x32\x18.protofed.v1.SeriesClass\x12\x10\n\x08warnings\x18\x0c \x03(\tB\x08\n\x06_labelB\n\n\x08_novelty\"\xb0\x01\n\x0bSeriesClass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x12\x14\n\x07novelty\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12)\n\nrunners_up\x18\x06 \x03(\x0b\x32\x15.protofed.v1.RunnerUp\x12\x12\n\nextra_json\x18\x07 \x01(\tB\n\n\x08_novelty\"A\n\x08RunnerUp\x12\r\n\x05label\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12\x12\n\nextra_json\x18\x03 \x01(\t\"\x8a\x01\n\x0bWindowClass\x12\x11\n\tfirst_row\x18\x01 \x01(\r\x12\x10\n\x08last_row\x18\x02 \x01(\r\x12\r\n\x05label\x18\x03 \x01(\t\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x12\x12\n\nextra_json\x18\x06 \x01(\t\x12\x0e\n\x06series\x18\x07 \x01(\t\",\n\x0e\x45xtractRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x03(\t\"[\n\x0f\x45xtractResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.protofed.v1.TextEntities\"N\n\x0cTextEntities\x12*\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x18.protofed.v1.FoundEntity\x12\x12\n\nextra_json\x18\x02 \x01(\t\"m\n\x0b\x46oundEntity\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\r\x12\x0b\n\x03\x65nd\x18\x04 \x01(\r\x12\x12\n\nconfidence\x18\x05 \x01(\x01\x12\x12\n\nextra_json\x18\x06 \x01(\t\"\x13\n\x11ListModelsRequest\">\n\x12ListModelsResponse\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.protofed.v1.ServedModel\"\xd3\x01\n\x0bServedModel\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x14\n\x0cmodel_sha256\x18\x03 \x01(\t\x12%\n\x05reads\x18\x04 \x01(\x0e\x32\x16.protofed.v1.InputKind\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12\x10\n\x08standing\x18\x06 \x01(\x08\x12\r\n\x05\x65nded\x18\x07 \x01(\x08\x12\x13\n\x0bplugin_kind\x18\x08 \x01(\t\x12\x10\n\x08suffixes\x18\t \x03(\t\x12\x10\n\x08\x65ncoding\x18\n \x01(\t*o\n\tInputKind\x12\x1a\n\x16INPUT_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11INPUT_KIND_IMAGES\x10\x01\x12\x19\n\x15INPUT_KIND_RECORDINGS\x10\x02\x12\x14\n\x10INPUT_KIND_TEXTS\x10\x03\x32\xeb\x01\n\x0bSiteService\x12G\n\x08\x43lassify\x12\x1c.protofed.v1.ClassifyRequest\x1a\x1d.protofed.v1.ClassifyResponse\x12\x44\n\x07\x45xtract\x12\x1b.protofed.v1.ExtractRequest\x1a\x1c.protofed.v1.ExtractResponse\x12M\n\nListModels\x12\x1e.protofed.v1.ListModelsRequest\x1a\x1f.protofed.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protofed/v1/site.proto\x12\x0bprotofed.v1\"Q\n\x0f\x43lassifyRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\r\n\x05trial\x18\x04 \x01(\x08\"\x8a\x03\n\x10\x43lassifyResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x12\n\x05label\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x12\x14\n\x07novelty\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12)\n\nrunners_up\x18\x07 \x03(\x0b\x32\x15.protofed.v1.RunnerUp\x12)\n\x07windows\x18\x08 \x03(\x0b\x32\x18.protofed.v1.WindowClass\x12\r\n\x05\x65rror\x18\t \x01(\t\x12\x12\n\nextra_json\x18\n \x01(\t\x12(\n\x06series\x18\x0b \x03(\x0b\x32\x18.protofed.v1.SeriesClass\x12\x10\n\x08warnings\x18\x0c \x03(\t\x12\x14\n\x07verdict\x18\r \x01(\tH\x02\x88\x01\x01\x12\x12\n\x05score\x18\x0e \x01(\x01H\x03\x88\x01\x01\x42\x08\n\x06_labelB\n\n\x08_noveltyB\n\n\x08_verdictB\x08\n\x06_score\"\xf0\x01\n\x0bSeriesClass\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x12\n\nconfidence\x18\x03 \x01(\x01\x12\x0f\n\x07unknown\x18\x04 \x01(\x08\x12\x14\n\x07novelty\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12)\n\nrunners_up\x18\x06 \x03(\x0b\x32\x15.protofed.v1.RunnerUp\x12\x12\n\nextra_json\x18\x07 \x01(\t\x12\x14\n\x07verdict\x18\x08 \x01(\tH\x01\x88\x01\x01\x12\x12\n\x05score\x18\t \x01(\x01H\x02\x88\x01\x01\x42\n\n\x08_noveltyB\n\n\x08_verdictB\x08\n\x06_score\"A\n\x08RunnerUp\x12\r\n\x05label\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12\x12\n\nextra_json\x18\x03 \x01(\t\"\xca\x01\n\x0bWindowClass\x12\x11\n\tfirst_row\x18\x01 \x01(\r\x12\x10\n\x08last_row\x18\x02 \x01(\r\x12\r\n\x05label\x18\x03 \x01(\t\x12\x12\n\nconfidence\x18\x04 \x01(\x01\x12\x0f\n\x07unknown\x18\x05 \x01(\x08\x12\x12\n\nextra_json\x18\x06 \x01(\t\x12\x0e\n\x06series\x18\x07 \x01(\t\x12\x14\n\x07verdict\x18\x08 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05score\x18\t \x01(\x01H\x01\x88\x01\x01\x42\n\n\x08_verdictB\x08\n\x06_score\";\n\x0e\x45xtractRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x03(\t\x12\r\n\x05trial\x18\x03 \x01(\x08\"[\n\x0f\x45xtractResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.protofed.v1.TextEntities\"N\n\x0cTextEntities\x12*\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x18.protofed.v1.FoundEntity\x12\x12\n\nextra_json\x18\x02 \x01(\t\"m\n\x0b\x46oundEntity\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\r\x12\x0b\n\x03\x65nd\x18\x04 \x01(\r\x12\x12\n\nconfidence\x18\x05 \x01(\x01\x12\x12\n\nextra_json\x18\x06 \x01(\t\"\x13\n\x11ListModelsRequest\">\n\x12ListModelsResponse\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.protofed.v1.ServedModel\"\x81\x02\n\x0bServedModel\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x14\n\x0cmodel_sha256\x18\x03 \x01(\t\x12%\n\x05reads\x18\x04 \x01(\x0e\x32\x16.protofed.v1.InputKind\x12\x0f\n\x07\x63lasses\x18\x05 \x03(\t\x12\x10\n\x08standing\x18\x06 \x01(\x08\x12\r\n\x05\x65nded\x18\x07 \x01(\x08\x12\x13\n\x0bplugin_kind\x18\x08 \x01(\t\x12\x10\n\x08suffixes\x18\t \x03(\t\x12\x10\n\x08\x65ncoding\x18\n \x01(\t\x12,\n\x0blabel_rules\x18\x0b \x01(\x0b\x32\x17.protofed.v1.LabelRules\"\x9a\x01\n\nLabelRules\x12/\n\x04same\x18\x01 \x03(\x0b\x32!.protofed.v1.LabelRules.SameEntry\x12\x0f\n\x07retired\x18\x02 \x03(\t\x12\x0e\n\x06normal\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x1a+\n\tSameEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*o\n\tInputKind\x12\x1a\n\x16INPUT_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11INPUT_KIND_IMAGES\x10\x01\x12\x19\n\x15INPUT_KIND_RECORDINGS\x10\x02\x12\x14\n\x10INPUT_KIND_TEXTS\x10\x03\x32\xeb\x01\n\x0bSiteService\x12G\n\x08\x43lassify\x12\x1c.protofed.v1.ClassifyRequest\x1a\x1d.protofed.v1.ClassifyResponse\x12\x44\n\x07\x45xtract\x12\x1b.protofed.v1.ExtractRequest\x1a\x1c.protofed.v1.ExtractResponse\x12M\n\nListModels\x12\x1e.protofed.v1.ListModelsRequest\x1a\x1f.protofed.v1.ListModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'protofed.v1.site_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INPUTKIND']._serialized_start=1456
-  _globals['_INPUTKIND']._serialized_end=1567
+  _globals['_LABELRULES_SAMEENTRY']._loaded_options = None
+  _globals['_LABELRULES_SAMEENTRY']._serialized_options = b'8\001'
+  _globals['_INPUTKIND']._serialized_start=1881
+  _globals['_INPUTKIND']._serialized_end=1992
   _globals['_CLASSIFYREQUEST']._serialized_start=39
-  _globals['_CLASSIFYREQUEST']._serialized_end=105
-  _globals['_CLASSIFYRESPONSE']._serialized_start=108
-  _globals['_CLASSIFYRESPONSE']._serialized_end=438
-  _globals['_SERIESCLASS']._serialized_start=441
-  _globals['_SERIESCLASS']._serialized_end=617
-  _globals['_RUNNERUP']._serialized_start=619
-  _globals['_RUNNERUP']._serialized_end=684
-  _globals['_WINDOWCLASS']._serialized_start=687
-  _globals['_WINDOWCLASS']._serialized_end=825
-  _globals['_EXTRACTREQUEST']._serialized_start=827
-  _globals['_EXTRACTREQUEST']._serialized_end=871
-  _globals['_EXTRACTRESPONSE']._serialized_start=873
-  _globals['_EXTRACTRESPONSE']._serialized_end=964
-  _globals['_TEXTENTITIES']._serialized_start=966
-  _globals['_TEXTENTITIES']._serialized_end=1044
-  _globals['_FOUNDENTITY']._serialized_start=1046
-  _globals['_FOUNDENTITY']._serialized_end=1155
-  _globals['_LISTMODELSREQUEST']._serialized_start=1157
-  _globals['_LISTMODELSREQUEST']._serialized_end=1176
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1178
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1240
-  _globals['_SERVEDMODEL']._serialized_start=1243
-  _globals['_SERVEDMODEL']._serialized_end=1454
-  _globals['_SITESERVICE']._serialized_start=1570
-  _globals['_SITESERVICE']._serialized_end=1805
+  _globals['_CLASSIFYREQUEST']._serialized_end=120
+  _globals['_CLASSIFYRESPONSE']._serialized_start=123
+  _globals['_CLASSIFYRESPONSE']._serialized_end=517
+  _globals['_SERIESCLASS']._serialized_start=520
+  _globals['_SERIESCLASS']._serialized_end=760
+  _globals['_RUNNERUP']._serialized_start=762
+  _globals['_RUNNERUP']._serialized_end=827
+  _globals['_WINDOWCLASS']._serialized_start=830
+  _globals['_WINDOWCLASS']._serialized_end=1032
+  _globals['_EXTRACTREQUEST']._serialized_start=1034
+  _globals['_EXTRACTREQUEST']._serialized_end=1093
+  _globals['_EXTRACTRESPONSE']._serialized_start=1095
+  _globals['_EXTRACTRESPONSE']._serialized_end=1186
+  _globals['_TEXTENTITIES']._serialized_start=1188
+  _globals['_TEXTENTITIES']._serialized_end=1266
+  _globals['_FOUNDENTITY']._serialized_start=1268
+  _globals['_FOUNDENTITY']._serialized_end=1377
+  _globals['_LISTMODELSREQUEST']._serialized_start=1379
+  _globals['_LISTMODELSREQUEST']._serialized_end=1398
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1400
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1462
+  _globals['_SERVEDMODEL']._serialized_start=1465
+  _globals['_SERVEDMODEL']._serialized_end=1722
+  _globals['_LABELRULES']._serialized_start=1725
+  _globals['_LABELRULES']._serialized_end=1879
+  _globals['_LABELRULES_SAMEENTRY']._serialized_start=1836
+  _globals['_LABELRULES_SAMEENTRY']._serialized_end=1879
+  _globals['_SITESERVICE']._serialized_start=1995
+  _globals['_SITESERVICE']._serialized_end=2230
 # @@protoc_insertion_point(module_scope)

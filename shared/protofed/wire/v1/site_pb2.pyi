@@ -48,6 +48,7 @@ class ClassifyRequest(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     FILE_NAME_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     """May be empty."""
     file_name: _builtins.str
@@ -56,16 +57,19 @@ class ClassifyRequest(_message.Message):
     """
     content: _builtins.bytes
     """The file's bytes: at most 64 MiB."""
+    trial: _builtins.bool
+    """The input only tests the model. It is not kept for review, and counts neither in metrics nor towards drift."""
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
         file_name: _builtins.str = ...,
         content: _builtins.bytes = ...,
+        trial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "file_name", b"file_name", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "file_name", b"file_name", "job", b"job", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -89,6 +93,8 @@ class ClassifyResponse(_message.Message):
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     """The number of the version that answered."""
@@ -104,6 +110,10 @@ class ClassifyResponse(_message.Message):
     """Why the input cannot be read. Otherwise empty."""
     extra_json: _builtins.str
     """The learner's own keys, as a JSON object. Empty if it has none."""
+    verdict: _builtins.str
+    """"pass" or "fail", if the job has a normal class. An input that cannot be read fails."""
+    score: _builtins.float
+    """Above 1 is "fail". Absent without a verdict, and if the input cannot be read."""
     @_builtins.property
     def runners_up(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunnerUp]:
         """The next classes, likeliest first."""
@@ -135,19 +145,29 @@ class ClassifyResponse(_message.Message):
         extra_json: _builtins.str = ...,
         series: _abc.Iterable[Global___SeriesClass] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        verdict: _builtins.str | None = ...,
+        score: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "label", b"label", "novelty", b"novelty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "_score", b"_score", "_verdict", b"_verdict", "label", b"label", "novelty", b"novelty", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "confidence", b"confidence", "error", b"error", "extra_json", b"extra_json", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "series", b"series", "unknown", b"unknown", "version", b"version", "warnings", b"warnings", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_novelty", b"_novelty", "_score", b"_score", "_verdict", b"_verdict", "confidence", b"confidence", "error", b"error", "extra_json", b"extra_json", "job", b"job", "label", b"label", "novelty", b"novelty", "runners_up", b"runners_up", "score", b"score", "series", b"series", "unknown", b"unknown", "verdict", b"verdict", "version", b"version", "warnings", b"warnings", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
     _WhichOneofReturnType__novelty: _TypeAlias = _typing.Literal["novelty"]  # noqa: Y015
     _WhichOneofArgType__novelty: _TypeAlias = _typing.Literal["_novelty", b"_novelty"]  # noqa: Y015
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    _WhichOneofReturnType__verdict: _TypeAlias = _typing.Literal["verdict"]  # noqa: Y015
+    _WhichOneofArgType__verdict: _TypeAlias = _typing.Literal["_verdict", b"_verdict"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__novelty) -> _WhichOneofReturnType__novelty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__verdict) -> _WhichOneofReturnType__verdict | None: ...
 
 Global___ClassifyResponse: _TypeAlias = ClassifyResponse  # noqa: Y015
 
@@ -164,6 +184,8 @@ class SeriesClass(_message.Message):
     NOVELTY_FIELD_NUMBER: _builtins.int
     RUNNERS_UP_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As the file names the machine."""
     label: _builtins.str
@@ -172,6 +194,8 @@ class SeriesClass(_message.Message):
     novelty: _builtins.float
     extra_json: _builtins.str
     """The learner's own keys, as a JSON object. Empty if it has none."""
+    verdict: _builtins.str
+    score: _builtins.float
     @_builtins.property
     def runners_up(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunnerUp]: ...
     def __init__(
@@ -184,14 +208,25 @@ class SeriesClass(_message.Message):
         novelty: _builtins.float | None = ...,
         runners_up: _abc.Iterable[Global___RunnerUp] | None = ...,
         extra_json: _builtins.str = ...,
+        verdict: _builtins.str | None = ...,
+        score: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "novelty", b"novelty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "_score", b"_score", "_verdict", b"_verdict", "novelty", b"novelty", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "confidence", b"confidence", "extra_json", b"extra_json", "label", b"label", "name", b"name", "novelty", b"novelty", "runners_up", b"runners_up", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_novelty", b"_novelty", "_score", b"_score", "_verdict", b"_verdict", "confidence", b"confidence", "extra_json", b"extra_json", "label", b"label", "name", b"name", "novelty", b"novelty", "runners_up", b"runners_up", "score", b"score", "unknown", b"unknown", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__novelty: _TypeAlias = _typing.Literal["novelty"]  # noqa: Y015
     _WhichOneofArgType__novelty: _TypeAlias = _typing.Literal["_novelty", b"_novelty"]  # noqa: Y015
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    _WhichOneofReturnType__verdict: _TypeAlias = _typing.Literal["verdict"]  # noqa: Y015
+    _WhichOneofArgType__verdict: _TypeAlias = _typing.Literal["_verdict", b"_verdict"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__novelty) -> _WhichOneofReturnType__novelty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__verdict) -> _WhichOneofReturnType__verdict | None: ...
 
 Global___SeriesClass: _TypeAlias = SeriesClass  # noqa: Y015
 
@@ -236,6 +271,8 @@ class WindowClass(_message.Message):
     UNKNOWN_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
     SERIES_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
     first_row: _builtins.int
     last_row: _builtins.int
     label: _builtins.str
@@ -245,6 +282,9 @@ class WindowClass(_message.Message):
     """The learner's own keys, as a JSON object. Empty if it has none."""
     series: _builtins.str
     """Its machine, if the file holds several."""
+    verdict: _builtins.str
+    """As in ClassifyResponse."""
+    score: _builtins.float
     def __init__(
         self,
         *,
@@ -255,12 +295,21 @@ class WindowClass(_message.Message):
         unknown: _builtins.bool = ...,
         extra_json: _builtins.str = ...,
         series: _builtins.str = ...,
+        verdict: _builtins.str | None = ...,
+        score: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "_verdict", b"_verdict", "score", b"score", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "extra_json", b"extra_json", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "series", b"series", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "_verdict", b"_verdict", "confidence", b"confidence", "extra_json", b"extra_json", "first_row", b"first_row", "label", b"label", "last_row", b"last_row", "score", b"score", "series", b"series", "unknown", b"unknown", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    _WhichOneofReturnType__verdict: _TypeAlias = _typing.Literal["verdict"]  # noqa: Y015
+    _WhichOneofArgType__verdict: _TypeAlias = _typing.Literal["_verdict", b"_verdict"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__verdict) -> _WhichOneofReturnType__verdict | None: ...
 
 Global___WindowClass: _TypeAlias = WindowClass  # noqa: Y015
 
@@ -272,8 +321,11 @@ class ExtractRequest(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     TEXTS_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     """May be empty."""
+    trial: _builtins.bool
+    """The texts only test the model, and do not count in metrics."""
     @_builtins.property
     def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At most 1,000, each of up to 100,000 characters, and 1,000,000 characters in all."""
@@ -283,10 +335,11 @@ class ExtractRequest(_message.Message):
         *,
         job: _builtins.str = ...,
         texts: _abc.Iterable[_builtins.str] | None = ...,
+        trial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "texts", b"texts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "texts", b"texts", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -442,6 +495,7 @@ class ServedModel(_message.Message):
     PLUGIN_KIND_FIELD_NUMBER: _builtins.int
     SUFFIXES_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
+    LABEL_RULES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     model_sha256: _builtins.str
@@ -462,6 +516,10 @@ class ServedModel(_message.Message):
     def suffixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of the files that it classifies, in lower case and with the dot. None for texts."""
 
+    @_builtins.property
+    def label_rules(self) -> Global___LabelRules:
+        """Absent from an edge that is too old to know `trial`."""
+
     def __init__(
         self,
         *,
@@ -475,11 +533,70 @@ class ServedModel(_message.Message):
         plugin_kind: _builtins.str = ...,
         suffixes: _abc.Iterable[_builtins.str] | None = ...,
         encoding: _builtins.str = ...,
+        label_rules: Global___LabelRules | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label_rules", b"label_rules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoding", b"encoding", "ended", b"ended", "job", b"job", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "suffixes", b"suffixes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoding", b"encoding", "ended", b"ended", "job", b"job", "label_rules", b"label_rules", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "suffixes", b"suffixes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ServedModel: _TypeAlias = ServedModel  # noqa: Y015
+
+@_typing.final
+class LabelRules(_message.Message):
+    """The job's keys that it takes to score its model on labelled files."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SameEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SAME_FIELD_NUMBER: _builtins.int
+    RETIRED_FIELD_NUMBER: _builtins.int
+    NORMAL_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    normal: _builtins.str
+    """classes.normal, or empty."""
+    group: _builtins.str
+    """scenario.group, or empty."""
+    @_builtins.property
+    def same(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """classes.same"""
+
+    @_builtins.property
+    def retired(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """classes.retired"""
+
+    def __init__(
+        self,
+        *,
+        same: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        retired: _abc.Iterable[_builtins.str] | None = ...,
+        normal: _builtins.str = ...,
+        group: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "normal", b"normal", "retired", b"retired", "same", b"same"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LabelRules: _TypeAlias = LabelRules  # noqa: Y015

@@ -1,0 +1,1 @@
+"""Scores a model's answers on labelled data, for `protofed evaluate`. It imports no torch."""

@@ -1,0 +1,128 @@
+"""Finds what to score in a folder of classes or of annotations. Of a data set with parts, that is the held-out one."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from edge_service.inputs import folders
+from edge_service.inputs.annotations.reading import Skipped, annotation_files, read_annotations
+from edge_service.inputs.base import TextSample
+from edge_service.inputs.images import Images, load_pixels
+from edge_service.inputs.parts import LIKENESS_SIDE, Origin, likeness
+from edge_service.inputs.texts import assemble, part_of
+from edge_service.serving.results import LabelRules
+from protofed.errors import BadInput
+from protofed.job.policies import ClassNames, ClassRules
+from protofed.names import folded
+
+_PREFERRED = ("test", "validation", "train")
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    path: Path
+    label: str
+    """As the federation names the class."""
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Labelled(Generic[_Item]):
+    items: Sequence[_Item]
+    part: str | None = None
+    """A key of `folders.SPLITS`, if only that part of the folder is scored."""
+    skipped: Sequence[Skipped] = ()
+    warnings: Sequence[str] = ()
+
+
+@dataclass
+class Suffixes:
+    """The `FileType` of a model whose input kind need not be installed here."""
+
+    name: str
+    suffixes: Sequence[str]
+
+    @property
+    def example(self) -> str:
+        return f"crack/001{self.suffixes[0]}"
+
+    def holds(self, path: Path) -> bool:
+        return path.suffix.lower() in self.suffixes
+
+
+def class_names(rules: LabelRules, classes: Collection[str]) -> ClassNames:
+    return ClassNames(ClassRules(same=dict(rules.same), retired=rules.retired, normal=rules.normal or None), classes)
+
+
+def labelled_files(
+    folder: Path, kind: folders.FileType, classes: Collection[str], rules: LabelRules
+) -> Labelled[LabelledFile]:
+    """The files to score a model of these `classes` on. Raises BadInput if there are none."""
+    if not folder.is_dir():
+        cause = "is a file" if folder.exists() else "does not exist"
+        raise BadInput(f"{folder} {cause}: give a folder that has a folder of {kind.name} for each class")
+    places, left_out = _places(folder, kind, [*classes, *rules.same, *rules.retired])
+    part = next((part for part in _PREFERRED if any(place.part == part for place in places.values())), None)
+    names, files = class_names(rules, classes), []
+    if part:
+        left_out = {path: reason for path, reason in left_out.items() if _part_of(path, folder) in (part, None)}
+    for path, place in places.items():
+        if place.part == part and (label := names(place.label)):
+            files.append(LabelledFile(path, label, _origin(path, kind, rules.group)))
+        elif place.part == part:
+            left_out[path] = f"its class, {place.label}, is retired"
+        elif not place.part:
+            left_out[path] = f"it is outside the {part} part"
+    if not files:
+        cause = next((f" ({path}: {reason})" for path, reason in left_out.items()), "")
+        raise BadInput(
+            f"{folder} holds no class folders with {kind.name}{cause}: expected paths such as {kind.example}"
+        )
+    return Labelled(files, part, [Skipped(str(path), None, reason) for path, reason in left_out.items()])
+
+
+def _places(
+    folder: Path, kind: folders.FileType, classes: Collection[str]
+) -> tuple[dict[Path, folders.Place], dict[Path, str]]:
+    """Each file's place, or why it has none. Unlike a data set, the folder needs no train/."""
+    paths = [path.relative_to(folder).as_posix() for path in folders.files_through_links(folder)]
+    known = set(map(folded, classes))
+    rule, places, left_out = folders.ClassFolders(folder, paths, kind, known.__contains__), {}, {}
+    for name in folders.in_reading_order(paths):
+        try:
+            if not kind.holds(folder / name):
+                raise BadInput(folders.misnamed(kind))
+            place = places[folder / name] = rule.place(name)
+            known.add(folded(place.label))
+        except BadInput as error:
+            left_out[folder / name] = str(error)
+    return places, left_out
+
+
+def _part_of(path: Path, folder: Path) -> str | None:
+    return next(filter(None, map(folders.split_named, path.relative_to(folder).parent.parts)), None)
+
+
+def _origin(path: Path, kind: folders.FileType, group: str) -> Origin:
+    if group and (match := re.search(group, path.name)):
+        return Origin(match[0])
+    if kind.name == Images.name:
+        with suppress(BadInput):  # the model's answer says what is wrong with it
+            return Origin(likeness=likeness(load_pixels(path, LIKENESS_SIDE, 1, pixel_range="image")))
+    return Origin(str(path))
+
+
+def labelled_texts(path: Path, encoding: str | None) -> Labelled[TextSample]:
+    """The texts to score in an annotation file, or in a folder of them. Raises BadInput if there are none."""
+    reading = read_annotations(annotation_files(path) if path.is_dir() else [path], encoding)
+    parts = {file: part_of(file, path) for file in reading.contents}
+    if not (part := next((part for part in _PREFERRED if part in parts.values()), None)):
+        cause = f" ({reading.skipped[0]})" if reading.skipped else ""
+        raise BadInput(f"{path} holds no annotated texts{cause}: give a file such as .conll, .jsonl, .json or .ann")
+    warnings = [f"dropped {reading.overlaps} spans that overlap a longer or earlier one"] * bool(reading.overlaps)
+    texts = getattr(assemble(path, reading.by_file(), warnings.append, encoding), part)
+    return Labelled(texts, None if part == "train" else part, reading.skipped, warnings)

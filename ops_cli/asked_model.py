@@ -1,0 +1,144 @@
+"""The model that `predict` and `evaluate` ask: an exported one, or one that a running edge serves."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edge_service.serving.requests import choose
+from edge_service.serving.results import FAIL, RECORDINGS, TEXTS, Classification, Extraction, LabelRules, ModelInfo
+from protofed.errors import BadInput, ProtofedError, WrongState, cause_of
+
+if TYPE_CHECKING:
+    from edge_service.serving.predictor import Predictor
+    from protofed.job.spec import JobSpec
+
+LikelyKinds = Callable[[Sequence[ModelInfo]], Collection[str]]
+"""Says which of the input kinds that an edge serves the user's input looks like."""
+
+
+@dataclass(frozen=True)
+class AskedModel:
+    title: str
+    reads: str
+    suffixes: Collection[str]
+    encoding: str | None
+    classes: Sequence[str]
+    """Or entity types."""
+    label_rules: LabelRules
+    own_files: Sequence[Path]
+    """Those that --out must not replace."""
+    classify: Callable[[list[str]], list[Classification]]
+    extract: Callable[[list[str]], list[Extraction]]
+
+
+def open_model(
+    model: Path | None,
+    state: Path | None,
+    site: Path | None,
+    job: str,
+    likely: LikelyKinds,
+    *,
+    device: str,
+    models: Path | None,
+    trial: bool = False,
+) -> AbstractContextManager[AskedModel]:
+    """The model that the command's options name. With `trial`, an edge neither keeps nor counts what it is asked."""
+    if [model, state, site].count(None) != 2:
+        raise BadInput("give exactly one of --model DIR, --state DIR (an edge here) and --site PROFILE (one elsewhere)")
+    return _exported(model, job, device, models) if model else _served(state, site, job, likely, trial=trial)
+
+
+@contextmanager
+def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[AskedModel]:
+    from edge_service.inputs.registry import input_kind
+    from protofed.model.exported import ExportedModel
+
+    exported = ExportedModel.read(folder)
+    if job and job != exported.job.name:
+        raise BadInput(f"the model in {folder} is of the job {exported.job.name}, not {job}: leave out --job")
+
+    @cache
+    def predictor() -> "Predictor":
+        from edge_service.serving.predictor import Predictor  # slow, so every mistake is reported before it
+
+        return Predictor.load(exported, device, models)
+
+    def classify(files: list[str]) -> list[Classification]:
+        with _blaming_the_learner(exported.job):
+            return predictor().classify(files)
+
+    def extract(texts: list[str]) -> list[Extraction]:
+        with _blaming_the_learner(exported.job):
+            return predictor().extract(texts)
+
+    with _blaming_the_learner(exported.job):
+        kind = input_kind(exported.job)
+    types = exported.job.learner.settings.get("types") if kind.name == TEXTS else None
+    yield AskedModel(
+        title=f"the model in {folder}",
+        reads=kind.name,
+        suffixes=kind.suffixes,
+        encoding=exported.job.files.encoding,
+        classes=sorted(map(str, types if isinstance(types, list) else exported.version.classifier or ())),
+        label_rules=LabelRules.of(exported.job),
+        own_files=list(folder.glob("model.*")),
+        classify=classify,
+        extract=extract,
+    )
+
+
+@contextmanager
+def _blaming_the_learner(job: "JobSpec") -> Iterator[None]:
+    try:
+        yield
+    except ProtofedError:
+        raise
+    except Exception as error:  # a plug-in can fail in any way
+        encoder = f" with the encoder {job.encoder.name}" if job.encoder else ""
+        raise ProtofedError(f"the learner {job.learner.name}{encoder} failed: {cause_of(error)}") from None
+
+
+@contextmanager
+def _served(
+    state: Path | None, site: Path | None, job: str, likely: LikelyKinds, *, trial: bool
+) -> Iterator[AskedModel]:
+    from edge_service.client import SiteClient
+
+    with SiteClient.remote(site) if site else SiteClient.local(state or "") as edge:
+        models = list(map(_with_suffixes, edge.models()))
+        served = choose(models, job, [model.reads for model in models], likely(models))
+        if trial and not served.label_rules:
+            raise WrongState("the edge is too old to be evaluated: upgrade it, or export the model and give --model")
+        rules = served.label_rules or LabelRules()
+
+        def classify(file: str) -> Classification:
+            try:
+                return edge.classify(file, served.job, trial=trial)
+            except BadInput as error:  # a file that cannot even be sent stops nothing either
+                unread = Classification(file, unknown=True, error=str(error), version=served.version, job=served.job)
+                return replace(unread, verdict=FAIL if rules.normal else None)
+
+        yield AskedModel(
+            title=f"the job {served.job}",
+            reads=served.reads,
+            suffixes=served.suffixes,
+            encoding=served.encoding,
+            classes=served.classes,
+            label_rules=rules,
+            own_files=[site] if site else [],
+            classify=lambda files: list(map(classify, files)),
+            extract=lambda texts: edge.extract(texts, served.job, trial=trial),
+        )
+
+
+def _with_suffixes(model: ModelInfo) -> ModelInfo:
+    """An edge that has not been upgraded serves on, and does not say which files it reads."""
+    if model.suffixes or model.reads == TEXTS:
+        return model
+    from edge_service.inputs.images import Images
+    from edge_service.inputs.recordings import Recordings
+
+    return replace(model, suffixes=(Recordings if model.reads == RECORDINGS else Images).suffixes)
