@@ -92,13 +92,13 @@ def _skips(skipped: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _fields(report: Report, path: Path) -> dict[str, object]:
-    counts = " in ".join(f"{report[unit]:,} {unit}" for unit in ("windows", "files", "texts") if unit in report)
+    units = (unit for unit in ("windows", "files", "texts") if unit in report)
+    counts = " in ".join(f"{report[unit]:,} {unit[:-1] if report[unit] == 1 else unit}" for unit in units)
+    source = f"the {report['part']} part of {path}" if report["part"] else path
     skipped = f"; {len(report['skipped']):,} skipped" if report["skipped"] else ""
     fields: dict[str, object] = {
         "model": f"{report['job']}, version {' and then '.join(map(str, report['versions']))}",
-        "scored on": f"{counts} of "
-        + (f"the {report['part']} part of {path}" if report["part"] else str(path))
-        + skipped,
+        "scored on": f"{counts} of {source}{skipped}",
     }
     if "balanced_accuracy" in report:
         mean, low, high = (report[f"balanced_accuracy{end}"] for end in ("", "_low", "_high"))

@@ -22,6 +22,7 @@ def job(**learner):
 def model(tmp_path, monkeypatch):
     """Stands in for an exported model and for its learner, and records what they are asked."""
     model = SimpleNamespace(job=job(name="entities", types=["part"]), calls=[])
+    model.version = SimpleNamespace(classifier={})
 
     def load(exported, device, models):
         def predict(sealed, inputs):

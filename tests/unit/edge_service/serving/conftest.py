@@ -16,9 +16,11 @@ from edge_service.serving.grpc import serving
 from edge_service.serving.model_cache import ModelCache
 from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
+from protofed.model.prototypes import Prototype
 from protofed.model.tensor_file import write_tensors
 from protofed.model.tensors import in_memory
 from protofed.model.version import Version
+from tests.harness.levels import LEARNER, installed_levels
 from tests.harness.pictures import CLASSES, picture, write_classes
 from tests.harness.texts import WORDS, write_encoder
 
@@ -109,3 +111,17 @@ def model_cache(state, host):
 def edge(model_cache, state):
     with serving(model_cache, state, None, None), SiteClient.local(state) as client:
         yield client
+
+
+@pytest.fixture
+def tanks(tmp_path, monkeypatch, host, model_cache):
+    """Serves and exports a model for which a level near 0 is `low`, and one near 10 is `high`."""
+    monkeypatch.chdir(tmp_path)
+    with installed_levels(tmp_path / "packages"):
+        job = job_with("tanks", **LEARNER)
+        learner, path = build_learner(job, host), tmp_path / "tensors"
+        digest = write_tensors(path, in_memory(learner.initialise(None)))
+        classes = {name: Prototype(np.float32([at]), 5, radius=2.0) for name, at in (("low", 0), ("high", 10))}
+        promoted = Promoted(job, Version(1, digest, classes, learner.frozen_sha256), path)
+        promoted.onto(model_cache).export(Path("model"))
+        yield promoted

@@ -9,31 +9,10 @@ from typer.testing import CliRunner
 
 from edge_service.inputs.kinds import Part
 from edge_service.learners.classes import Embedder
-from edge_service.learners.seam import build_learner
 from edge_service.serving import results
 from edge_service.serving.review import ReviewFolder
 from ops_cli.main import app
 from protofed.errors import WrongState
-from protofed.model.prototypes import Prototype
-from protofed.model.tensor_file import write_tensors
-from protofed.model.tensors import in_memory
-from protofed.model.version import Version
-from tests.harness.levels import LEARNER, installed_levels
-from tests.unit.edge_service.serving.conftest import Promoted, job_with
-
-
-@pytest.fixture
-def tanks(tmp_path, monkeypatch, host, model_cache):
-    """Serves and exports a model for which a level near 0 is `low`, and one near 10 is `high`."""
-    monkeypatch.chdir(tmp_path)
-    with installed_levels(tmp_path / "packages"):
-        job = job_with("tanks", **LEARNER)
-        learner, path = build_learner(job, host), tmp_path / "tensors"
-        digest = write_tensors(path, in_memory(learner.initialise(None)))
-        classes = {name: Prototype(np.float32([at]), 5, radius=2.0) for name, at in (("low", 0), ("high", 10))}
-        promoted = Promoted(job, Version(1, digest, classes, learner.frozen_sha256), path)
-        promoted.onto(model_cache).export(Path("model"))
-        yield promoted
 
 
 def predict(arguments):
