@@ -17,6 +17,7 @@ from edge_service.inputs.base import Floats, Indices, Mask
 from edge_service.inputs.columns import Series
 from edge_service.inputs.gaps import fill_glitches, fill_short_gaps, find_glitches, runs
 from edge_service.inputs.series import find_series
+from protofed import allocator
 from protofed.job.policies import NO_RULES, FileRules
 
 _LISTED = 100  # of a file's impossible readings; a dead sensor may give a placeholder in every row
@@ -132,7 +133,10 @@ class Recording:
 def read_recordings(path: Path, columns: Sequence[str] | None, rules: FileRules = NO_RULES) -> list[Recording]:
     """One for each machine in the file: these columns in this order or, given None, all that a job could name."""
     read = signals.read_signals if path.suffix.lower() in signals.SUFFIXES else logs.read_log
-    return [_recording(series) for series in find_series(read(path, columns, rules), columns, rules)]
+    recordings = [_recording(series) for series in find_series(read(path, columns, rules), columns, rules)]
+    if sum(recording.length for recording in recordings) > _BLOCK:
+        allocator.release_freed_blocks()
+    return recordings
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -45,6 +45,7 @@ from protofed.names import some
 log = logging.getLogger(__name__)
 
 _SHOWN_AT_ONCE = 100_000  # rows; of a longer recording a person is shown only the ends
+_UNREAD = np.empty(0)
 _SAME_RATE = 1.02  # a rate that is worked out from a logger's times is no more exact
 
 
@@ -56,22 +57,28 @@ class RecordingFindings(Findings):
     """Of those of its machines that have one."""
 
 
-class _Rows(Sample):
-    """A recording or a window, whose `source` is read anew each time, so that a data set need not fit in memory."""
+class _Window(Sample):
+    """Its `source` is read anew each time, so that a data set need not fit in memory. There may be millions."""
 
-    span: Any
+    _read: Callable[[int], Source]
+    _start: int
+
+    @classmethod
+    def at(cls, start: int, read: Callable[[int], Source], key: str, label: str) -> "_Window":
+        window = cls(key, label, _UNREAD)
+        object.__setattr__(window, "_read", read)
+        object.__setattr__(window, "_start", start)
+        return window
 
     @property
     def source(self) -> Source:
-        return self.span.read() if isinstance(self.span, Span) else self.span
+        return self._read(self._start)
 
     @source.setter
-    def source(self, given: Source | Span) -> None:
-        object.__setattr__(self, "span", given)
-
-    @classmethod
-    def within(cls, span: Span, label: str) -> "_Rows":
-        return cls(span.key(), label, span)  # type: ignore[arg-type]
+    def source(self, given: Source) -> None:
+        """For `Sample.__init__`, which `dataclasses.replace` calls with the values."""
+        object.__setattr__(self, "_read", lambda _: given)
+        object.__setattr__(self, "_start", 0)
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,20 @@ class _Machine(Sample):
     """One machine's recording in a data set, before it is cut. Its `source` is its file."""
 
     span: Span = field(kw_only=True, compare=False)
+
+    def part(self, **rows: Any) -> "_Machine":
+        span = replace(self.span, **rows)
+        return replace(self, key=span.key(), span=span)
+
+    def windows(self, settings: WindowSettings) -> Iterator[Sample]:
+        def rows(start: int) -> Span:
+            return Span(self.span.readings, start, start + settings.window)
+
+        def read(start: int) -> Source:
+            return rows(start).read()
+
+        for start in _window_starts(self.span, settings).tolist():
+            yield _Window.at(start, read, rows(start).key(), self.label)
 
 
 @dataclass(frozen=True)
@@ -293,11 +314,7 @@ def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings
     data = divide(recordings, scenario, partial(_hold_out, window=settings.window))
 
     def cut(part: Sequence[Sample]) -> list[Sample]:
-        return [
-            _Rows.within(Span(_span(recording).readings, start, start + settings.window), recording.label)
-            for recording in part
-            for start in _window_starts(_span(recording), settings).tolist()
-        ]
+        return [window for recording in part for window in _machine(recording).windows(settings)]
 
     return DataSet(cut(data.train), test=cut(data.test), thresholds=cut(data.thresholds))
 
@@ -306,16 +323,16 @@ def _hold_out(recordings: Sequence[Sample], fraction: float, window: int) -> tup
     """Hold out whole recordings where a class has enough, as that is the harder test, and otherwise their ends."""
     kept, held_out = [], []
     for members in by_class(recordings).values():
-        cuts = [_dividing_row(_span(member), fraction, window) for member in members]
+        cuts = [_dividing_row(_machine(member).span, fraction, window) for member in members]
         if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
             rest, chosen = hold_out_by_content(members, fraction)
             kept += rest
             held_out += chosen
             continue
         for member, cut in zip(members, cuts, strict=True):
-            kept.append(_Rows.within(replace(_span(member), stop=cut), member.label) if cut else member)
+            kept.append(_machine(member).part(stop=cut) if cut else member)
             if cut:
-                held_out.append(_Rows.within(replace(_span(member), start=cut), member.label))
+                held_out.append(_machine(member).part(start=cut))
     return kept, held_out
 
 
@@ -329,6 +346,6 @@ def _dividing_row(span: Span, fraction: float, window: int) -> int | None:
     return int(ends[stretch] - (totals[stretch] - before))
 
 
-def _span(recording: Sample) -> Span:
-    assert isinstance(recording, _Machine | _Rows)
-    return recording.span
+def _machine(recording: Sample) -> _Machine:
+    assert isinstance(recording, _Machine)
+    return recording

@@ -19,3 +19,9 @@ def keep_freed_blocks(megabytes: int, *, one_heap: bool = False) -> None:
         mallopt(_M_TRIM_THRESHOLD, megabytes * 1024**2)
         if one_heap:
             mallopt(_M_ARENA_MAX, 1)
+
+
+def release_freed_blocks() -> None:
+    """Give back what has been kept, after work whose blocks will not be asked for again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
