@@ -28,6 +28,7 @@ from protofed.wire import codec
 from protofed.wire.v1 import federation_pb2
 
 _RECORD, _STATE, _UPDATE = "stage.json", "state.safetensors", "update.safetensors"
+_THRESHOLDS, _THRESHOLDS_KEPT = "thresholds.json", 50
 _CARRIED = "round-carried"  # the state that an edge brings to a cloud which has included none of its rounds
 _TASK_INDEX = 2  # the place, in a stage's basis, of the number of the task that it has trained on
 
@@ -57,6 +58,19 @@ class JobStore:
         if key not in pins:
             storage.write_document(path, FORMAT, {**pins, key: value})
         return pins.get(key, value)
+
+    def keep_threshold(self, version: Version, radius: float) -> None:
+        """Note this plant's own threshold for a version, beside those of the last few."""
+        latest = list((self._thresholds() | {version.model_sha256: radius}).items())[-_THRESHOLDS_KEPT:]
+        storage.write_document(self.folder / _THRESHOLDS, FORMAT, {"radii": latest})
+
+    def threshold(self, version: Version) -> float | None:
+        return self._thresholds().get(version.model_sha256)
+
+    def _thresholds(self) -> dict[str, float]:
+        with suppress(BadInput):  # there are none yet, or they are fitted again
+            return dict(read_document(self.folder / _THRESHOLDS)["radii"])
+        return {}
 
     def version_path(self, version: Version) -> Path:
         """Where the version's tensors are, or belong."""

@@ -19,12 +19,10 @@ from protofed.job import settings
 from protofed.job.learners import StatisticsSettings
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
+from protofed.model.covariance import shrunk
 from protofed.model.prototypes import Prototype, PrototypeSet, merge
 from protofed.model.tensors import Array, Computed, Scatter, Slice, Tensors, TensorSpec, in_memory, whole
 from protofed.names import folded
-
-# A feature that never varies gets this standard deviation: above the rounding of a class mean, which is float32.
-_RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 1e-6, 1e-9
 
 
 @dataclass(frozen=True)
@@ -91,16 +89,6 @@ def pooled_scatter(parts: Sequence[Part], size: int, names: ClassNames) -> tuple
         if shifts:
             matrix += np.array(shifts).T @ np.array(shifts)
     return Scatter(matrix, within.samples), classes
-
-
-def shrunk(scatter: Scatter, classes: PrototypeSet, learner: StatisticsSettings) -> Scatter:
-    """Shrink the covariance towards a diagonal one, as a few hundred samples cannot fill a matrix of this width."""
-    diagonal, strength = scatter.matrix.diagonal(), learner.shrinkage_strength
-    target = diagonal if learner.shrinks_to_diagonal else np.full(len(diagonal), diagonal.mean())
-    means = np.array([prototype.vector for prototype in classes.values()], np.float64)
-    sizes = np.abs(means).max(axis=0, initial=0)
-    floor = max(scatter.samples, 1) * (_RELATIVE_FLOOR * sizes + _ABSOLUTE_FLOOR) ** 2
-    return Scatter((1 - strength) * scatter.matrix + np.diag(np.maximum(strength * target, floor)), scatter.samples)
 
 
 class TotalsAggregator:

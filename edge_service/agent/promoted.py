@@ -56,13 +56,24 @@ class Follower:
                 self._refused[job_id] = membership
             elif version:
                 fetch = partial(self._fetch, job_id, version)
-                model_cache.put(job_id, membership.job, version, fetch, ended=membership.ended)
+                threshold = self._threshold(membership, runner, version)
+                model_cache.put(job_id, membership.job, version, fetch, ended=membership.ended, threshold=threshold)
             else:
                 model_cache.drop(job_id)
         if not objections:
             self._refused.pop(job_id, None)
         if runner:
             self._record_objections(membership, runner, objections)
+
+    def _threshold(self, membership: JobMembership, runner: JobRunner | None, version: Version) -> float:
+        """This plant's own radius for the normal class, or 0 to use the federation's."""
+        if not membership.job.classes.normal:
+            return 0
+        known = JobStore(self._edge.store.job_folder(membership.job_id)).threshold(version)
+        if known is None and runner and runner.steps:
+            with suppress(StateLost, WrongState):
+                return runner.steps.own_threshold(membership, version)
+        return known or 0
 
     def _describe(self, membership: JobMembership) -> Version:
         if self._last_version and membership.promotes(self._last_version):

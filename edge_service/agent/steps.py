@@ -17,6 +17,8 @@ from edge_service.tasks.scenario import generator
 from edge_service.tasks.source import TaskSource
 from protofed.errors import BadInput, refusing
 from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.model.calibration import radii
 from protofed.model.prototypes import check_prototypes
 from protofed.model.scores import Fall, Tally, compare_recalls
 from protofed.model.tensor_file import Integrity, TensorFile
@@ -27,6 +29,7 @@ from protofed.rounds import Assignment, JobMembership, Phase, Step
 log = logging.getLogger(__name__)
 
 _RESIDUAL = "compression residual/"
+_FEWEST_GOOD_PARTS = 5
 
 
 class Steps:
@@ -67,7 +70,7 @@ class Steps:
         last_round = None if job.standing else job.rounds
         turn = Turn(step.round, random, report, names, effort=assignment.effort, last_round=last_round)
         versions = list(filter(None, (version, assignment.promoted)))
-        models = self._load(step.job_id, versions, start=assignment.start_job is not None)
+        models = self._load(step.job_id, job, versions, start=assignment.start_job is not None)
 
         with SEEDED:
             _seed_torch(seed)
@@ -93,13 +96,33 @@ class Steps:
             return {}
         promoted.check_frozen(self._learner.frozen_sha256)
         turn = Turn(0, generator(job.seed), lambda _: None, ClassNames(job.classes, promoted.classifier or ()))
-        models, count = [served, *self._load(membership.job_id, [promoted])], self._recalls or self._learner.score
+        models, count = [served, *self._load(membership.job_id, job, [promoted])], self._recalls or self._learner.score
         with SEEDED:
             changes = compare_recalls(*(count(model, state, held_out, turn) for model in models))
         tolerance = job.promotion.tolerance
         return {label: fall for label, falls in changes.items() for fall in reversed(falls) if fall.exceeds(tolerance)}
 
-    def _load(self, job_id: str, versions: Sequence[Version], *, start: bool = False) -> list[Model]:
+    def own_threshold(self, membership: JobMembership, version: Version) -> float:
+        """As `_fit_threshold`, for a version that this edge was not there to score."""
+        job = membership.job
+        state = without_residuals(self._store.state(membership.last_included_round))
+        version.check_frozen(self._learner.frozen_sha256)
+        turn = Turn(0, generator(job.seed), lambda _: None, ClassNames(job.classes, version.classifier or ()))
+        (model,) = self._load(membership.job_id, job, [version])
+        with SEEDED:
+            return self._fit_threshold(job, model, state, turn, membership.tasks_done)
+
+    def _fit_threshold(self, job: JobSpec, model: Model, state: State, turn: Turn, tasks_done: int) -> float:
+        """The normal class's radius by this plant's own good parts. 0 if it has too few."""
+        if model.normal not in model.classifier:
+            return 0
+        turn = replace(turn, unseen=self.source.stream.thresholds(tasks_done))
+        own = self._learner.prototypes(model, state, turn).get(model.normal)
+        if not (own and own.spread and own.spread.samples >= _FEWEST_GOOD_PARTS):
+            return 0
+        return radii([model.normal], {model.normal: own.spread}, job.unknown.false_alarms)[model.normal]
+
+    def _load(self, job_id: str, job: JobSpec, versions: Sequence[Version], *, start: bool = False) -> list[Model]:
         """Map these versions into memory, fetching those that the job's folder lacks. Its other versions go."""
         if versions:
             self._store.delete_versions_except(versions)
@@ -112,7 +135,9 @@ class Steps:
                 self._cloud.fetch(job_id, version, path, start=start)
                 self._integrity.trust(path, version.tensors)
                 monitoring.transferred.labels("in").inc(version.tensors.size)
-            models.append(Model(version.number, TensorFile(path).mapped(), version.classifier or version.pooled))
+            classifier = version.classifier or version.pooled
+            normal = ClassNames(job.classes, classifier).normal
+            models.append(Model(version.number, TensorFile(path).mapped(), classifier, job.files, normal))
         return models
 
     def _make_update(
@@ -154,7 +179,10 @@ class Steps:
         # The last round scores every class, even at an edge that has missed some tasks.
         dealt = assignment.job.rounds if turn.round == turn.last_round else assignment.tasks_done
         state, held_out = without_residuals(state), self.source.stream.held_out(dealt, models[0].classifier)
-        tallies = self._learner.score(models[0], state, held_out, turn)
+        threshold = self._fit_threshold(assignment.job, models[0], state, turn, assignment.tasks_done)
+        if models[0].normal and assignment.version:
+            self._store.keep_threshold(assignment.version, threshold)
+        tallies = self._learner.score(models[0].with_threshold(threshold), state, held_out, turn)
         if len(models) > 1 and self._recalls and assignment.job.standing:
             return [tallies, *(self._recalls(model, state, held_out, turn) for model in reversed(models))]
         return [tallies, *(self._learner.score(model, state, held_out, turn) for model in models[1:])]

@@ -226,7 +226,8 @@ def _in_one_day(times: Floats, period: float) -> Floats:
     if not period:
         return times
     known = np.unique(times[~np.isnan(times)])
-    return (times - known[np.diff(known, prepend=known[-1] - period).argmax()]) % period
+    start = float(known[np.diff(known, prepend=known[-1] - period).argmax()])
+    return (times - start) % period
 
 
 def _check_unread_times(table: Columns, places: Sequence[int]) -> None:

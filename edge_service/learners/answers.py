@@ -36,8 +36,10 @@ class _Votes:
         self._distances = np.zeros(len(labels))
         self._probabilities = np.zeros(len(labels))
         self._novelties: list[float] = []
+        self._scores: list[float] = []
 
-    def add(self, distances: Array, probabilities: Array, novelty: float) -> None:
+    def add(self, distances: Array, probabilities: Array, novelty: float, score: float | None) -> None:
+        self._scores += [] if score is None else [score]
         self._distances += distances
         self._probabilities += probabilities
         self._novelties.append(novelty)
@@ -52,7 +54,11 @@ class _Votes:
             "unknown": novelty > 1,
             "novelty": None if np.isnan(novelty) else novelty,
             "runners_up": [{"label": self._labels[i], "confidence": float(probabilities[i])} for i in others],
-        }
+        } | _verdict(float(np.median(self._scores)) if self._scores else None)
+
+
+def _verdict(score: float | None) -> Answer:
+    return {} if score is None else {"verdict": "fail" if score > 1 else "pass", "score": score}
 
 
 def _answer(content: Content, embedder: Embedder, nearest: Nearest) -> Answer:
@@ -61,10 +67,11 @@ def _answer(content: Content, embedder: Embedder, nearest: Nearest) -> Answer:
     for parts, embeddings in embedder.embed_parts(content.parts):
         distances = nearest.distances(embeddings)
         probabilities, novelties = nearest.probabilities(distances), nearest.novelties(distances).tolist()
+        scores = nearest.scores(distances).tolist() if nearest.normal else [None] * len(parts)
         for row, (part, best) in enumerate(zip(parts, distances.argmin(axis=1).tolist(), strict=True)):
             if part.series not in votes:
                 votes[part.series] = _Votes(nearest.labels)
-            votes[part.series].add(distances[row], probabilities[row], novelties[row])
+            votes[part.series].add(distances[row], probabilities[row], novelties[row], scores[row])
             if part.place:
                 own = {"label": nearest.labels[best], "confidence": float(probabilities[row, best])}
                 own |= {"unknown": novelties[row] > 1} | ({"series": part.series} if part.series else {})
@@ -78,7 +85,8 @@ def _answer(content: Content, embedder: Embedder, nearest: Nearest) -> Answer:
 def _agreed(answers: Sequence[Answer]) -> Answer:
     """What holds for every machine of a file: their class if they share one, and the least certain of their figures."""
     novelty = max((answer["novelty"] for answer in answers if answer["novelty"] is not None), default=None)
+    worst = _verdict(max((answer["score"] for answer in answers if "score" in answer), default=None))
     if len({answer["label"] for answer in answers}) > 1:
-        return {"label": None, "confidence": 0.0, "unknown": True, "novelty": novelty, "runners_up": []}
+        return {"label": None, "confidence": 0.0, "unknown": True, "novelty": novelty, "runners_up": []} | worst
     least_sure = min(answers, key=lambda answer: answer["confidence"])
-    return least_sure | {"unknown": any(answer["unknown"] for answer in answers), "novelty": novelty}
+    return least_sure | {"unknown": any(answer["unknown"] for answer in answers), "novelty": novelty} | worst

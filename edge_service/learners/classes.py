@@ -1,10 +1,9 @@
-"""What the learners of classes share: embedding samples, naming the nearest class, and counting hits."""
+"""What the learners of classes share: embedding samples, and naming the nearest class."""
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -18,16 +17,15 @@ from edge_service.encoders.seam import Encoder
 from edge_service.hardware import Host
 from edge_service.inputs.base import Sample
 from edge_service.inputs.kinds import Part
+from edge_service.inputs.parts import UNKNOWN, Origin
 from edge_service.inputs.registry import encoder_kind
 from edge_service.learners import weights
-from edge_service.learners.seam import Model, State, Turn
-from protofed import limits
+from edge_service.learners.seam import Model, State
 from protofed.errors import BadInput, WrongState
 from protofed.job import settings
 from protofed.job.encoders import EncoderChoice
 from protofed.job.policies import ClassNames
-from protofed.model.prototypes import PrototypeSet
-from protofed.model.scores import WITH_MEMORY, Tally
+from protofed.model.prototypes import Calibration, Prototype, PrototypeSet
 from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -36,7 +34,7 @@ _BATCH = 64
 _GPU_BATCH = 512
 _BATCH_PIXELS = 512 * 64**2  # conv4's first map of so many takes 0.5 GB at its default width
 _CACHED_SAMPLES = 8192
-_MISTAKE_BYTES = 128 * 1024  # of names, as the report of scores must fit in one message
+_NEAREST = 1e-6  # keeps a ratio of distances finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +44,12 @@ class Example:
     key: str
     label: str
     input: Array
+    origin: Origin = UNKNOWN
+    reference: bool = False
+
+    @classmethod
+    def of(cls, sample: Sample, prepared: Array) -> "Example":
+        return cls(sample.key, sample.label, prepared, sample.origin, sample.reference)
 
 
 _Labelled = TypeVar("_Labelled", Example, Sample)
@@ -74,12 +78,32 @@ def by_label(examples: Sequence[Example], embeddings: Array) -> dict[str, Array]
 
 def as_state(examples: Sequence[Example], name: str = "memory") -> State:
     tensors = {name: np.stack([example.input for example in examples])} if examples else {}
-    return State(tensors, {name: [[example.key, example.label] for example in examples]})
+    notes = [[e.key, e.label, e.origin.group, e.origin.position, e.origin.likeness.hex()] for e in examples]
+    return State(tensors, {name: notes})
 
 
 def from_state(state: State, name: str = "memory") -> list[Example]:
-    pairs = zip(state.notes.get(name, []), state.tensors.get(name, []), strict=True)
-    return [Example(key, label, prepared) for (key, label), prepared in pairs]
+    """The edge's format 1 has no origins."""
+    return [
+        Example(key, label, prepared, Origin(origin[0], origin[1], bytes.fromhex(origin[2])) if origin else UNKNOWN)
+        for (key, label, *origin), prepared in zip(state.notes.get(name, []), state.tensors.get(name, []), strict=True)
+    ]
+
+
+def new_classes(state: State, names: ClassNames) -> list[str]:
+    """Those of the edge's latest task."""
+    return list(filter(None, map(names, state.notes.get("task_classes", []))))
+
+
+def of_the_others(everyone: PrototypeSet, own: PrototypeSet) -> PrototypeSet:
+    """The class means of all edges but this one."""
+    others = {}
+    for name, pooled in everyone.items():
+        mine = own.get(name, Prototype(pooled.vector, 0))
+        if (count := pooled.samples - mine.samples) > 0:
+            away = (pooled.vector.astype(np.float64) - mine.vector) * mine.samples / count
+            others[name] = Prototype((pooled.vector + away).astype(np.float32), count)
+    return others
 
 
 def batch_size(shape: Sequence[int], device: torch.device) -> int:
@@ -108,9 +132,9 @@ class Embedder:
         for sample in samples:
             tick()
             if sample.prepared and not isinstance(sample.source, Path):
-                examples.append(Example(sample.key, sample.label, sample.source))
+                examples.append(Example.of(sample, sample.source))
             elif example := self._prepare_once(sample):
-                examples.append(example)
+                examples.append(Example.of(sample, example.input))
         return examples
 
     def batches(self, samples: Sequence[Sample], report: Callable[[float], None]) -> Iterator[list[Example]]:
@@ -151,121 +175,60 @@ class Embedder:
 class Nearest:
     """A classifier that names the nearest class, and says whether even that one is too far away."""
 
-    def __init__(self, classes: PrototypeSet, scale: float, whitening: Array | None = None) -> None:
+    def __init__(self, classes: PrototypeSet, scale: float, whitening: Array | None = None, normal: str = "") -> None:
         """Probabilities are softmax(-scale * squared distance). With `whitening`, distances are Mahalanobis's."""
         self.labels = sorted(classes)
+        self.normal = normal if normal in classes else ""
         self._scale = scale
         self._whitening = whitening
         self._radii = np.array([classes[label].radius for label in self.labels])
+        self._calibrations = np.array([astuple(classes[label].calibration or Calibration()) for label in self.labels])
         centres = np.array([classes[label].vector for label in self.labels], np.float64)
         # Sensors' readings lie far from zero, and their squares would drown the differences.
         self._origin = centres.mean(axis=0) if self.labels else 0.0
-        self._centres = self._place(centres) if self.labels else centres
+        self.centres = self.place(centres) if self.labels else centres
+
+    def place(self, embeddings: Array) -> Array:
+        """As points in the space where distances are Euclidean."""
+        points: Array = embeddings.astype(np.float64) - self._origin
+        return points if self._whitening is None else points @ self._whitening.T
+
+    def squares(self, points: Array) -> Array:
+        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self.centres.T + (self.centres**2).sum(axis=1)
+        return np.asarray(np.maximum(squares, 0))
 
     def distances(self, embeddings: Array) -> Array:
         """From each embedding to each class, as float[embedding, class]."""
-        points = self._place(embeddings)
-        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self._centres.T + (self._centres**2).sum(axis=1)
-        distances: Array = np.sqrt(np.maximum(squares, 0))
-        return distances
+        return np.sqrt(self.squares(self.place(embeddings))) if self.labels else np.empty((len(embeddings), 0))
 
-    def names(self, embeddings: Array) -> list[str | None]:
-        if not self.labels:
-            return [None] * len(embeddings)
-        return [self.labels[best] for best in self.distances(embeddings).argmin(axis=1)]
+    def softmax(self, distances: Array, sharpness: Array | float) -> Array:
+        logits = -self._scale * sharpness * distances**2
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def probabilities(self, distances: Array) -> Array:
-        logits = -self._scale * distances**2
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities: Array = odds / odds.sum(axis=1, keepdims=True)
-        return probabilities
+        sharpness, smoothing = self._calibrations[distances.argmin(axis=1)].T[:, :, None]
+        return np.asarray((1 - smoothing) * self.softmax(distances, sharpness) + smoothing / len(self.labels))
 
     def novelties(self, distances: Array) -> Array:
         """Each distance to the nearest class, over that class's threshold. NaN where the class has none."""
         radii = self._radii[distances.argmin(axis=1)]
-        novelties: Array = distances.min(axis=1) / np.where(radii, radii, np.nan)
-        return novelties
+        return np.asarray(distances.min(axis=1) / np.where(radii, radii, np.nan))
 
-    def _place(self, embeddings: Array) -> Array:
-        points: Array = embeddings.astype(np.float64) - self._origin
-        return points if self._whitening is None else points @ self._whitening.T
+    def oddness(self, distances: Array) -> Array:
+        """The distance from the normal class, stretched where a fault's class is nearer."""
+        away = np.maximum(distances[:, self.labels.index(self.normal)], _NEAREST)
+        return np.asarray(away * (away / np.maximum(distances.min(axis=1), away * _NEAREST)) ** 2)
+
+    def scores(self, distances: Array) -> Array:
+        """Above 1 for an input that fails. Without a threshold, that is one which is nearer to a fault."""
+        column = self.labels.index(self.normal)
+        if radius := self._radii[column]:
+            return np.asarray(self.oddness(distances) / radius)
+        faults = np.delete(distances, column, axis=1).min(axis=1, initial=np.inf)
+        return np.asarray(distances[:, column] / np.maximum(faults, _NEAREST))
 
 
 def require_ready(model: Model) -> None:
     if not model.classifier:
         raise WrongState("the model is not ready: no class has had enough samples for a prototype")
-
-
-def score(
-    classifiers: Mapping[str, Nearest], embedder: Embedder, state: State, held_out: Sequence[Sample], turn: Turn
-) -> list[Tally]:
-    """Count each classifier's right answers on the held-out samples. Its metrics' names begin with its key.
-
-    Answers are renamed as labels are, since a version may be older than a mapping of classes.
-    """
-    labels: list[str] = []
-    answers: dict[str, list[str | None]] = {prefix: [] for prefix in classifiers}
-    for batch in embedder.batches(held_out, turn.report):
-        if examples := renamed(batch, turn.names):
-            labels += [example.label for example in examples]
-            embeddings = embedder.embed(examples)
-            for prefix, classifier in classifiers.items():
-                answers[prefix] += [name and turn.names(name) for name in classifier.names(embeddings)]
-    new_classes = list(filter(None, map(turn.names, state.notes.get("task_classes", []))))
-    return [tally for prefix in answers for tally in accuracy_tallies(labels, answers[prefix], new_classes, prefix)]
-
-
-def recalls(
-    nearest: Nearest,
-    unseen: Sequence[Example],
-    memory: Sequence[Example],
-    names: ClassNames,
-    left_out_names: Callable[[str, Array], Sequence[str | None]] | None = None,
-) -> list[Tally]:
-    """The gate's counts, of examples whose inputs are embeddings. A class too small to hold any out has its memory.
-
-    `left_out_names` names a class's remembered embeddings as if each had not been taught. The counts go by this site's
-    own class names, which stay the same when the job's rules change.
-    """
-    right = {}
-    for examples, naming in ((memory, left_out_names), (unseen, None)):
-        for label, rows in rows_by_class(examples).items():
-            embeddings = np.stack([examples[row].input for row in rows])
-            answers = naming(label, embeddings) if naming else nearest.names(embeddings)
-            for row, answer in zip(rows, answers, strict=True):
-                right[examples[row].key] = bool(answer and names(answer) == names(label))
-    tallies = []
-    for metric, examples in (("accuracy", unseen), (WITH_MEMORY, union(unseen, memory))):
-        counted = [example for example in examples if names(example.label)]
-        hits = Counter(example.label for example in counted if right[example.key])
-        totals = Counter(example.label for example in counted)
-        tallies += [Tally(metric, hits[label], total, label) for label, total in sorted(totals.items())]
-    return tallies
-
-
-def accuracy_tallies(
-    labels: Sequence[str], answers: Sequence[str | None], new_classes: Collection[str], prefix: str = ""
-) -> list[Tally]:
-    """Right answers by class, as `accuracy` and again as `old_accuracy` or `new_accuracy`, with the mistakes."""
-    hits = Counter(label for label, answer in zip(labels, answers, strict=True) if label == answer)
-    mistakes = {} if prefix else _commonest_mistakes(labels, answers)  # only the served classifier's
-    tallies = []
-    for label, total in sorted(Counter(labels).items()):
-        tallies += [
-            Tally(f"{prefix}accuracy", hits[label], total, label, mistakes.get(label, {})),
-            Tally(f"{prefix}{'new' if label in new_classes else 'old'}_accuracy", hits[label], total, label),
-        ]
-    return tallies
-
-
-def _commonest_mistakes(labels: Sequence[str], answers: Sequence[str | None]) -> dict[str, dict[str, int]]:
-    """For each true class, how often it was taken for each other one."""
-    pairs = Counter(
-        (label, answer) for label, answer in zip(labels, answers, strict=True) if answer and answer != label
-    )
-    mistakes: dict[str, dict[str, int]] = {}
-    room = _MISTAKE_BYTES
-    for (label, answer), count in pairs.most_common(limits.MISTAKES):
-        if (room := room - len(answer.encode())) >= 0:
-            mistakes.setdefault(label, {})[answer] = count
-    return mistakes

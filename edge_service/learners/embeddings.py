@@ -23,6 +23,9 @@ class Embeddings:
     def __contains__(self, key: str) -> bool:
         return key in self._places
 
+    def __len__(self) -> int:
+        return len(self._places)
+
     def __getitem__(self, key: str) -> Array:
         block, row = divmod(self._places[key], _BLOCK)
         if block == len(self._blocks):
@@ -44,8 +47,8 @@ class Embeddings:
         samples = []
         for example in examples:
             self.put(example.key, example.input)
-            samples.append(Sample(example.key, example.label, example.input, prepared=True))
+            samples.append(Sample(example.key, example.label, example.input, prepared=True, origin=example.origin))
         return samples
 
     def examples(self, samples: Iterable[Sample]) -> list[Example]:
-        return [Example(sample.key, sample.label, self[sample.key]) for sample in samples]
+        return [Example.of(sample, self[sample.key]) for sample in samples]

@@ -6,7 +6,7 @@ The types that a learner is given and returns can all be imported from here.
 import math
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
@@ -71,6 +71,13 @@ class Model:
     """For `predict`: the job's `files` keys as they are now, by which its inputs are to be read."""
     normal: str = ""
     """The class of good parts, as the classifier spells it. Empty if the job has none."""
+
+    def with_threshold(self, radius: float) -> "Model":
+        """With a plant's own radius for the normal class, unless that is 0."""
+        if not radius or self.normal not in self.classifier:
+            return self
+        own = replace(self.classifier[self.normal], radius=radius)
+        return replace(self, classifier={**self.classifier, self.normal: own})
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,9 @@ class ServedJob:
                 self._verified(self.record)
             return self.record.model_sha256 if self.record and self._sound else ""
 
-    def put(self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+    def put(
+        self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool, threshold: float = 0
+    ) -> None:
         """Have `fetch` write the version's tensors to a path, check and store them, and swap that version in."""
         # Named for the content, so that a download which was cut off is resumed, and only by the same one.
         incoming = storage.make_folder(self._folder) / f"{_INCOMING}{version.tensors.sha256[:16]}"
@@ -94,6 +96,7 @@ class ServedJob:
             classes=tuple(sorted(map(str, types if isinstance(types, list) else version.classifier or ()))),
             ended=ended,
             spec=job,
+            threshold=threshold,
         )
         folder = storage.make_folder(self._folder / record.folder)
         try:
@@ -213,7 +216,7 @@ class ServedJob:
                 "it fetches a new one when it reaches the cloud"
             )
         try:
-            return exported.version, load_model(exported, record.spec)
+            return exported.version, load_model(exported, record.spec).with_threshold(record.threshold)
         except Exception as error:  # safetensors has errors of its own
             raise _unusable(record, error) from None
 
@@ -288,7 +291,16 @@ class ModelCache:
         record = served.record if (served := self._jobs.get(job_id)) else None
         return record is not None and (record.version, self.holds(job_id)) == (number, model_sha256)
 
-    def put(self, job_id: str, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+    def put(
+        self,
+        job_id: str,
+        job: JobSpec,
+        version: Version,
+        fetch: Callable[[Path], None],
+        *,
+        ended: bool,
+        threshold: float = 0,
+    ) -> None:
         """Serve this version from now on. The one before answers until then, and stays if anything here raises."""
         with self._lock:
             if job_id not in self._jobs:
@@ -297,7 +309,7 @@ class ModelCache:
         self.revise(job_id, job, ended=ended)
         if self.serves(job_id, version.number, version.model_sha256):
             return
-        served.put(job, version, fetch, ended=ended)
+        served.put(job, version, fetch, ended=ended, threshold=threshold)
         log.info("%s: serving version %d", job.name, version.number)
 
     def revise(self, job_id: str, job: JobSpec, *, ended: bool) -> None:

@@ -10,7 +10,7 @@ from protofed.errors import BadInput
 from protofed.job.settings import Name, Settings
 from protofed.job.spec import StoredJob
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no threshold
 RECORD = "served.json"
 
 
@@ -24,6 +24,8 @@ class Record(Settings):
     ended: bool
     spec: StoredJob
     """The job as it is now. The model's folder has it as it was."""
+    threshold: float = 0.0
+    """This plant's own radius for the normal class. 0 stands for the federation's."""
 
     @property
     def job(self) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from edge_service.hardware import Host
 from edge_service.inputs.base import Sample, Source
-from edge_service.learners import classes, weights
+from edge_service.learners import classes, scoring, weights
 from edge_service.learners.answers import classify
 from edge_service.learners.classes import (
     Embedder,
@@ -26,8 +26,8 @@ from edge_service.learners.prototypes.recipes import Anchored, Paper, class_mean
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
 from edge_service.learners.weights import Proximal
 from protofed.job.learners import PrototypeSettings
-from protofed.model.prototypes import PrototypeSet, merge
-from protofed.model.scores import Tally
+from protofed.model.prototypes import Prototype, PrototypeSet, merge
+from protofed.model.scores import AGREEMENT, Tally
 from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
@@ -99,30 +99,50 @@ class PrototypeLearner:
     def prototypes(self, pending: Model, state: State, turn: Turn) -> PrototypeSet:
         self._weights.load(pending.tensors)
         memory = renamed(from_state(state), turn.names)
-        unseen = renamed(self._embedder.examples(turn.unseen, lambda: turn.report(0.0)), turn.names)
         embeddings = self._embed(memory)
         prototypes = class_means(memory, embeddings, self._settings.min_samples)
-        return with_spreads(by_label(memory, embeddings), by_label(unseen, self._embed(unseen)), prototypes)
+        # Until the version is sealed, this edge's own prototypes stand in for the federation's.
+        nearest = self._nearest(replace(pending, classifier=pending.classifier or prototypes))
+        trials = scoring.renamed(self._trials(nearest, State(), turn.unseen, turn), turn.names)
+        measured = {t.label: found for t in trials if t.label in prototypes and (found := scoring.spread(nearest, t))}
+        return with_spreads(by_label(memory, embeddings), measured, prototypes)
 
     def score(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
         self._weights.load(sealed.tensors)
-        memory = renamed(from_state(state), turn.names)
-        sets = {"": sealed.classifier, "local_": class_means(memory, self._embed(memory), min_samples=1)}
-        classifiers = {prefix: Nearest(prototypes, self._settings.scale) for prefix, prototypes in sets.items()}
-        return classes.score(classifiers, self._embedder, state, held_out, turn)
+        nearest, names, scale = self._nearest(sealed), turn.names, self._settings.scale
+        trials = scoring.renamed(self._trials(nearest, state, held_out, turn), names)
+        new = classes.new_classes(state, names)
+        memory = {trial.label: trial.embeddings[~trial.held_out] for trial in trials if not trial.held_out.all()}
+        own = {label: Prototype(rows.mean(axis=0), len(rows)) for label, rows in memory.items()}
+        tallies = scoring.scores(nearest, trials, names, new)
+        for local in scoring.named_by("accuracy", Nearest(own, scale), map(scoring.to_score, trials), names):
+            tallies += scoring.accuracy(local, new, "local_")
+        sent = {label: prototype for label, prototype in own.items() if prototype.samples >= self._settings.min_samples}
+        if len(others := classes.of_the_others(sealed.classifier, sent)) > 1:
+            tallies += scoring.by_the_others(AGREEMENT, Nearest(others, scale), trials, names)
+        return scoring.within_limits(tallies)
 
     def recalls(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:
         self._weights.load(sealed.tensors)
-        unseen, memory = (
-            [replace(example, input=row) for example, row in zip(group, self._embed(group), strict=True)]
-            for group in (self._embedder.examples(held_out, lambda: turn.report(0.0)), from_state(state))
-        )
-        return classes.recalls(Nearest(sealed.classifier, self._settings.scale), unseen, memory, turn.names)
+        trials = self._trials(nearest := self._nearest(sealed), state, held_out, turn)
+        return scoring.recalls(nearest, trials, turn.names, self._embedder.kind.overlap)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         classes.require_ready(sealed)
         self._weights.load(sealed.tensors)
-        return classify(inputs, sealed.files, self._embedder, Nearest(sealed.classifier, self._settings.scale))
+        return classify(inputs, sealed.files, self._embedder, self._nearest(sealed))
+
+    def _nearest(self, model: Model) -> Nearest:
+        return Nearest(model.classifier, self._settings.scale, normal=model.normal)
+
+    def _trials(self, nearest: Nearest, state: State, held_out: Sequence[Sample], turn: Turn) -> list[scoring.Trial]:
+        """The network has trained on the memory, so nothing can be left out."""
+
+        def embedded(examples: Sequence[Example]) -> list[Example]:
+            return [replace(example, input=row) for example, row in zip(examples, self._embed(examples), strict=True)]
+
+        unseen = [example for batch in self._embedder.batches(held_out, turn.report) for example in embedded(batch)]
+        return scoring.trials(nearest, unseen, embedded(from_state(state)), turn.names, self._embedder.kind.overlap)
 
     def _optimiser(self, state: State, turn: Turn) -> torch.optim.Optimizer:
         halvings = sum(turn.round > after for after in self._settings.halve_rate_after)

@@ -57,16 +57,13 @@ def class_means(examples: Sequence[Example], embeddings: Array, min_samples: int
     }
 
 
-def with_spreads(memory: Mapping[str, Array], unseen: Mapping[str, Array], prototypes: PrototypeSet) -> PrototypeSet:
-    """The prototypes with their spreads, from each class's embeddings.
+def with_spreads(memory: Mapping[str, Array], unseen: Mapping[str, Spread], prototypes: PrototypeSet) -> PrototypeSet:
+    """The prototypes with their spreads. `memory` has each class's embeddings.
 
     The network has trained on the memory, so only unseen samples can set a scale. A class that has none takes the
     spread of its memory, leaving each sample out in turn, but never less than the other classes have.
     """
-    measured = {
-        label: Spread.of(np.linalg.norm(unseen[label] - prototypes[label].vector, axis=1))
-        for label in prototypes.keys() & unseen.keys()
-    }
+    measured = dict(unseen)
     if not measured:
         return prototypes
     usual = Spread.pooled([measured[label] for label in sorted(measured)])

@@ -27,14 +27,6 @@ class _Class(BaseModel, strict=True):
     calibration: list[float] | None = Field(None, min_length=2, max_length=2)
     vector: list[float] = Field(fail_fast=True)
 
-    @classmethod
-    def of(cls, prototype: Prototype) -> "_Class":
-        calibration = list(map(float, astuple(prototype.calibration))) if prototype.calibration else None
-        vector = prototype.vector.tolist()
-        return cls(
-            samples=int(prototype.samples), radius=float(prototype.radius), calibration=calibration, vector=vector
-        )
-
     @property
     def prototype(self) -> Prototype:
         with np.errstate(over="ignore"):  # infinity is refused with the other checks
@@ -104,8 +96,7 @@ class ExportedModel:
             "metrics": dict(self.metrics),
             "job": self.job.model_dump(mode="json"),
             "classifier": {
-                name: _Class.of(prototype).model_dump(exclude_none=True)
-                for name, prototype in (self.version.classifier or {}).items()
+                name: _class_entry(prototype) for name, prototype in (self.version.classifier or {}).items()
             },
         }
 
@@ -142,6 +133,16 @@ class ExportedModel:
             return cls(folder, JobSpec.from_stored(described.job), version, described.metrics)
         except BadInput as error:
             raise _damaged(folder, str(error)) from None
+
+
+def _class_entry(prototype: Prototype) -> dict[str, object]:
+    calibration = {"calibration": astuple(prototype.calibration)} if prototype.calibration else {}
+    return {
+        "samples": prototype.samples,
+        "radius": prototype.radius,
+        **calibration,
+        "vector": prototype.vector.tolist(),
+    }
 
 
 def _damaged(folder: Path, cause: str) -> BadInput:

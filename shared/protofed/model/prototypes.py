@@ -104,7 +104,7 @@ def check_prototypes(prototypes: PrototypeSet) -> PrototypeSet:
             raise BadInput(f"the prototype of {name!r} has width {prototype.vector.size}, not {common_width}")
         if not np.isfinite(prototype.vector).all():
             raise BadInput(f"the prototype of {name!r} holds NaN or infinity")
-        measured = filter(None, (prototype.spread, prototype.calibration))
+        measured = [part for part in (prototype.spread, prototype.calibration) if part]
         if not 0 <= prototype.radius < math.inf or not all(part.plausible for part in measured):
             raise BadInput(f"the prototype of {name!r} has an impossible radius or spread, or calibration")
     return prototypes

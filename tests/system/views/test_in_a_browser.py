@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from edge_service.learners.classes import accuracy_tallies
 from ops_cli.commands.run import report
 from protofed.alerts import Alert, AlertKind
 from protofed.model.scores import Tally
@@ -17,6 +16,7 @@ from protofed.wire.credentials import Profile
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import need_program, protofed, unavailable, wait_for
 from tests.harness.scripted import begin, filled, prototypes, revoke
+from tests.harness.tallies import accuracy_tallies
 
 # Markup for the browser, for the plotting library and for its templates, and a key that every object has.
 NAMES = ["裂纹", "<script>", "</script><img src=x>", "<b>b</b>", '<a href="/x">a</a>', "&lt;%{x}", "__proto__", "7"]

@@ -8,13 +8,13 @@ from sklearn.decomposition import PCA
 
 from cloud_service.reports.classes import describe_classes, project
 from cloud_service.store.store import Store
-from edge_service.learners.classes import accuracy_tallies
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.model.scores import Tally, pool
 from protofed.wire import codec
 from protofed.wire.v1 import federation_pb2
 from tests.harness.command import ROOT
+from tests.harness.tallies import accuracy_tallies
 
 
 def test_the_plane_is_that_of_scikit_learns_pca():

@@ -4,62 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cloud_service.aggregators.seam import Update
-from cloud_service.aggregators.totals import TotalsAggregator
-from edge_service.hardware import Host
 from edge_service.inputs.base import Sample
-from edge_service.learners.seam import Model, State, Turn, build_learner
-from edge_service.learners.statistics import Gaussian, Totals
+from edge_service.learners.seam import State
+from edge_service.learners.totals import Totals
 from protofed.errors import WrongState
-from protofed.job.policies import ClassNames
-from protofed.job.settings import Settings
-from protofed.job.spec import JobSpec
-from protofed.model.scores import compare_recalls
-from protofed.model.tensors import Scatter, in_memory, whole
-
-WIDTH, SHRINKAGE = 8, 0.2
-TURN = Turn(1, np.random.default_rng(0), lambda _: None)
-
-
-class Federation:
-    def __init__(self, min_samples=1, **keys):
-        encoder = {"name": "window-statistics", "columns": ["a", "b"]}
-        learner = {"name": "statistics", "encoder": encoder, "shrinkage": SHRINKAGE, "min_samples": min_samples}
-        self.job = JobSpec.check({"name": "j", "rounds": 1, "scenario": {"source": "inbox"}, "learner": learner} | keys)
-        self.learner = build_learner(self.job, Host(torch.device("cpu")))
-        self.states, self.state = {}, in_memory(self.learner.initialise(None))
-
-    def round(self, tasks, withdrawn=(), **succession):
-        updates, turn = [], replace(TURN, names=ClassNames(self.job.classes))
-        for edge, task in tasks.items():
-            trained = self.learner.train(None, self.states.get(edge, State()), task, turn)
-            self.states[edge] = trained.state
-            updates.append(
-                Update(edge, trained.samples, {}, trained.new_prototypes, in_memory(trained.tensors), **succession)
-            )
-        result = TotalsAggregator(Settings()).pool(
-            self.state, updates, self.job, ClassNames(self.job.classes), withdrawn
-        )
-        self.state = result.state
-        self.model = Model(1, {name: whole(result.version, name) for name in result.version.manifest}, result.classes)
-        return self.model
-
-
-def samples_of(labels, seed=0):
-    random = np.random.default_rng(seed)
-    features = random.normal(size=(len(labels), WIDTH)) @ random.normal(size=(WIDTH, WIDTH))
-    return [Sample(str(n), label, features[n] + ord(label[0]) % 4, prepared=True) for n, label in enumerate(labels)]
-
-
-def pooled_fit(samples):
-    means = {s.label: np.mean([o.source for o in samples if o.label == s.label], axis=0) for s in samples}
-    residuals = np.array([sample.source - means[sample.label] for sample in samples]).reshape(-1, WIDTH)
-    scatter = residuals.T @ residuals
-    return means, (1 - SHRINKAGE) * scatter + SHRINKAGE * np.diag(scatter.diagonal())
+from protofed.model.scores import compare_recalls, summarise
+from protofed.model.tensors import Scatter, whole
+from tests.harness.totals import SHRINKAGE, TURN, Federation, pooled_fit, samples_of
 
 
 def assert_is_the_pooled_fit(model, samples):
@@ -139,20 +93,6 @@ def test_too_few_new_samples_change_nothing_that_is_sent_until_more_come():
     assert_is_the_pooled_fit(federation.round({"berlin": samples[9:]}), samples)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_left_out_names_are_those_of_a_fit_without_the_sample(seed):
-    samples = samples_of("a" * 6 + "e" * 6 + "b" * 6, seed)  # a and e are alike
-    gaussian = Gaussian(Federation().round({"berlin": samples}), SHRINKAGE)
-    target = SHRINKAGE * np.diag(pooled_fit(samples)[1].diagonal())
-    expected = []
-    for sample in samples[:6]:
-        means, matrix = pooled_fit([other for other in samples if other is not sample])
-        inverse = np.linalg.inv(matrix - SHRINKAGE * np.diag(matrix.diagonal()) + target)
-        shifts = {label: sample.source - mean for label, mean in means.items()}
-        expected.append(min(shifts, key=lambda label: shifts[label] @ inverse @ shifts[label]))
-    assert gaussian.left_out_names(TURN.names, "a", np.array([sample.source for sample in samples[:6]])) == expected
-
-
 @pytest.mark.parametrize(("filed_as_jam", "falls"), [(1, True), (2, False)], ids=["leaks", "a new fault"])
 def test_the_gates_counts_notice_a_mislabelled_copy_of_a_small_class_of_wide_embeddings(filed_as_jam, falls):
     random, encoder = np.random.default_rng(0), {"name": "window-statistics", "columns": list("abcdefghijklmnopqrst")}
@@ -170,25 +110,15 @@ def test_the_gates_counts_notice_a_mislabelled_copy_of_a_small_class_of_wide_emb
     assert {label: fall.exceeds(0.1) for label, (fall,) in changes.items()} == {"leak": falls, "ok": False}
 
 
-def test_left_out_distances_are_those_of_a_fit_without_the_sample():
-    samples = samples_of("a" * 6 + "b" * 20)
-    gaussian = Gaussian(Federation().round({"berlin": samples}), SHRINKAGE)
-    target = SHRINKAGE * np.diag(pooled_fit(samples)[1].diagonal())
-    found = gaussian.left_out_distances("a", np.array([sample.source for sample in samples[:6]]))
-    for sample, distance in zip(samples, found, strict=False):
-        means, matrix = pooled_fit([other for other in samples if other is not sample])
-        covariance = (matrix - SHRINKAGE * np.diag(matrix.diagonal()) + target) / len(samples)
-        shift = sample.source - means["a"]
-        assert distance == pytest.approx(np.sqrt(shift @ np.linalg.solve(covariance, shift)), rel=1e-4)
-
-
 def test_a_sensor_that_never_changes_does_no_harm():
     samples = samples_of("ab" * 20)
     for sample in samples:
         sample.source[:2] = 0, 600_000.1
         sample.source[2] += 100 * (sample.label == "b")
-    gaussian = Gaussian(Federation().round({"berlin": samples[:10], "suzhou": samples[10:]}), SHRINKAGE)
-    assert gaussian.nearest.names(np.array([sample.source for sample in samples])) == list("ab" * 20)
+    federation = Federation()
+    model = federation.round({"berlin": samples[:10], "suzhou": samples[10:]})
+    metrics = summarise(federation.learner.score(model, federation.states["berlin"], [], TURN))
+    assert (metrics["balanced_accuracy"], metrics["transfer_accuracy"]) == (1, 1)
 
 
 def test_an_edge_that_is_cut_off_again_and_again_gets_through_its_task(monkeypatch):

@@ -1,0 +1,91 @@
+"""The `statistics` learner's classifier, and what it would be without some of the samples that it was made from."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from edge_service.inputs.base import Indices
+from edge_service.learners.classes import Nearest, of_the_others
+from edge_service.learners.seam import Model
+from protofed.errors import BadInput
+from protofed.job.learners import StatisticsSettings
+from protofed.job.policies import ClassNames
+from protofed.model.covariance import shrunk, unshrunk
+from protofed.model.prototypes import PrototypeSet, merge
+from protofed.model.tensors import Array, Scatter
+
+_LEAST_REMAINDER = 1e-3  # keeps the distance of a sample that is left out finite
+
+
+class Gaussian:
+    """The classifier that a version describes: a mean for each class, one covariance, and equal priors."""
+
+    def __init__(self, model: Model, settings: StatisticsSettings) -> None:
+        self.model = model
+        self._settings = settings
+        scatter = self._scatter()
+        self._sample_weight = (1 - settings.shrinkage_strength) / max(scatter.samples, 1)
+        try:
+            whitening = np.linalg.inv(np.linalg.cholesky(scatter.matrix / max(scatter.samples, 1)))
+        except np.linalg.LinAlgError:
+            raise BadInput(f"version {model.number} holds no covariance: withdraw the edge that sent it") from None
+        # The true posterior is 0 or 1 in hundreds of dimensions, so it is tempered by the squared distance's spread.
+        self.nearest = Nearest(model.classifier, 1 / math.sqrt(2 * len(whitening)), whitening, model.normal)
+
+    def distances_without(self, label: str, points: Array, scored: Indices, removed: Indices) -> Array | None:
+        """From the `scored` points to each class, had the `removed` ones of the class `label` not been taught.
+
+        `points` are placed embeddings. The covariance follows by Woodbury's identity. None if no sample would be left.
+        """
+        column, centres = self.nearest.labels.index(label), self.nearest.centres
+        if (left := self.model.classifier[label].samples - len(removed)) < 1:
+            return None
+        offsets = points[removed] - centres[column]
+        total = offsets.sum(axis=0)
+        lost = np.vstack([offsets, total / math.sqrt(left)])  # the scatter loses lostᵀ lost
+        remainders, axes = np.linalg.eigh(np.eye(len(lost)) - self._sample_weight * lost @ lost.T)
+        own = points[scored]
+        squares = self.nearest.squares(own)
+        if remainders[0] <= 0:  # no sample in the totals lies so far out, so these are newer than the version
+            return np.asarray(np.sqrt(squares))
+        moved = own - (centres[column] - total / left)
+        directions = lost.T @ axes * np.sqrt(self._sample_weight / np.maximum(remainders, _LEAST_REMAINDER))
+        along = (own @ directions)[:, None] - centres @ directions
+        squares[:, column], along[:, column] = (moved**2).sum(axis=1), moved @ directions
+        return np.asarray(np.sqrt(squares + (along**2).sum(axis=2)))
+
+    def without(self, scatter: Scatter, means: PrototypeSet, names: ClassNames) -> Nearest | None:
+        """The classifier of the other edges alone, given this one's totals. None unless they have two classes."""
+        everyone = self.model.classifier
+        others = of_the_others(everyone, merge([means], names))
+        if len(others) < 2:
+            return None
+        # Beside each side's scatter about its own means, the totals hold that of those means about the federation's.
+        sides = [*((names(name) or "", own) for name, own in means.items()), *others.items()]
+        shifts = np.array(
+            [
+                math.sqrt(side.samples) * (side.vector.astype(np.float64) - everyone[name].vector)
+                for name, side in sides
+                if name in everyone
+            ]
+        )
+        totals = unshrunk(self._scatter(), everyone, self._settings)
+        rest = Scatter(totals.matrix - scatter.matrix - shifts.T @ shifts, max(totals.samples - scatter.samples, 1))
+        tensors = shrunk(_possible(rest), others, self._settings).tensors()
+        return Gaussian(replace(self.model, tensors=tensors, classifier=others), self._settings).nearest
+
+    def _scatter(self) -> Scatter:
+        return Scatter.of(self.model.tensors["scatter"], self.model.tensors["samples"])
+
+
+def _possible(scatter: Scatter) -> Scatter:
+    """Without the negative variances that a difference of rounded totals may have."""
+    scales = np.sqrt(np.abs(scatter.matrix.diagonal())) + 1e-150
+    scaled = scatter.matrix / scales / scales[:, None]
+    try:
+        np.linalg.cholesky(scaled + 1e-5 * np.eye(len(scaled)))
+    except np.linalg.LinAlgError:
+        variances, axes = np.linalg.eigh(scaled.clip(-1, 1))
+        return Scatter((axes * variances.clip(0)) @ axes.T * scales * scales[:, None], scatter.samples)
+    return scatter
