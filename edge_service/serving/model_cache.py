@@ -22,7 +22,7 @@ from edge_service.serving.review import ReviewFolder
 from edge_service.serving.status import RECORD, Record, served_folder
 from protofed import storage
 from protofed.errors import BadInput, WrongState, cause_of
-from protofed.job.policies import FileRules
+from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
 from protofed.model.tensor_file import Integrity
@@ -35,8 +35,14 @@ _INCOMING = "incoming-"
 _QUICK_SECONDS = 10  # a build that fails more slowly rests for as long as it took
 
 
-def load_model(exported: ExportedModel, files: FileRules) -> Model:
-    return Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {}, files)
+def load_model(exported: ExportedModel, job: JobSpec) -> Model:
+    """`job` is as it is now: an update may have changed its rules since the version was made."""
+    model = Model(exported.version.number, load_file(exported.tensors_path), exported.version.classifier or {})
+    return _under(job, model)
+
+
+def _under(job: JobSpec, model: Model) -> Model:
+    return replace(model, files=job.files, normal=ClassNames(job.classes, model.classifier).normal)
 
 
 class ServedJob:
@@ -72,7 +78,9 @@ class ServedJob:
                 self._verified(self.record)
             return self.record.model_sha256 if self.record and self._sound else ""
 
-    def put(self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+    def put(
+        self, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool, threshold: float = 0
+    ) -> None:
         """Have `fetch` write the version's tensors to a path, check and store them, and swap that version in."""
         # Named for the content, so that a download which was cut off is resumed, and only by the same one.
         incoming = storage.make_folder(self._folder) / f"{_INCOMING}{version.tensors.sha256[:16]}"
@@ -88,6 +96,7 @@ class ServedJob:
             classes=tuple(sorted(map(str, types if isinstance(types, list) else version.classifier or ()))),
             ended=ended,
             spec=job,
+            threshold=threshold,
         )
         folder = storage.make_folder(self._folder / record.folder)
         try:
@@ -157,8 +166,8 @@ class ServedJob:
     def _adopt(self, record: Record) -> None:
         record.write(self._folder)
         self.record = record
-        if self._loaded and self._loaded[1].files != record.spec.files:
-            self._loaded = self._loaded[0], replace(self._loaded[1], files=record.spec.files)
+        if self._loaded:
+            self._loaded = self._loaded[0], _under(record.spec, self._loaded[1])
         if record.ended and not self._asked:  # or every job that an edge has ever run would stay in memory
             self._loaded = self._learner = None
 
@@ -207,7 +216,7 @@ class ServedJob:
                 "it fetches a new one when it reaches the cloud"
             )
         try:
-            return exported.version, load_model(exported, record.spec.files)
+            return exported.version, load_model(exported, record.spec).with_threshold(record.threshold)
         except Exception as error:  # safetensors has errors of its own
             raise _unusable(record, error) from None
 
@@ -282,7 +291,16 @@ class ModelCache:
         record = served.record if (served := self._jobs.get(job_id)) else None
         return record is not None and (record.version, self.holds(job_id)) == (number, model_sha256)
 
-    def put(self, job_id: str, job: JobSpec, version: Version, fetch: Callable[[Path], None], *, ended: bool) -> None:
+    def put(
+        self,
+        job_id: str,
+        job: JobSpec,
+        version: Version,
+        fetch: Callable[[Path], None],
+        *,
+        ended: bool,
+        threshold: float = 0,
+    ) -> None:
         """Serve this version from now on. The one before answers until then, and stays if anything here raises."""
         with self._lock:
             if job_id not in self._jobs:
@@ -291,7 +309,7 @@ class ModelCache:
         self.revise(job_id, job, ended=ended)
         if self.serves(job_id, version.number, version.model_sha256):
             return
-        served.put(job, version, fetch, ended=ended)
+        served.put(job, version, fetch, ended=ended, threshold=threshold)
         log.info("%s: serving version %d", job.name, version.number)
 
     def revise(self, job_id: str, job: JobSpec, *, ended: bool) -> None:
