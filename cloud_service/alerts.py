@@ -13,6 +13,7 @@ from cloud_service.rounds.presence import DISK_TROUBLE, Clocks, Signals
 from cloud_service.store.jobs import Job, JobState, Share
 from cloud_service.store.members import Member
 from cloud_service.store.store import Store
+from cloud_service.wrong_labels import wrong_labels
 from protofed.alerts import Alert, AlertKind
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,13 @@ class Alerts:
         self._reported: dict[int | None, Sequence[Alert]] = {}
         self._cloned_at: dict[int | None, float] = {}
         self._too_old: set[int] = set()
+        self._labels: dict[str, tuple[object, list[Alert]]] = {}
 
     def of(self, job: Job) -> list[Alert]:
         """All that an operator should see of the job. An edge's own alert hides the cloud's of the same kind."""
-        if job.ended:
-            return []
-        alerts, shares = list(self._of_job(job)), self._store.jobs.shares(job)
+        if job.ended:  # its model keeps what wrong labels have taught it
+            return self._of_labels(job)
+        alerts, shares = [*self._of_job(job), *self._of_labels(job)], self._store.jobs.shares(job)
         for share in shares:
             own = [a for a in self._reported.get(share.edge_id, ()) if a.job_id in ("", job.id)]
             kinds = {alert.kind for alert in own}
@@ -47,7 +49,10 @@ class Alerts:
 
     def for_edge(self, job: Job, share: Share | None) -> list[Alert]:
         """The alerts that concern an edge, and that it cannot know by itself."""
-        return [] if job.ended else [*self._of_job(job), *(self._of_share(share) if share else ())]
+        if job.ended or not share:
+            return [] if job.ended else list(self._of_job(job))
+        labels = (alert for alert in self._of_labels(job) if alert.edge in ("", share.edge))
+        return [*self._of_job(job), *labels, *self._of_share(share)]
 
     def set_reported(self, edge: Member, alerts: Sequence[Alert]) -> None:
         """Replace the alerts that the edge has raised itself."""
@@ -88,6 +93,16 @@ class Alerts:
             yield Alert(AlertKind.PAUSED, f"{job.error}; mend that, and run `protofed job resume {job.name}`")
         if self._clocks.of(job).paused or self._store.files.free_bytes < DATABASE_HEADROOM:
             yield Alert(AlertKind.DISK_FULL, DISK_TROUBLE)
+
+    def _of_labels(self, job: Job) -> list[Alert]:
+        """Worked out once for each scored round, from each edge's last counts: so it stands while an edge is away."""
+        number = self._store.history.last_scored_round(job.id)
+        plants = self._store.answers.contributors(job.id)
+        if self._labels.get(job.id, [None])[0] != (asked := (number, plants)):
+            edges = map(self._store.members.get, plants)
+            reports = ((edge.name, self._store.answers.last_tallies(job.id, edge.id, number)) for edge in edges)
+            self._labels[job.id] = asked, wrong_labels(reports)
+        return self._labels[job.id][1]
 
     def _of_share(self, share: Share) -> Iterator[Alert]:
         edge = share.edge

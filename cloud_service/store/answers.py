@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
@@ -147,6 +147,15 @@ class Answers(Records):
     def scores(self, step: Step) -> Iterator[Answer[Scores]]:
         return self._select(step, _scores)
 
+    def last_tallies(self, job_id: str, edge_id: int, up_to: int) -> Sequence[Tally]:
+        """The counts that the edge last reported, in this round or before."""
+        query = (
+            "SELECT body FROM answers WHERE (job_id, phase, edge_id) = (?, ?, ?) AND round <= ?"
+            " ORDER BY round DESC LIMIT 1"
+        )
+        body = self._value(query, job_id, Phase.SCORING, edge_id, up_to)
+        return _scores(body).tallies if body else ()
+
     def closed_tallies(self, step: Step) -> list[Tally]:
         """As `tallies`, of a step that has closed. Every look at a job asks for its latest, which may be millions."""
         if self._closed.get(step.job_id, [None])[0] != step:
@@ -155,12 +164,12 @@ class Answers(Records):
 
     def tallies(self, step: Step) -> list[Tally]:
         """Each metric's counts for each class, added up over the edges."""
-        sums: dict[tuple[str, str], tuple[int, int]] = {}
+        sums: dict[tuple[str, str], tuple[int, int, int]] = {}
         for answer in self.scores(step):
             for tally in answer.content.tallies:
-                hits, total = sums.get(key := (tally.metric, tally.label), (0, 0))
-                sums[key] = hits + tally.hits, total + tally.total
-        return [Tally(metric, hits, total, label) for (metric, label), (hits, total) in sums.items()]
+                hits, total, parts = sums.get(key := (tally.metric, tally.label), (0, 0, 0))
+                sums[key] = hits + tally.hits, total + tally.total, parts + (tally.parts or tally.total)
+        return [Tally(metric, hits, total, label, parts=n) for (metric, label), (hits, total, n) in sums.items()]
 
     def has(self, step: Step, edge_id: int) -> bool:
         return bool(self._value(f"SELECT 1 FROM {_ONE_ANSWER}", step.job_id, step.round, step.phase, edge_id))

@@ -14,6 +14,7 @@ class AlertKind(StrEnum):
     SITS_OUT = "sits_out"
     KEPT_VERSION = "kept_version"
     GPU_UNUSED = "gpu_unused"
+    WRONG_LABELS = "wrong_labels"
 
 
 @dataclass(frozen=True, order=True)
