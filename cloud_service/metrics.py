@@ -8,8 +8,10 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from cloud_service.cloud import Cloud
+from cloud_service.rpc.views import unscored_in
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.members import Role
+from protofed.model.headline import BOUNDS, HEADLINE
 
 _SCRAPE_SECONDS = 10
 _FAMILIES = {
@@ -19,6 +21,8 @@ _FAMILIES = {
     "job_promoted_version": ("gauge", "The version that the edges serve, or 0."),
     "job_round_seconds": ("gauge", "How long the latest completed round took."),
     "job_score": ("gauge", "The latest scores on held-out data."),
+    "job_score_bound": ("gauge", "The ends of a score's 95% interval."),
+    "job_unscored_classes": ("gauge", "How many classes the latest scores do not cover."),
     "alerts": ("gauge", "How many things of this kind need a person."),
     "edge_effort": ("gauge", "The part of its usual training that the edge is asked for."),
     "absences": ("counter", "Steps that closed without the edge's answer."),
@@ -71,7 +75,12 @@ class CloudMetrics(Collector):
         for latest in store.history.rounds(job.id, after=max(job.step.round - 2, 0), most=2)[-1:]:
             yield "job_round_seconds", {}, latest.seconds
         if scored := store.history.round(job.id, store.history.last_scored_round(job.id)):
-            yield from (("job_score", {"metric": name}, value) for name, value in scored.metrics.items())
+            metrics = dict(scored.metrics)
+            for bound, name in BOUNDS.items():
+                if name in metrics:
+                    yield "job_score_bound", {"metric": HEADLINE, "bound": bound}, metrics.pop(name)
+            yield from (("job_score", {"metric": name}, value) for name, value in metrics.items())
+        yield "job_unscored_classes", {}, len(unscored_in(self._cloud, job))
         alerts = Counter((alert.kind, alert.edge) for alert in self._cloud.alerts.of(job))
         yield from (("alerts", {"kind": kind, "edge": edge}, count) for (kind, edge), count in alerts.items())
         for edge, kind, count in store.attendance.counts(job.id):

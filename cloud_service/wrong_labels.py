@@ -7,6 +7,8 @@ class that is hard everywhere is not.
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 from protofed.alerts import Alert, AlertKind
 from protofed.model.scores import AGREEMENT, TRANSFER, Tally
@@ -15,8 +17,8 @@ from protofed.names import natural_order, some
 _LARGE_SHARE = 0.3
 _MOST_OF_IT = 0.7
 _SEVERAL_PARTS = 3
-_CHANCE = 0.002  # small, as every class of every plant is tried in every round
-_MOST_ALERTS = 20
+_CHANCE = 0.01  # small, as every class of every plant is tried in every round
+_MOST_SUSPECTS = 50
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,20 @@ class _Class:
     def taken_for(self, other: str) -> float:
         """The share that both views take for the other class.
 
-        The others' view alone would accuse a plant whose camera differs, and one that is judged by a wrong plant.
+        The others' view alone would accuse a plant whose camera differs, or one that a wrong plant has judged.
         """
         return min(_share(tally, other) for tally in (self.by_others, self.by_all) if tally)
+
+
+class _Suspect(NamedTuple):
+    plant: str
+    label: str
+    other: str
+    """The class that the plant's samples look like."""
+
+
+_Classes = Mapping[str, Mapping[str, _Class]]
+"""By label, and then by plant."""
 
 
 def _share(tally: Tally, other: str) -> float:
@@ -52,40 +65,52 @@ def wrong_labels(reports: Iterable[tuple[str, Iterable[Tally]]]) -> list[Alert]:
             if metric in (TRANSFER, AGREEMENT):
                 classes.setdefault(label, {})[plant] = _Class(tally, counted.get(("accuracy", label)))
 
-    alerts: dict[object, Alert] = {}
-    for plant, label, other in _suspects(classes):
-        plants = classes[label]
-        own, share = plants[plant].by_others, plants[plant].taken_for(other)
-        found = f"{own.mistaken_for[other]} of {own.total} samples that {plant} labels {label} look like {other}"
-        if 2 * sum(held.taken_for(other) > share / 2 for held in plants.values()) < len(plants):
-            message = f"{found}, unlike the other plants' {label}: check those labels at {plant}"
-            alerts[plant, label, other] = Alert(AlertKind.WRONG_LABELS, message, plant)
-        else:
-            names = some(sorted(plants, key=natural_order))
-            message = f"{names} disagree about {label} and {other} ({found}): compare their labels"
-            alerts.setdefault(frozenset((label, other)), Alert(AlertKind.WRONG_LABELS, message))
-        if len(alerts) == _MOST_ALERTS:
-            break
-    blamed = {frozenset(key[1:]) for key in alerts if isinstance(key, tuple)}
-    return sorted(alert for key, alert in alerts.items() if key not in blamed)
+    disputes: dict[frozenset[str], list[_Suspect]] = {}
+    for suspect in islice(_suspects(classes), _MOST_SUSPECTS):
+        disputes.setdefault(frozenset((suspect.label, suspect.other)), []).append(suspect)
+    return sorted(alert for suspects in disputes.values() for alert in _alerts(suspects, classes))
 
 
-def _suspects(classes: Mapping[str, Mapping[str, _Class]]) -> Iterator[tuple[str, str, str]]:
-    """Each plant and class that is suspect, with the class that it looks like."""
+def _alerts(suspects: list[_Suspect], classes: _Classes) -> Iterator[Alert]:
+    """Those about one pair of classes."""
+    _, label, other = suspects[0]
+    plants = sorted({*classes[label], *classes.get(other, ())}, key=natural_order)
+    confusion = dict.fromkeys(plants, 0.0)
+    for one, another in ((label, other), (other, label)):
+        for plant, held in classes.get(one, {}).items():
+            confusion[plant] += held.taken_for(another)
+    worst = {plant for plant in plants if confusion[plant] > max(confusion.values()) / 2}
+    blamed = [suspect for suspect in suspects if suspect.plant in worst and 2 * len(worst) < len(plants)]
+    for suspect in blamed:
+        message = f"{_finding(suspect, classes)}, unlike at the other plants: check those labels"
+        yield Alert(AlertKind.WRONG_LABELS, message, suspect.plant)
+    if not blamed:
+        message = f"{some(plants)} disagree about {label} and {other} ({_finding(suspects[0], classes)})"
+        yield Alert(AlertKind.WRONG_LABELS, f"{message}: compare their labels")
+
+
+def _finding(suspect: _Suspect, classes: _Classes) -> str:
+    plant, label, other = suspect
+    tally = classes[label][plant].by_others
+    return f"{tally.mistaken_for[other]} of the {tally.total} samples that {plant} labels {label} look like {other}"
+
+
+def _suspects(classes: _Classes) -> Iterator[_Suspect]:
     for label, plants in sorted(classes.items()):
         for plant, held in plants.items() if len(plants) > 1 else ():
             for other in held.by_others.mistaken_for:
-                share = held.taken_for(other)
-                if share < _LARGE_SHARE or round(share * held.parts) < _SEVERAL_PARTS:
-                    continue
-                peers = [peer for name, peer in plants.items() if name != plant]
+                peers = (peer for name, peer in plants.items() if name != plant)
                 if _stands_out(held, peers, other) or _swapped(held, classes.get(other, {}).get(plant)):
-                    yield plant, label, other
+                    yield _Suspect(plant, label, other)
 
 
-def _stands_out(held: _Class, peers: list[_Class], other: str) -> bool:
+def _stands_out(held: _Class, others: Iterable[_Class], other: str) -> bool:
     """Whether clearly more of the class is taken for the other than at the peers, and too much more for chance."""
-    share, peer_parts = held.taken_for(other), sum(peer.parts for peer in peers)
+    share = held.taken_for(other)
+    if share < _LARGE_SHARE or round(share * held.parts) < _SEVERAL_PARTS:
+        return False
+    peers = list(others)
+    peer_parts = sum(peer.parts for peer in peers)
     peer_share = sum(peer.taken_for(other) * peer.parts for peer in peers) / peer_parts
     if share - peer_share < _LARGE_SHARE:
         return False
@@ -101,7 +126,9 @@ def _divergence(share: float, expected: float) -> float:
 
 def _swapped(one: _Class, other: _Class | None) -> bool:
     """Whether each is mostly taken for the other. No hard pair is, and of two plants that swap neither stands out."""
-    return other is not None and all(
+    if other is None or max(one.taken_for(other.by_others.label), other.taken_for(one.by_others.label)) < _LARGE_SHARE:
+        return False
+    return all(
         _share(a.by_others, b.by_others.label) >= _MOST_OF_IT and a.parts > _SEVERAL_PARTS
         for a, b in ((one, other), (other, one))
     )

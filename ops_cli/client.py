@@ -94,7 +94,8 @@ class Client:
         with receiving(self.rpc.ExportVersion, request, limits.UPDATE_BYTES) as parts:
             start = next(parts).start
             spec, metrics = JobSpec.from_json(start.job_json), dict(sorted(start.metrics.items()))
-            ExportedModel(folder, spec, decode_version(start.version), metrics).write(part.chunk for part in parts)
+            exported = ExportedModel(folder, spec, decode_version(start.version), metrics, list(start.unscored_classes))
+            exported.write(part.chunk for part in parts)
         return start.version.number
 
     def import_(self, exported: "ExportedModel", name: str) -> pb.Job:

@@ -2,10 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ops_cli.output import print_fields, progress_bar, say
 from protofed.errors import ProtofedError, Unreachable
+from protofed.model import headline
 from protofed.names import some
 from protofed.wire.documents import state_name
 from protofed.wire.v1 import model_pb2
@@ -34,9 +35,11 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "error": failure(job),
             "attention": "; ".join(alerts(job)),
             "serving": serving(job) if job.standing or job.promoted_version != job.round else "",
-            "scores": scores_text(job.metrics),
+            **score_fields(job.metrics),
             "f1 by type": some(by_type, LABELS_SHOWN),
-            "not scored": unscored and f"{some(unscored, LABELS_SHOWN)} (no site annotates it in held-out texts)",
+            "not scored": f"{some(unscored, LABELS_SHOWN)} (no site annotates it in held-out texts)"
+            if unscored
+            else unscored_text(job.unscored_classes),
             "classes": some(job.classes, LABELS_SHOWN),
             "not learnt": unlearnt
             and f"{some(unlearnt, LABELS_SHOWN)} (never dealt, or too few samples; counted as wrong)",
@@ -69,9 +72,27 @@ def raise_unless_finished(job: pb.Job) -> None:
 
 
 def scores_text(metrics: Mapping[str, float]) -> str:
-    """The headline metrics, in columns that line up from round to round."""
-    names = _ACCURACIES if "accuracy" in metrics else {name: name.replace("_", " ") for name in sorted(metrics)}
-    return "  ".join(f"{name} {f'{metrics[key]:.1%}' if key in metrics else '-':>6}" for key, name in names.items())
+    """The leading metrics, on one line."""
+    names = {name: headline.title(name) for name in headline.leading(metrics) or headline.in_reading_order(metrics)}
+    if "accuracy" in metrics and headline.HEADLINE not in metrics:
+        names = _ACCURACIES
+    figures = {name: headline.figure(metrics, key) if key in metrics else "-" for key, name in names.items()}
+    return "  ".join(f"{name} {figure:>6}" for name, figure in figures.items())
+
+
+def score_fields(metrics: Mapping[str, float]) -> dict[str, str]:
+    """A line for each leading metric that says what it means, and one for the plain accuracies."""
+    if headline.HEADLINE not in metrics:
+        return {"scores": scores_text(metrics)}
+    fields = {
+        headline.title(name): f"{headline.figure(metrics, name)}: {headline.MEANINGS[name]}"
+        for name in headline.leading(metrics)
+    }
+    return fields | {"by sample": scores_text({key: metrics[key] for key in _ACCURACIES if key in metrics})}
+
+
+def unscored_text(classes: Collection[str]) -> str:
+    return f"{some(classes, LABELS_SHOWN)} (too few separate parts; the scores leave it out)" if classes else ""
 
 
 def round_line(completed: pb.Round, job: pb.Job) -> str:

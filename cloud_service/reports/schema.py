@@ -38,6 +38,11 @@ class Round(Part):
     absent: list[Absence] = []
 
 
+class Alert(Part):
+    kind: str
+    message: str
+
+
 class Summary(Part):
     """A job, as `job show --json` prints it."""
 
@@ -51,6 +56,8 @@ class Summary(Part):
     model_sha256: str | None
     metrics: Metrics
     metrics_by_label: dict[str, Metrics] = {}
+    unscored_classes: list[str] = []
+    alerts: list[Alert] = []
     standing: bool = False
     promoted_version: int | None = None
     held_back: str | None = None
@@ -134,6 +141,7 @@ class Arm(Part):
     settings: dict[str, Any]
     metrics: dict[str, Estimate]
     metrics_by_label: dict[str, dict[str, Estimate]]
+    unscored_classes: list[str] = []
     curve: list[Point]
     runs: list[Run]
 

@@ -15,6 +15,7 @@ from cloud_service.validation import Screening, refuse
 from protofed import logs
 from protofed.errors import ProtofedError
 from protofed.job.policies import ClassNames
+from protofed.model.headline import figure, in_reading_order, title
 from protofed.model.scores import summarise
 from protofed.names import natural_order, some
 from protofed.rounds import Phase, Step, UpdateHeader
@@ -185,5 +186,6 @@ def _move_on(store: Store, job: Job) -> None:
 def _log_round(job: Job, completed: Round) -> None:
     planned = "" if job.spec.standing else f" of {job.last_round}"
     weights = ", ".join(f"{part.edge} {part.weight:.3f}" for part in completed.contributions)
-    scores = ", ".join(f"{name} {value:.1%}" for name, value in completed.metrics.items())
+    metrics = completed.metrics
+    scores = ", ".join(f"{title(name)} {figure(metrics, name)}" for name in in_reading_order(metrics))
     log.info("%s: round %d%s: %s; weights %s", job.name, completed.number, planned, scores or "not scored", weights)

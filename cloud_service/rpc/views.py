@@ -9,7 +9,7 @@ from cloud_service.store.history import Round, SealedVersion
 from cloud_service.store.jobs import Job, JobState
 from cloud_service.store.members import AuditEntry, Member, Role
 from protofed.errors import NotFound
-from protofed.model.scores import pool, pool_by_label
+from protofed.model.scores import pool_by_label, summarise, unscored_classes
 from protofed.rounds import Phase, Step
 from protofed.wire import codec
 from protofed.wire.v1 import model_pb2
@@ -52,7 +52,8 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
         model_sha256=latest.model_sha256 if latest else "",
         classes=sorted(latest.classifier or {}) if latest else [],
         stale_classes=sealed.stale if sealed else [],
-        metrics=pool(tallies),
+        metrics=summarise(tallies),
+        unscored_classes=unscored_in(cloud, job),
         metrics_by_label={label: pb.Metrics(values=values) for label, values in pool_by_label(tallies).items()},
         shares=[
             pb.Share(
@@ -70,6 +71,21 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
     )
     view.submitted_at.FromDatetime(datetime.fromtimestamp(job.submitted_at, UTC))
     return view
+
+
+def unscored_in(cloud: Cloud, job: Job, number: int | None = None) -> list[str]:
+    """The classes that a round's scores do not cover. By default that is the latest in which the edges were asked."""
+    history, answers = cloud.store.history, cloud.store.answers
+    scored = history.last_scored_round(job.id)
+    if number is None:  # a round in which no class could be scored has no metrics
+        asked = history.last_verdict(job.id)[0]
+        number = asked if job.spec.scores_round(asked) else scored
+    if not number or not job.spec.scores_round(number):
+        return []
+    step = Step(job.id, number, Phase.SCORING)
+    tallies = answers.closed_tallies(step) if number == scored else answers.tallies(step)
+    version = history.version(job.id, number)  # its tallies expire with it
+    return unscored_classes(tallies, version.classifier or ()) if version else []
 
 
 def round_view(cloud: Cloud, job: Job, completed: Round) -> pb.Round:
@@ -123,6 +139,7 @@ def round_in_detail(cloud: Cloud, job: Job, number: int, after_share: int, *, ve
     tallies = [] if after_share else cloud.store.answers.tallies(Step(job.id, number, Phase.SCORING))
     for label, values in pool_by_label(tallies).items():
         view.metrics_by_label[label].values.update(values)
+    view.unscored_classes.extend(() if after_share else unscored_in(cloud, job, number))
     return pb.GetRoundResponse(round=view, more_after_share=more_after_share)
 
 
@@ -151,6 +168,7 @@ def export_view(cloud: Cloud, job: Job, number: int | None) -> pb.ExportVersionR
         job_json=job.spec.model_dump_json(),
         version=codec.encode_version(version),
         metrics=completed.metrics if completed else {},
+        unscored_classes=unscored_in(cloud, job, version.number) if completed and completed.metrics else [],
     )
 
 

@@ -7,10 +7,21 @@ import typer
 
 from ops_cli.client import Client, connect
 from ops_cli.commands.common import AsJson, CloudAddress, JobFile, JobName, Overrides, ProfileFile, Yes, locate_job
-from ops_cli.job_status import alerts, failure, print_job, raise_unless_finished, round_line, scores_text, show_progress
+from ops_cli.job_status import (
+    alerts,
+    failure,
+    print_job,
+    raise_unless_finished,
+    round_line,
+    score_fields,
+    scores_text,
+    show_progress,
+    unscored_text,
+)
 from ops_cli.output import confirm_erasing, print_fields, print_json, print_lines, print_table, say
 from protofed import limits
 from protofed.errors import BadInput, WrongState
+from protofed.names import some
 from protofed.wire.channel import CALL_SECONDS
 from protofed.wire.documents import job_document, round_document, state_name, summary_document
 from protofed.wire.v1 import ops_pb2 as pb
@@ -187,7 +198,8 @@ def show_round(
     print_fields(
         {
             "round": number,
-            "scores": scores_text(completed.metrics),
+            **score_fields(completed.metrics),
+            "not scored": unscored_text(completed.unscored_classes),
             "stale": ", ".join(completed.stale_classes),
             "model_sha256": completed.model_sha256,
         }
@@ -234,7 +246,8 @@ def _as_typed(key: str, value: object) -> str:
 
 def _note(job: pb.Job) -> str:
     waiting = f"waiting for {job.waiting_for}" if job.waiting_for else ""
-    return "; ".join(filter(None, [waiting, *alerts(job), failure(job)]))
+    unscored = f"not scored: {some(job.unscored_classes)}" if job.unscored_classes else ""
+    return "; ".join(filter(None, [waiting, *alerts(job), failure(job), unscored]))
 
 
 def _find(client: Client, name: str) -> pb.Job | None:

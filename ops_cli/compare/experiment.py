@@ -35,7 +35,7 @@ class Experiment(Settings):
     arms: Annotated[dict[Name, Changes], Field(min_length=1, max_length=100)]
     baselines: Annotated[tuple[Annotated[Literal["alone", "pooled"], AnyCase], ...], Listed] = ("alone", "pooled")
     last_rounds: PositiveInt = 1
-    headline: Annotated[Literal["accuracy", "local_accuracy"], AnyCase] = "accuracy"
+    headline: Annotated[Literal["balanced_accuracy", "accuracy", "local_accuracy"], AnyCase] = "balanced_accuracy"
 
     @model_validator(mode="after")
     def _seeds_and_arms_are_distinct(self) -> Self:

@@ -15,6 +15,8 @@ from ops_cli.compare.runs import Run
 from ops_cli.output import inert
 from protofed import storage
 from protofed.errors import BadInput
+from protofed.model.headline import BOUNDS, HEADLINE, figure, leading, title
+from protofed.names import printable, some
 from protofed.wire.documents import Document
 
 FORMAT = 1
@@ -44,7 +46,7 @@ class Comparison:
         """Write the comparison with this run in it, and return the run's headline score as text."""
         self.results[run] = result
         headline, metrics = self.write()["headline"], self._final(result)
-        return f"{headline.replace('_', ' ')} {metrics[headline]:.1%}" if headline in metrics else "finished"
+        return f"{title(headline)} {figure(metrics, headline)}" if headline in metrics else "finished"
 
     def write(self) -> Document:
         """Write the JSON, Markdown and CSV files, and return what the first holds."""
@@ -61,7 +63,7 @@ class Comparison:
             finished.setdefault(run.arm.name, []).append(run)
         order = dict.fromkeys(run.arm.name for run in self._runs)
         arms = [self._arm(finished[name][0].arm, finished[name]) for name in order if name in finished]
-        columns = self._columns({metric for arm in arms for metric in arm["metrics"]})
+        columns = self._columns([arm["metrics"] for arm in arms])
         return {
             "name": self._experiment.name,
             "seeds": list(self._experiment.seeds),
@@ -72,15 +74,21 @@ class Comparison:
             "arms": arms,
         }
 
-    def _columns(self, measured: set[str]) -> list[str]:
+    def _columns(self, arms: Sequence[Document]) -> list[str]:
+        measured = {metric for metrics in arms for metric in metrics}
         local = "local_" if self._experiment.headline == "local_accuracy" else ""
         of_classes = (f"{local}accuracy", f"{local}old_accuracy", f"{local}new_accuracy", "accuracy", "forgetting")
-        known = [metric for metric in dict.fromkeys((*of_classes, *_ENTITY_METRICS)) if metric in measured]
+        if self._experiment.headline == HEADLINE and all(HEADLINE in metrics for metrics in arms):
+            first = leading(dict.fromkeys(measured, 0.0))
+        else:  # also if an arm's runs were stored without the headline
+            first = []
+        known = [metric for metric in dict.fromkeys((*first, *of_classes, *_ENTITY_METRICS)) if metric in measured]
         return [*(known or sorted(measured - {"bytes_sent"})), *measured & {"bytes_sent"}]
 
     def _arm(self, arm: Arm, runs: Sequence[Run]) -> Document:
         histories = [self.results[run]["rounds"] for run in runs]
         tables_by_label = [final_by_label(rounds, self._experiment.last_rounds) for rounds in histories]
+        unscored = {name for rounds in histories for name in rounds[-1].get("unscored_classes", ())}
         return {
             "name": arm.name,
             "kind": arm.kind,
@@ -92,6 +100,7 @@ class Comparison:
                 label: _spreads([table[label] for table in tables_by_label if label in table])
                 for label in sorted({label for table in tables_by_label for label in table})
             },
+            "unscored_classes": sorted(unscored),
             "curve": [
                 {"round": same[0]["round"], "metrics": metrics}
                 for same in zip(*histories, strict=True)
@@ -140,7 +149,8 @@ def forgetting(rounds: Sequence[Document], last: int, metric: str) -> float | No
 
 def final_metrics(rounds: Sequence[Document], last: int, headline: str) -> dict[str, float]:
     metrics = mean_metrics([completed["metrics"] for completed in rounds[-last:]])
-    if "accuracy" in metrics and (forgotten := forgetting(rounds, last, headline)) is not None:
+    recall = "accuracy" if headline == HEADLINE else headline
+    if "accuracy" in metrics and (forgotten := forgetting(rounds, last, recall)) is not None:
         metrics["forgetting"] = forgotten
     return metrics | {"bytes_sent": sum(completed["bytes_sent"] for completed in rounds)}
 
@@ -162,10 +172,7 @@ def rows(comparison: Document) -> list[dict[str, str]]:
         {
             "arm": arm["name"] if arm["name"].endswith(arm["site"] or "") else f"{arm['name']} ({arm['site']})",
             "seeds": str(len(arm["runs"])),
-            **{
-                _HEADINGS.get(metric, metric.replace("_", " ")): _cell(metric, arm["metrics"].get(metric))
-                for metric in comparison["columns"]
-            },
+            **{_HEADINGS.get(metric, title(metric)): _cell(metric, arm["metrics"]) for metric in comparison["columns"]},
         }
         for arm in comparison["arms"]
     ]
@@ -175,18 +182,27 @@ def caption(comparison: Document) -> str:
     last = comparison["last_rounds"]
     rounds = "the last round" if last == 1 else f"the last {last} rounds"
     unfinished = "" if comparison["complete"] else " Some runs are missing."
-    return f"Scores are percent in {rounds}: the mean ± standard deviation over the seeds.{unfinished}"
+    interval = " In brackets is a run's 95% interval." if HEADLINE in comparison["columns"] else ""
+    classes = sorted({name for arm in comparison["arms"] for name in arm["unscored_classes"]})
+    unscored = f" Some runs could not score {printable(some(classes))}." if classes else ""
+    scores = f"Scores are percent in {rounds}: the mean ± standard deviation over the seeds."
+    return scores + interval + unscored + unfinished
 
 
-def _cell(metric: str, figure: Document | None) -> str:
-    if figure is None:
+def _cell(metric: str, metrics: Document) -> str:
+    if metric not in metrics:
         return "-"
+    mean, std = metrics[metric]["mean"], metrics[metric]["std"]
     unit = 1e-6 if metric == "bytes_sent" else 100
-    return f"{figure['mean'] * unit:z.1f}" + ("" if figure["std"] is None else f" ± {figure['std'] * unit:.1f}")
+    cell = f"{mean * unit:z.1f}" + ("" if std is None else f" ± {std * unit:.1f}")
+    if metric == HEADLINE:
+        low, high = (metrics[bound]["mean"] * unit for bound in BOUNDS.values())
+        cell += f" ({low:.1f} to {high:.1f})"
+    return cell
 
 
 def as_markdown(comparison: Document) -> str:
-    lines = [f"# {_escaped(comparison['name'])}", "", caption(comparison)]
+    lines = [f"# {_escaped(comparison['name'])}", "", _escaped(caption(comparison))]
     if table := rows(comparison):
         cells = [map(_escaped, table[0]), ["---"] * len(table[0]), *(map(_escaped, row.values()) for row in table)]
         lines += ["", *(f"| {' | '.join(row)} |" for row in cells)]
@@ -204,7 +220,7 @@ def as_csv(comparison: Document) -> str:
     writer.writerow(["arm", "label", "metric", "mean", "std", "seeds"])
     for arm in comparison["arms"]:
         for label, metrics in [("", arm["metrics"]), *arm["metrics_by_label"].items()]:
-            for metric, figure in metrics.items():
+            for metric, spread in metrics.items():
                 names = map(inert, (arm["name"], label, metric))
-                writer.writerow([*names, figure["mean"], figure["std"], len(figure["values"])])
+                writer.writerow([*names, spread["mean"], spread["std"], len(spread["values"])])
     return text.getvalue()

@@ -165,6 +165,7 @@ def _round_record(completed: pb.Round) -> Document:
         "bytes_sent": sum(part.bytes_sent for part in completed.edges),
         "metrics": dict(sorted(completed.metrics.items())),
         "metrics_by_label": by_label(completed),
+        "unscored_classes": list(completed.unscored_classes),
     }
 
 

@@ -56,7 +56,7 @@ function classByEdge(views) {
       const text = (hover[row][cell.index] = [
         `${plain(classes[cell.index])} at ${plain(edge.name)}`,
         score !== null && `${metricTitle(views.metric)} ${percent(score)}`,
-        score !== null && views.metric === "accuracy" && `${cell.hits} of ${cell.total} held-out samples`,
+        score !== null && views.metric === "accuracy" && `${cell.hits} of ${cell.total} left-out samples`,
         cell.samples > 0 && `Its prototype is the mean of ${cell.samples} samples`,
       ].filter(Boolean).join("<br>"));
       if (cell.samples || roomy) marks.push({ ...cell, row, score, text, ink: score === null ? themed("faint") : inkOn(score) });
@@ -79,7 +79,7 @@ function classByEdge(views) {
   const key = shapes.some(Boolean) ? " ○ The edge holds samples of the class. ◆ Its latest task had some." : "";
   return {
     id: "map", wide: true, title: `${noun} by edge`,
-    note: `Colour: ${scored} on the edge's held-out data.${key}${leftOut(views)}`,
+    note: `Colour: ${scored} on the edge's left-out data.${key}${leftOut(views)}`,
     chart: {
       traces: [heatMap(classes, names, z, hover), held],
       layout: { xaxis: nameAxis(classes), yaxis: nameAxis(names, { reversed: true }), showlegend: false },
@@ -107,7 +107,7 @@ function confusionMatrix(views) {
   };
   return {
     id: "confusion", title: "Confusion matrix",
-    note: `Held-out samples in round ${views.scored_round}, pooled over the edges. Colour: the part of the row.`,
+    note: `Left-out samples in round ${views.scored_round}, pooled over the edges. Colour: the part of the row.`,
     chart: {
       traces: [heatMap(columns, classes, z, hover), counts].filter(Boolean),
       layout: {

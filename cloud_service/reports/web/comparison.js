@@ -16,6 +16,7 @@ function comparisonHeading({ name, arms, seeds, complete }) {
     "div.heading",
     element("div.title", element("h1", name), badge(complete ? "finished" : "unfinished")),
     facts([["arms", arms.length], ["seeds", seeds.join(", ")]]),
+    unscoredNotice([...new Set(arms.flatMap((arm) => arm.unscored_classes))]),
   );
   return { id: "heading", wide: true, content };
 }
@@ -37,7 +38,8 @@ function armTable({ arms, columns, headline, last_rounds: last }) {
   const figure = (metric) => (arm) => {
     if (!Object.hasOwn(arm.metrics, metric)) return null;
     const leads = metric === headline && arm.kind === "federated" && arm.metrics[metric].mean === best;
-    return element(leads ? "b" : "span", estimate(metric, arm.metrics[metric]));
+    const bounds = metric === HEADLINE && element("small", ` (${interval(BOUNDS.map((bound) => arm.metrics[bound]?.mean))})`);
+    return element(leads ? "b" : "span", estimate(metric, arm.metrics[metric]), bounds);
   };
   const all = [
     { title: "Arm", cell: (arm) => [swatch(arm), arm.name] },
@@ -45,7 +47,8 @@ function armTable({ arms, columns, headline, last_rounds: last }) {
     { title: "Runs", number: true, cell: (arm) => arm.runs.length },
     ...columns.map((metric) => ({ title: metricTitle(metric), number: true, cell: figure(metric) })),
   ];
-  const note = `Mean ± standard deviation over the seeds. Scores are of the last ${last === 1 ? "round" : `${last} rounds`}.`;
+  const brackets = columns.includes(HEADLINE) ? ", and in brackets a run's 95% interval" : "";
+  const note = `Mean ± standard deviation over the seeds${brackets}. Scores are of the last ${last === 1 ? "round" : `${last} rounds`}.`;
   return { id: "table", wide: true, title: "Results", note, content: table(all, arms) };
 }
 
@@ -98,7 +101,8 @@ function aloneAgainstFederated({ arms, headline }) {
 }
 
 function armsByLabel({ arms, headline }) {
-  const byLabel = arms.map((arm) => new Map(Object.entries(arm.metrics_by_label).map(([label, all]) => [label, all[headline]])));
+  const metric = headline === HEADLINE ? "accuracy" : headline;
+  const byLabel = arms.map((arm) => new Map(Object.entries(arm.metrics_by_label).map(([label, all]) => [label, all[metric]])));
   const labels = [...new Set(byLabel.flatMap((found) => [...found.keys()].filter((label) => found.get(label))))].sort(naturalOrder);
   if (!labels.length) return null;
   const series = arms.map(({ name, color }, index) => ({
@@ -106,7 +110,7 @@ function armsByLabel({ arms, headline }) {
     values: labels.map((label) => byLabel[index].get(label)?.mean ?? null),
     spreads: labels.length <= MOST_LABELLED ? labels.map((label) => byLabel[index].get(label)?.std ?? 0) : [],
   }));
-  const title = `${metricTitle(headline)} by ${headline === "f1" ? "type" : "class"}`;
+  const title = `${metricTitle(metric)} by ${metric === "f1" ? "type" : "class"}`;
   return { id: "labels", wide: true, title, note: "The mean over the seeds.", chart: labelBars(labels, series) };
 }
 

@@ -31,7 +31,21 @@ function badge(state, text = state) {
   return element(`span.state${TONES.get(state) ?? ""}`, text);
 }
 
+const HEADLINE = "balanced_accuracy";
+const BOUNDS = [`${HEADLINE}_low`, `${HEADLINE}_high`];
+
+/** The metrics that lead, with what each means. */
+const MEANINGS = new Map([
+  [HEADLINE, "Named rightly, with every class counting alike"],
+  ["transfer_accuracy", "What a new plant would get from the others alone"],
+  ["escapes", "Faulty parts that pass"],
+  ["false_rejects", "Good parts that fail"],
+  ["false_alarms", "Known inputs that are flagged unknown"],
+]);
+
 const METRIC_TITLES = new Map([
+  [HEADLINE, "Balanced accuracy"], ["transfer_accuracy", "Transfer accuracy"],
+  ["escapes", "Escapes"], ["false_rejects", "False rejects"], ["false_alarms", "False alarms"],
   ["accuracy", "Accuracy"], ["old_accuracy", "Old classes"], ["new_accuracy", "New classes"],
   ["local_accuracy", "Local accuracy"], ["local_old_accuracy", "Local, old"], ["local_new_accuracy", "Local, new"],
   ["f1", "F1"], ["precision", "Precision"], ["recall", "Recall"], ["token_accuracy", "Token accuracy"],
@@ -42,14 +56,25 @@ function metricTitle(name) {
   return METRIC_TITLES.get(name) ?? name.replaceAll("_", " ");
 }
 
-/** The built-in metrics in their usual order, then a plug-in's. */
+/** The built-in metrics in their usual order, then a plug-in's. Those that are no scores of their own are left out. */
 function inUsualOrder(names) {
   const given = new Set(names);
+  for (const name of [...BOUNDS, "agreement"]) given.delete(name);
+  if (given.has("false_rejects")) given.delete("false_alarms"); // with a normal class, the two are one
   return [...new Set([...METRIC_TITLES.keys(), ...given])].filter((name) => given.has(name));
 }
 
 function percent(fraction) {
   return `${(100 * fraction).toFixed(1)}%`;
+}
+
+function interval([low, high]) {
+  return `${(100 * low).toFixed(1)} to ${percent(high)}`;
+}
+
+function unscoredNotice(classes) {
+  const text = `Not scored: ${classes.join(", ")}. There are too few separate parts, so the figures say nothing of them.`;
+  return classes.length > 0 && element("p.notice.warn", text);
 }
 
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;

@@ -21,14 +21,22 @@ function folded(title, content) {
 }
 
 function tiles(figures) {
-  const tile = ([name, value]) => element("div.card", element("p.note", name), element("p.figure", value));
+  const tile = ([name, value, ...notes]) =>
+    element("div.card", element("p.note", name), element("p.figure", value), notes.map((note) => note && element("p.note", note)));
   return figures.length > 0 && element("div.tiles", figures.map(tile));
+}
+
+/** The leading metrics. Texts have none, nor has a run that was stored without them, so they show all that they have. */
+function scoreTiles(metrics) {
+  const leads = (name) => (HEADLINE in metrics ? MEANINGS.has(name) : !/^local_(old|new)_/.test(name));
+  const bounds = (name) => name === HEADLINE && `95% interval: ${interval(BOUNDS.map((bound) => metrics[bound]))}`;
+  const names = inUsualOrder(Object.keys(metrics)).filter(leads);
+  return names.map((name) => [metricTitle(name), percent(metrics[name]), bounds(name), MEANINGS.get(name)]);
 }
 
 function jobHeading(job, remark) {
   const { learner, aggregator, seed } = job.job;
   const done = job.rounds.at(-1)?.round ?? 0;
-  const names = inUsualOrder(Object.keys(job.metrics)).filter((name) => !/^local_(old|new)_/.test(name));
   const step = job.phase && job.phase !== "idle" ? `Round ${job.round}, ${job.phase}` : "Between rounds";
   const content = element(
     "div.heading",
@@ -40,13 +48,11 @@ function jobHeading(job, remark) {
     ]),
     remark && element("p.notice", remark),
     job.error && job.state !== "paused" && element("p.notice.bad", job.error),
-    (job.alerts ?? []).map(({ kind, message }) => element(kind === "paused" ? "p.notice.bad" : "p.notice.warn", message)),
+    job.alerts.map(({ kind, message }) => element(kind === "paused" ? "p.notice.bad" : "p.notice.warn", message)),
     // Always there while the job runs, so that the page does not jump between steps.
     job.state === "running" && element("p.notice.waiting", job.waiting_for ? `${step}: waiting for ${job.waiting_for}` : step),
-    tiles([
-      ["Rounds done", job.standing ? String(done) : `${done} of ${job.rounds_planned}`],
-      ...names.map((name) => [metricTitle(name), percent(job.metrics[name])]),
-    ]),
+    tiles([...scoreTiles(job.metrics), ["Rounds done", job.standing ? String(done) : `${done} of ${job.rounds_planned}`]]),
+    unscoredNotice(job.unscored_classes),
   );
   return { id: "heading", wide: true, content };
 }

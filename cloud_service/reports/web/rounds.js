@@ -4,19 +4,33 @@ const MOST_EDGE_CURVES = 50;
 
 function scoresByRound(job) {
   const names = inUsualOrder(job.rounds.flatMap((round) => Object.keys(round.metrics)));
-  const classes = names.includes("accuracy");
+  const [classes, balanced] = ["accuracy", HEADLINE].map((name) => names.includes(name));
   const view = { id: "scores", title: `${classes ? "Accuracy" : names.includes("f1") ? "F1" : "Scores"} by round` };
   if (!names.length) return { ...view, empty: "No round has been scored yet." };
   const traces = names.map((name, index) => {
     const scored = job.rounds.filter((round) => Object.hasOwn(round.metrics, name));
     const line = { color: colour(index), ...(name.startsWith("local_") && { dash: "dot" }) };
-    const more = { visible: /^local_(old|new)_/.test(name) ? "legendonly" : true, zorder: index ? 0 : 1 };
-    const title = name === "accuracy" ? "All classes" : metricTitle(name);
+    const shown = balanced ? /^(balanced|transfer|old|new)_accuracy$/.test(name) : !/^local_(old|new)_/.test(name);
+    const more = { visible: shown || "legendonly", zorder: index ? 0 : 1 };
+    const title = name === "accuracy" ? "All samples" : metricTitle(name);
     return curve(title, scored.map((round) => [round.round, round.metrics[name]]), line, more);
   });
-  const note = `On held-out data, pooled over the edges.${classes ? " New classes are those of an edge's latest task." : ""}`;
-  const layout = { xaxis: roundAxis(job.rounds.length), yaxis: fittedAxis(traces, ".1~%"), hovermode: "x unified", showlegend: true };
+  if (balanced) traces.unshift(...intervalBand(job.rounds.filter((round) => HEADLINE in round.metrics)));
+  const note = [
+    "On left-out data, pooled over the edges.",
+    balanced && "The band is the 95% interval.",
+    classes && "New classes are those of an edge's latest task.",
+  ].filter(Boolean).join(" ");
+  const drawn = traces.filter((trace) => trace.visible !== "legendonly");
+  const layout = { xaxis: roundAxis(job.rounds.length), yaxis: fittedAxis(drawn, ".1~%"), hovermode: "x unified", showlegend: true };
   return { ...view, note, chart: { traces, layout } };
+}
+
+function intervalBand(rounds) {
+  return BOUNDS.map((bound, upper) => ({
+    type: "scatter", mode: "lines", x: rounds.map(({ round }) => round), y: rounds.map(({ metrics }) => metrics[bound]),
+    line: { width: 0 }, fill: upper ? "tonexty" : "none", fillcolor: `${colour(0)}26`, hoverinfo: "skip", showlegend: false,
+  }));
 }
 
 /** For each edge that has taught the job, in order of name, a map from a round's number to its part in that round. */

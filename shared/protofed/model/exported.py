@@ -1,7 +1,7 @@
 """The folder that `model export` writes and `predict` reads, with its model card."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from protofed import limits, storage
 from protofed.errors import BadInput, Damaged
 from protofed.job.spec import JobSpec
+from protofed.model import headline
 from protofed.model.prototypes import Calibration, Prototype, check_prototypes
 from protofed.model.tensor_file import FileDigest, Integrity, TensorFile
 from protofed.model.version import Version
@@ -61,6 +62,8 @@ class ExportedModel:
     job: JobSpec
     version: Version
     metrics: Mapping[str, float]
+    unscored: Sequence[str] = ()
+    """For the card: the classes that the metrics do not cover."""
 
     @property
     def tensors_path(self) -> Path:
@@ -85,7 +88,8 @@ class ExportedModel:
         storage.write_document(self.folder / _DESCRIPTION, FORMAT, self._description())
         storage.sync(tensors)
         tensors.replace(self.tensors_path)  # writing the card syncs the folder
-        storage.write_bytes(self.folder / _CARD, model_card(self.job, self.version, self.metrics).encode())
+        card = model_card(self.job, self.version, self.metrics, self.unscored)
+        storage.write_bytes(self.folder / _CARD, card.encode())
 
     def _refuse_foreign_files(self) -> None:
         """Other tools use the same file names, and their models must not be overwritten."""
@@ -148,7 +152,7 @@ def _damaged(folder: Path, cause: str) -> BadInput:
     return BadInput(f"the model in {folder} is damaged: {cause}; export it again")
 
 
-def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float]) -> str:
+def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float], unscored: Sequence[str] = ()) -> str:
     """What a person should know of an exported model, in Markdown."""
     classifier, settings = version.classifier or {}, job.learner.settings
     types = settings.get("types")
@@ -165,14 +169,22 @@ def model_card(job: JobSpec, version: Version, metrics: Mapping[str, float]) -> 
         "A protofed model. Use it with `protofed predict --model THIS_FOLDER INPUT...`.",
         "\n".join(f"- {name}: {_text(value)}" for name, value in facts.items() if value),
         "## Scores",
-        _table(("Metric", "On the edges' held-out data"), ((name, f"{value:.1%}") for name, value in metrics.items()))
-        if metrics
-        else "This version was not scored.",
+        *_scores(metrics),
     ]
+    if unscored:
+        sections.append(f"The scores say nothing of {_text(', '.join(unscored))}, which no edge could score.")
     if classifier:
         rows = ((name, str(prototype.samples)) for name, prototype in sorted(classifier.items()))
         sections += ["## Classes", _table(("Class", "Samples behind its prototype"), rows)]
     return "\n\n".join([*sections, "## Limits", "\n".join(f"- {limit}" for limit in _limits(job, version))]) + "\n"
+
+
+def _scores(metrics: Mapping[str, float]) -> list[str]:
+    if not metrics:
+        return ["This version was not scored."]
+    rows = ((headline.title(name), headline.figure(metrics, name)) for name in headline.in_reading_order(metrics))
+    meanings = [f"- {headline.title(name)}: {headline.MEANINGS[name]}" for name in headline.leading(metrics)]
+    return [_table(("Metric", "On the edges' left-out data"), rows), *["\n".join(meanings)] * bool(meanings)]
 
 
 def _encoder(job: JobSpec) -> str:

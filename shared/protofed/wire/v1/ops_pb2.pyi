@@ -283,6 +283,7 @@ class Job(_message.Message):
     HELD_BACK_FIELD_NUMBER: _builtins.int
     STALE_CLASSES_FIELD_NUMBER: _builtins.int
     ALERTS_FIELD_NUMBER: _builtins.int
+    UNSCORED_CLASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___JobState.ValueType
     round: _builtins.int
@@ -326,6 +327,10 @@ class Job(_message.Message):
 
     @_builtins.property
     def alerts(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Alert]: ...
+    @_builtins.property
+    def unscored_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The classes that `metrics` do not cover, as no edge could score them."""
+
     def __init__(
         self,
         *,
@@ -349,10 +354,11 @@ class Job(_message.Message):
         held_back: _builtins.str = ...,
         stale_classes: _abc.Iterable[_builtins.str] | None = ...,
         alerts: _abc.Iterable[_model_pb2.Alert] | None = ...,
+        unscored_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["submitted_at", b"submitted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "stale_classes", b"stale_classes", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "classes", b"classes", "error", b"error", "held_back", b"held_back", "job_json", b"job_json", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "name", b"name", "phase", b"phase", "pinned", b"pinned", "promoted_version", b"promoted_version", "round", b"round", "rounds_planned", b"rounds_planned", "shares", b"shares", "stale_classes", b"stale_classes", "standing", b"standing", "state", b"state", "submitted_at", b"submitted_at", "unscored_classes", b"unscored_classes", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -582,6 +588,7 @@ class Round(_message.Message):
     ABSENT_FIELD_NUMBER: _builtins.int
     STALE_CLASSES_FIELD_NUMBER: _builtins.int
     METRICS_BY_LABEL_FIELD_NUMBER: _builtins.int
+    UNSCORED_CLASSES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     model_sha256: _builtins.str
     seconds: _builtins.float
@@ -601,6 +608,10 @@ class Round(_message.Message):
     def metrics_by_label(self) -> _containers.MessageMap[_builtins.str, Global___Metrics]:
         """Set by GetRound only."""
 
+    @_builtins.property
+    def unscored_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Set by GetRound only: the classes that `metrics` do not cover."""
+
     def __init__(
         self,
         *,
@@ -612,10 +623,11 @@ class Round(_message.Message):
         absent: _abc.Iterable[Global___Absence] | None = ...,
         stale_classes: _abc.Iterable[_builtins.str] | None = ...,
         metrics_by_label: _abc.Mapping[_builtins.str, Global___Metrics] | None = ...,
+        unscored_classes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "edges", b"edges", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds", "stale_classes", b"stale_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "edges", b"edges", "metrics", b"metrics", "metrics_by_label", b"metrics_by_label", "model_sha256", b"model_sha256", "number", b"number", "seconds", b"seconds", "stale_classes", b"stale_classes", "unscored_classes", b"unscored_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1856,21 +1868,27 @@ class ExportVersionResponse(_message.Message):
         JOB_JSON_FIELD_NUMBER: _builtins.int
         VERSION_FIELD_NUMBER: _builtins.int
         METRICS_FIELD_NUMBER: _builtins.int
+        UNSCORED_CLASSES_FIELD_NUMBER: _builtins.int
         job_json: _builtins.str
         @_builtins.property
         def version(self) -> _model_pb2.Version: ...
         @_builtins.property
         def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+        @_builtins.property
+        def unscored_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The classes that `metrics` do not cover."""
+
         def __init__(
             self,
             *,
             job_json: _builtins.str = ...,
             version: _model_pb2.Version | None = ...,
             metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+            unscored_classes: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "metrics", b"metrics", "version", b"version"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["job_json", b"job_json", "metrics", b"metrics", "unscored_classes", b"unscored_classes", "version", b"version"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
