@@ -40,6 +40,10 @@ class _Class:
         """
         return min(_share(tally, other) for tally in (self.by_others, self.by_all) if tally)
 
+    def weighed(self, other: str) -> float:
+        """The same, but less if it rests on few parts."""
+        return self.taken_for(other) * self.parts / (self.parts + 1)
+
 
 class _Suspect(NamedTuple):
     plant: str
@@ -73,19 +77,20 @@ def wrong_labels(reports: Iterable[tuple[str, Iterable[Tally]]]) -> list[Alert]:
 
 def _alerts(suspects: list[_Suspect], classes: _Classes) -> Iterator[Alert]:
     """Those about one pair of classes."""
-    _, label, other = suspects[0]
-    plants = sorted({*classes[label], *classes.get(other, ())}, key=natural_order)
-    confusion = dict.fromkeys(plants, 0.0)
-    for one, another in ((label, other), (other, label)):
-        for plant, held in classes.get(one, {}).items():
-            confusion[plant] += held.taken_for(another)
-    worst = {plant for plant in plants if confusion[plant] > max(confusion.values()) / 2}
+    plainest = max(suspects, key=lambda suspect: classes[suspect.label][suspect.plant].weighed(suspect.other))
+    _, label, other = plainest
+    plants = sorted(classes[label], key=natural_order)
+    confusion = {plant: classes[label][plant].weighed(other) for plant in plants}
+    if _swapped(classes[label][plainest.plant], classes.get(other, {}).get(plainest.plant)):
+        for plant in confusion.keys() & classes[other].keys():
+            confusion[plant] += classes[other][plant].weighed(label)
+    worst = {plant for plant in plants if confusion[plant] > _MOST_OF_IT * max(confusion.values())}
     blamed = [suspect for suspect in suspects if suspect.plant in worst and 2 * len(worst) < len(plants)]
     for suspect in blamed:
         message = f"{_finding(suspect, classes)}, unlike at the other plants: check those labels"
         yield Alert(AlertKind.WRONG_LABELS, message, suspect.plant)
     if not blamed:
-        message = f"{some(plants)} disagree about {label} and {other} ({_finding(suspects[0], classes)})"
+        message = f"{some(plants)} disagree about {label} and {other} ({_finding(plainest, classes)})"
         yield Alert(AlertKind.WRONG_LABELS, f"{message}: compare their labels")
 
 

@@ -9,7 +9,7 @@ from protofed import storage
 from protofed.errors import BadInput
 
 FORMAT = 1
-FILE_NAME = "disputes.json"
+_FILE_NAME = "disputes.json"
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,13 @@ class Dispute:
 
 
 def write_disputes(job_folder: Path, disputes: Sequence[Dispute]) -> None:
-    storage.write_document(job_folder / FILE_NAME, FORMAT, {"disputes": list(map(asdict, disputes))})
+    with suppress(OSError):  # a full disk has an alert of its own, and must not keep the scores from the cloud
+        storage.write_document(job_folder / _FILE_NAME, FORMAT, {"disputes": list(map(asdict, disputes))})
 
 
 def read_disputes(job_folder: Path) -> list[Dispute]:
     """Those of the last version that the edge has scored, the model's surest first."""
     with suppress(BadInput, KeyError, TypeError):  # the next round writes a missing or damaged one anew
-        listed = storage.read_document(job_folder / FILE_NAME, FORMAT, "list of disputed annotations")["disputes"]
+        listed = storage.read_document(job_folder / _FILE_NAME, FORMAT, "list of disputed annotations")["disputes"]
         return [Dispute(**dispute) for dispute in listed]
     return []

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from edge_service.disputes import read_disputes
 from edge_service.monitoring import read_alerts
 from edge_service.serving.status import served_models
 from edge_service.state import Membership
@@ -50,6 +51,7 @@ def site_document(state: Path) -> Document:
                 "served_classes": list(model.classes) if model else [],
                 "review_folder": str(model.review_folder) if model else None,
                 "review_files": model.review_files if model else 0,
+                "disputes": list(map(asdict, read_disputes(state / "jobs" / job_id))),
                 **asdict(_inbox_status(state / "jobs" / job_id, member) if member else InboxStatus()),
             }
         )
@@ -99,11 +101,23 @@ def _print_job(job: Document) -> None:
     if job["classes"]:
         print_lines([""])
         print_table(list(map(_class_row, job["classes"])))
+    if job["disputes"]:
+        print_lines(["", "The annotations that the model most disagrees with:"])
+        print_table(list(map(_dispute_row, job["disputes"][:_NOTES_SHOWN])))
     if notes := job["notes"]:
         print_lines([""])
         print_table([{"FILE": n["file"], "VERDICT": n["verdict"], "WHY": n["reason"]} for n in notes[:_NOTES_SHOWN]])
         if (more := len(notes) - _NOTES_SHOWN) > 0:
             print_lines([f"and {more} more, which --json lists"])
+
+
+def _dispute_row(dispute: Document) -> Document:
+    return {
+        "WORDS": dispute["words"],
+        "ANNOTATED": dispute["annotated"] or "-",
+        "THE MODEL SAYS": f"{dispute['found']} ({dispute['confidence']:.0%})",
+        "TEXT": " ".join(dispute["text"].split()),
+    }
 
 
 def _class_row(entry: Document) -> Document:

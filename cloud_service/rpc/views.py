@@ -74,12 +74,12 @@ def job_view(cloud: Cloud, job: Job) -> pb.Job:
 
 
 def unscored_in(cloud: Cloud, job: Job, number: int | None = None) -> list[str]:
-    """The classes that a round's scores do not cover. By default that is the latest in which the edges were asked."""
+    """The classes that a round's scores do not cover. By default that is the latest in which an edge has reported."""
     history, answers = cloud.store.history, cloud.store.answers
     scored = history.last_scored_round(job.id)
     if number is None:  # a round in which no class could be scored has no metrics
         asked = history.last_verdict(job.id)[0]
-        number = asked if job.spec.scores_round(asked) else scored
+        number = asked if answers.has_any(Step(job.id, asked, Phase.SCORING)) else scored
     if not number or not job.spec.scores_round(number):
         return []
     step = Step(job.id, number, Phase.SCORING)

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from cloud_service.store.database import Records
 from cloud_service.store.jobs import Job
 from protofed.model.prototypes import Prototype, PrototypeSet
-from protofed.model.scores import Scores, Tally
+from protofed.model.scores import AGREEMENT, Scores, Tally
 from protofed.rounds import Phase, Step, UpdateHeader
 from protofed.wire import codec
 from protofed.wire.v1 import federation_pb2, model_pb2
@@ -163,10 +163,10 @@ class Answers(Records):
         return self._closed[step.job_id][1]
 
     def tallies(self, step: Step) -> list[Tally]:
-        """Each metric's counts for each class, added up over the edges."""
+        """Each metric's counts for each class, added up over the edges. Agreement is no score, so it is left out."""
         sums: dict[tuple[str, str], tuple[int, int, int]] = {}
         for answer in self.scores(step):
-            for tally in answer.content.tallies:
+            for tally in (tally for tally in answer.content.tallies if tally.metric != AGREEMENT):
                 hits, total, parts = sums.get(key := (tally.metric, tally.label), (0, 0, 0))
                 sums[key] = hits + tally.hits, total + tally.total, parts + (tally.parts or tally.total)
         return [Tally(metric, hits, total, label, parts=n) for (metric, label), (hits, total, n) in sums.items()]

@@ -11,6 +11,7 @@ import torch
 
 from edge_service import monitoring
 from edge_service.agent.cloud_client import CloudClient
+from edge_service.disputes import write_disputes
 from edge_service.learners.seam import SEEDED, Learner, Model, Start, State, Trained, Turn, encoder_commit
 from edge_service.stages import JobStore, StagedUpdate
 from edge_service.tasks.scenario import generator
@@ -155,6 +156,10 @@ class Steps:
         dealt = assignment.job.rounds if turn.round == turn.last_round else assignment.tasks_done
         state, held_out = without_residuals(state), self.source.stream.held_out(dealt, models[0].classifier)
         tallies = self._learner.score(models[0], state, held_out, turn)
+        if review := getattr(self._learner, "review", None):
+            agreement, disputes = review(models[0], state, turn)
+            write_disputes(self._store.folder, disputes)
+            tallies = [*tallies, *agreement]
         if len(models) > 1 and self._recalls and assignment.job.standing:
             return [tallies, *(self._recalls(model, state, held_out, turn) for model in reversed(models))]
         return [tallies, *(self._learner.score(model, state, held_out, turn) for model in models[1:])]

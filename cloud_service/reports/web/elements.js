@@ -56,10 +56,10 @@ function metricTitle(name) {
   return METRIC_TITLES.get(name) ?? name.replaceAll("_", " ");
 }
 
-/** The built-in metrics in their usual order, then a plug-in's. Those that are no scores of their own are left out. */
+/** The built-in metrics in their usual order, then a plug-in's. The interval's ends are left out. */
 function inUsualOrder(names) {
   const given = new Set(names);
-  for (const name of [...BOUNDS, "agreement"]) given.delete(name);
+  for (const name of BOUNDS) given.delete(name);
   if (given.has("false_rejects")) given.delete("false_alarms"); // with a normal class, the two are one
   return [...new Set([...METRIC_TITLES.keys(), ...given])].filter((name) => given.has(name));
 }

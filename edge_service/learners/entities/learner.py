@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from edge_service.disputes import Dispute
 from edge_service.encoders.pinning import current_pin
 from edge_service.hardware import Host
 from edge_service.inputs.base import TextSample
 from edge_service.learners import weights
-from edge_service.learners.entities import training
+from edge_service.learners.entities import review, training
 from edge_service.learners.entities.crf import OUTSIDE, Tags
 from edge_service.learners.entities.network import Extraction, Head, Network, carry_over, extract
 from edge_service.learners.entities.training import TrainingExample, batches, guess, training_examples, with_guesses
@@ -84,6 +85,13 @@ class EntityLearner:
         self._weights.load(sealed.tensors)
         extractions = extract([sample.text for sample in held_out], self._network, turn.report, remember=True)
         return entity_tallies(held_out, extractions, self._tags)
+
+    def review(self, sealed: Model, state: State, turn: Turn) -> tuple[list[Tally], list[Dispute]]:
+        """Check the newest texts of the corpus. That is one pass, and so a fraction of what training on them costs."""
+        self._weights.load(sealed.tensors)
+        samples = training.with_task(state, (), review.MOST_TEXTS)
+        extractions = extract([sample.text for sample in samples], self._network, turn.report, remember=True)
+        return review.review(samples, extractions, self._tags)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         self._weights.load(sealed.tensors)

@@ -21,22 +21,18 @@ def review(
 ) -> tuple[list[Tally], list[Dispute]]:
     """How often the model gives an annotation's words its type or another, and where it is surest of another."""
     answers: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-    wordings: defaultdict[str, set[str]] = defaultdict(set)
     disputes = []
     for sample, extraction in zip(samples, extractions, strict=True):
         for entity, annotated, found, confidence in _readings(sample, extraction, tags):
-            words = sample.text[entity.start : entity.end]
             if annotated:
                 answers[annotated][found] += 1
-                wordings[annotated].add(words.casefold())
             if found and found != annotated:
                 text = sample.text[max(entity.start - _CONTEXT, 0) : entity.end + _CONTEXT]
-                disputes.append(Dispute(text, words, annotated, found, confidence))
+                disputes.append(Dispute(text, sample.text[entity.start : entity.end], annotated, found, confidence))
     tallies = []
     for name, counts in sorted(answers.items()):
         others = {found: count for found, count in counts.items() if found and found != name}
-        # One word that comes up again and again is one piece of evidence.
-        tallies.append(Tally(AGREEMENT, counts[name], counts.total(), name, others, parts=len(wordings[name])))
+        tallies.append(Tally(AGREEMENT, counts[name], counts.total(), name, others))
     return tallies, sorted(disputes, key=lambda dispute: -dispute.confidence)[:_MOST_DISPUTES]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from protofed.model.scores import AGREEMENT, TRANSFER
+from protofed.model.scores import TRANSFER
 
 HEADLINE = "balanced_accuracy"
 BOUNDS = {"low": f"{HEADLINE}_low", "high": f"{HEADLINE}_high"}
@@ -23,7 +23,7 @@ def leading(metrics: Mapping[str, float]) -> list[str]:
 
 def in_reading_order(metrics: Mapping[str, float]) -> list[str]:
     """The names of all that are scores of their own, the leading ones first."""
-    return [*leading(metrics), *sorted(metrics.keys() - {*MEANINGS, *BOUNDS.values(), AGREEMENT})]
+    return [*leading(metrics), *sorted(metrics.keys() - {*MEANINGS, *BOUNDS.values()})]
 
 
 def title(name: str) -> str:

@@ -225,3 +225,28 @@ def test_a_site_with_none_of_the_jobs_types_says_so(make_learner):
     learner = make_learner(types=["DEVICE"])
     with pytest.raises(BadInput, match=r"none of learner.types \(DEVICE\): it annotates Action, Part, State"):
         train(learner, learner.initialise(None), samples(2))
+
+
+def reviewed(learner, tensors, texts):
+    turn = Turn(1, np.random.default_rng(0), lambda _: None)
+    tallies, disputes = learner.review(Model(1, tensors, {}), training.as_state(texts), turn)
+    return {t.label: (t.hits, t.total, t.mistaken_for) for t in tallies}, disputes
+
+
+def test_a_review_finds_wrong_and_missing_annotations_of_the_sites_own_types(taught):
+    texts = [
+        TextSample("replace the pump", (Entity(0, 7, "Action"), Entity(12, 16, "Action")), frozenset(WORDS)),
+        TextSample("pump leaks replace", (Entity(0, 4, "Part"),), frozenset(["Part", "State"])),
+    ]
+    counts, disputes = reviewed(*taught, texts)
+    assert counts == {"Action": (1, 2, {"Part": 1}), "Part": (1, 1, {})}
+    assert {(d.text, d.words, d.annotated, d.found) for d in disputes} == {
+        ("replace the pump", "pump", "Action", "Part"),
+        ("pump leaks replace", "leaks", None, "State"),
+    }
+
+
+def test_neither_right_annotations_nor_an_untrained_model_give_a_dispute(taught):
+    learner, _ = taught
+    assert reviewed(*taught, samples(20, seed=3)) == (dict.fromkeys(WORDS, (20, 20, {})), [])
+    assert reviewed(learner, learner.initialise(None), samples(20)) == (dict.fromkeys(WORDS, (0, 20, {})), [])
