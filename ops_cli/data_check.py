@@ -148,7 +148,7 @@ class Survey:
         return counts
 
 
-def _survey(path: Path, kind: InputKind, *, as_inbox: bool) -> Survey:
+def _survey(path: Path, kind: InputKind, *, as_inbox: bool, reference: bool = False) -> Survey:
     """Read every file that an inbox, or else a scenario, would take."""
     if not path.is_dir():
         return Survey([Found(path, None, "train", kind.check(path))])
@@ -157,7 +157,7 @@ def _survey(path: Path, kind: InputKind, *, as_inbox: bool) -> Survey:
         places: dict[Path, folders.Place | None] = dict.fromkeys(filter(kind.holds, folders.files_below(path)))
         left_out = {file: folders.misnamed(kind) for file in folders.files_below(path) if file not in places}
     else:
-        found, left_out = folders.places_in(path, kind, as_inbox=as_inbox)
+        found, left_out = folders.places_in(path, kind, as_inbox=as_inbox, reference=reference)
         places = dict(found)
     reasons, labels = dict(folders.by_folder(left_out)), dict[str, str]()
     for file, place in sorted(places.items(), key=lambda item: _PARTS.index(_part(item[1]))):
@@ -179,7 +179,7 @@ def _part(place: folders.Place | None) -> str:
 
 def _report_classes(path: Path, kind: InputKind, job: JobSpec | None, show: bool, as_json: bool) -> None:
     as_inbox = job.standing if job else not (path.is_dir() and folders.has_splits(path))
-    survey = _survey(path, kind, as_inbox=as_inbox)
+    survey = _survey(path, kind, as_inbox=as_inbox, reference=bool(job and getattr(job.scenario, "reference", False)))
     _say_skipped(survey.skipped, in_json=bool(survey.files))
     if not survey.files:
         raise BadInput(f"no {kind.noun} could be read from {path}: correct what was skipped")

@@ -110,7 +110,7 @@ def _overview(job: JobSpec, kind: InputKind, data: Path) -> Overview:
 
 def _check_class_size(largest: int, least: int, scenario: ImageScenario, kind: InputKind) -> None:
     """Refuse data of which no edge would get enough samples to teach even its largest class."""
-    edges = scenario.shares if scenario.dealt and scenario.pool == "disjoint" and scenario.stream != "scattered" else 1
+    edges = scenario.shares_of_a_class
     if (most := math.ceil(largest / edges)) < least:
         remedy = "use fewer --edges, add --set scenario.pool=common, or " if edges > 1 else ""
         raise BadInput(

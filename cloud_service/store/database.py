@@ -225,7 +225,7 @@ MIGRATIONS = [
     UPDATE jobs SET spec = migrate_job(spec);
     """,
     """
-    -- For the encoders' pixel_range.
+    -- For the encoders' pixel_range, and the scenarios' whole_parts and reference.
     UPDATE jobs SET spec = migrate_job(spec);
     """,
 ]

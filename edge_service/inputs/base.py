@@ -4,8 +4,8 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
 from numpy.typing import NDArray
 
-from edge_service.inputs.parts import UNKNOWN, Origin
+from edge_service.inputs.parts import UNKNOWN, Origin, find_parts
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.scenarios import ImageScenario
@@ -23,6 +23,9 @@ from protofed.model.tensors import Array
 from protofed.names import some
 
 log = logging.getLogger(__name__)
+
+OVERSHOOT = 1.75
+"""Whole parts may take the held-out samples to this many times what was asked for."""
 
 _SAMPLE_BYTES = 256 * 1024
 # Python's codec for a guess, where Windows writes more or other characters than the name says.
@@ -90,6 +93,8 @@ class TextSample:
     entities: tuple[Entity, ...]
     annotated: frozenset[str]
     """The types that were looked for. Of any other type, the text may hold entities that nobody marked."""
+    reference: bool = field(default=False, compare=False)
+    """As `Sample.reference`. Only an inbox sets it."""
 
     label = ""  # texts are split as if they were of one class
 
@@ -228,6 +233,36 @@ def hold_out_by_content(samples: Sequence[AnySample], fraction: float) -> tuple[
     return kept, held_out
 
 
+def part_numbers(samples: Sequence[Sample]) -> Indices:
+    """`find_parts` of one class's samples. Give them as they were read, as shots of a part have neighbouring names."""
+    return find_parts(LazyList(len(samples), lambda row: samples[row].origin))
+
+
+def in_classes(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """As `by_class`, but each class keeps its order."""
+    classes: dict[str, list[Sample]] = {}
+    for sample in samples:
+        classes.setdefault(sample.label, []).append(sample)
+    return dict(sorted(classes.items()))
+
+
+def hold_out_parts(samples: Sequence[Sample], fraction: float, least: int = 1) -> tuple[list[Sample], list[Sample]]:
+    """As `hold_out_by_content`, by whole parts. A class that has `least` samples keeps that many."""
+    kept, held_out = [], []
+    for members in in_classes(samples).values():
+        parts, total = part_numbers(members).tolist(), len(members)
+        sizes, wanted = np.bincount(parts), max(round(total * fraction), 1)
+        most = min(OVERSHOOT * wanted, total - (least if total >= least else 1))
+        chosen, count = set(), 0
+        for part in dict.fromkeys(parts[row] for row in sorted(range(total), key=lambda row: members[row].key)):
+            if count < wanted and count + sizes[part] <= most:
+                chosen.add(part)
+                count += sizes[part]
+        held_out += [member for member, part in zip(members, parts, strict=True) if part in chosen]
+        kept += [member for member, part in zip(members, parts, strict=True) if part not in chosen]
+    return kept, held_out
+
+
 def split(
     data: DataSet[AnySample], *, validate: bool, fraction: float, hold_out: HoldOut[AnySample] | None = None
 ) -> tuple[Sequence[AnySample], Sequence[AnySample]]:
@@ -244,9 +279,15 @@ def split(
 
 
 def divide(
-    data: DataSet[Sample], scenario: ImageScenario, hold_out: HoldOut[Sample] = hold_out_by_content
+    data: DataSet[Sample], scenario: ImageScenario, hold_out: HoldOut[Sample] | None = None, least: int = 1
 ) -> DataSet[Sample]:
-    """The scenario's final parts: to train on, to score on (as `test`, whatever it came from) and for thresholds."""
+    """The scenario's final parts: to train on, to score on (as `test`, whatever it came from) and for thresholds.
+
+    `least` is as for `hold_out_parts`.
+    """
+    hold_out = hold_out or (partial(hold_out_parts, least=least) if scenario.whole_parts else hold_out_by_content)
+    own = ([replace(sample, reference=True) for sample in part] for part in (data.validation, data.test))
+    data = DataSet(data.train, *own)
     validate = scenario.score_on == "validation"
     train, scored = split(data, validate=validate, fraction=scenario.held_out_fraction, hold_out=hold_out)
     if not scenario.threshold_fraction:

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from protofed import limits
 from protofed.errors import BadInput
+from protofed.job.policies import ClassNames, ClassRules
 from protofed.names import check_class_name, folded, natural_order, some
 
 log = logging.getLogger(__name__)
@@ -187,8 +188,11 @@ def in_reading_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: (path.count("/"), natural_order(path)))
 
 
-def scan(folder: Path, kind: FileType, *, sites: bool) -> list[Layout]:
-    """The folder's layout or, with `sites`, that of each folder in it, in order of name."""
+def scan(folder: Path, kind: FileType, *, sites: bool, rules: ClassRules | None = None) -> list[Layout]:
+    """The folder's layout or, with `sites`, that of each folder in it, in order of name.
+
+    The normal class of the `rules` is enough to train on, and other classes then need no training files to be scored.
+    """
     if not folder.is_dir():
         raise BadInput(f"the data folder {folder} {'is not a folder' if folder.exists() else 'does not exist'}")
     if sites and has_splits(folder):
@@ -196,14 +200,19 @@ def scan(folder: Path, kind: FileType, *, sites: bool) -> list[Layout]:
     spellings: dict[str, str] = {}
     layouts = [layout_of(root, spellings, kind) for root in (subfolders(folder) if sites else [folder])]
     classes = sorted({name for layout in layouts for name in layout.train})
-    if len(classes) < 2:
+    names = ClassNames(rules)
+    has_normal = bool(names.normal) and names.normal in map(names, classes)
+    if len(classes) < 2 and not has_normal:
         found = f"only the class {classes[0]!r}" if classes else "no folders"
         if tested := sorted(set(spellings.values()).difference(classes)):
-            raise BadInput(f"{folder} trains on {found}, as {some(tested)} are not in train/: move some of each there")
+            raise BadInput(
+                f"{folder} trains on {found}, as {some(tested)} are not in train/: move some of each there, "
+                "or name the class of good parts in classes.normal"
+            )
         raise BadInput(f"{folder} holds {found}: give the folder that has a folder of {kind.name} for each class")
     if len(classes) > limits.CLASSES:
         raise BadInput(f"{folder} holds {len(classes)} classes, past the limit of {limits.CLASSES}")
-    if untrained := sorted(set(spellings.values()).difference(classes)):
+    if not has_normal and (untrained := sorted(set(spellings.values()).difference(classes))):
         log.warning("%s has no training %s of %s, so they are not scored", folder, kind.name, some(untrained))
     return layouts
 
@@ -246,11 +255,13 @@ def layout_of(folder: Path, spellings: dict[str, str], kind: FileType) -> Layout
     return Layout(folder, **parts)
 
 
-def places_in(folder: Path, kind: FileType, *, as_inbox: bool) -> tuple[dict[Path, Place], dict[Path, str]]:
+def places_in(
+    folder: Path, kind: FileType, *, as_inbox: bool, reference: bool = False
+) -> tuple[dict[Path, Place], dict[Path, str]]:
     """The place of each file that is read, in order of name, and why each other file is not.
 
-    A file's class is the same either way. But an inbox has no parts to score on, and a data set that has parts is
-    made of those alone.
+    A file's class is the same either way. But an inbox reads no val/, and test/ only with `reference`, and a data set
+    that has parts is made of those alone.
     """
     files = {path.relative_to(folder).as_posix(): path for path in _files_through_links(folder)}
     classes: dict[str, str] = {}
@@ -261,7 +272,7 @@ def places_in(folder: Path, kind: FileType, *, as_inbox: bool) -> tuple[dict[Pat
                 raise BadInput(misnamed(kind))
             place = rule.place(name)
             spelling = classes.get(folded(place.label), place.label)
-            found[name] = replace(to_learn_from(place), label=spelling) if as_inbox else place
+            found[name] = replace(for_inbox(place, reference=reference), label=spelling) if as_inbox else place
             classes[folded(spelling)] = spelling
         except BadInput as error:
             left_out[files[name]] = str(error)
@@ -280,10 +291,12 @@ def misnamed(kind: FileType) -> str:
     return f"not named as {kind.name} are, such as {kind.example}"
 
 
-def to_learn_from(place: Place) -> Place:
-    """The place, if an inbox takes files from it. Raises BadInput."""
-    if place.part not in (None, "train"):
-        raise BadInput(f"it is in {place.part}/, which is not learnt from: the edge holds out samples of its own")
+def for_inbox(place: Place, *, reference: bool = False) -> Place:
+    """The place, if an inbox takes files from it. `reference` is the job's key. Raises BadInput."""
+    if place.part == "validation":
+        raise BadInput("it is in validation/, which is not learnt from: the edge holds out samples of its own")
+    if place.part == "test" and not reference:
+        raise BadInput("it is in test/, which is not learnt from: to score on it, set scenario.reference to true")
     return place
 
 

@@ -17,6 +17,7 @@ from PIL import Image
 from edge_service.inputs import folders, pixels
 from edge_service.inputs.base import DataSet, Sample, Source
 from edge_service.inputs.kinds import Content, Findings, InputKind, Overview
+from edge_service.inputs.parts import LIKENESS_SIDE, UNKNOWN, Origin, likeness
 from protofed.errors import BadInput
 from protofed.job.encoders import Conv4Settings, PixelRange
 from protofed.job.scenarios import ImageScenario, TextScenario
@@ -52,6 +53,12 @@ class Images(InputKind):
         with contextlib.suppress(BadInput):  # the encoder refuses the file, unless it has a decoder of its own
             notes += self._notes(path)
         return replace(super().content(path), notes=notes)
+
+    def origin(self, path: Path) -> Origin:
+        try:
+            return Origin(likeness=likeness(load_pixels(path, LIKENESS_SIDE, 1, pixel_range=self._pixel_range)))
+        except BadInput:  # as in `content`
+            return UNKNOWN
 
     def check(self, path: Path) -> Findings:
         pixels.decode(path, "L", self._pixel_range)
@@ -115,11 +122,13 @@ class Images(InputKind):
     def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
         """Goes by the files' names, as a large data set takes long to read."""
         assert isinstance(scenario, ImageScenario)
-        layouts = folders.scan(folder, self, sites=scenario.has_sites)
+        layouts = folders.scan(folder, self, sites=scenario.has_sites, rules=self.class_rules)
 
         def largest_class(layout: folders.Layout) -> int:
             kept = 1 if layout.test or layout.validation else 1 - scenario.held_out_fraction
-            return round(kept * (1 - scenario.threshold_fraction) * max(map(len, layout.train.values())))
+            files = max(map(len, layout.train.values()))
+            spared = self.least_kept if scenario.whole_parts and files >= self.least_kept else 0
+            return max(round(kept * (1 - scenario.threshold_fraction) * files), spared)
 
         return Overview(
             sites=[layout.folder for layout in layouts] if scenario.has_sites else [],

@@ -8,19 +8,24 @@ import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
 from edge_service.inputs import folders
 from edge_service.inputs.base import DataSet, Sample, Source, by_class, content_key, divide
+from edge_service.inputs.groups import named_group
+from edge_service.inputs.parts import UNKNOWN, Origin
 from protofed.errors import BadInput
-from protofed.job.policies import NO_RULES, FileRules
+from protofed.job.policies import NO_RULES, ClassRules, FileRules
 from protofed.job.scenarios import ImageScenario, TextScenario
 from protofed.model.tensors import Array
 
 log = logging.getLogger(__name__)
+
+# A data set of more files that has its own test part is not decoded once more to find its parts, but for small classes.
+_LARGE_DATA_SET, _SMALL_CLASS = 5000, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +107,10 @@ class InputKind:
     """The values of `scenario.source` that can hold this kind."""
     rules: FileRules = NO_RULES
     """The job's `files` keys, such as its encoding."""
+    class_rules: ClassRules = ClassRules()
+    """The job's `classes` keys."""
+    least_kept: int = 1
+    """How many samples of a class a scenario must train on for the class to be taught."""
 
     def __init__(self, settings: Any = None) -> None:
         """`settings` are the checked settings of the encoder or learner that declares the kind."""
@@ -164,6 +173,10 @@ class InputKind:
         with self._reading(path):
             return Content([Part(self.read(path))])
 
+    def origin(self, path: Path) -> Origin:
+        """What the content of a file of one sample tells of its part, if `scenario.group` does not name that."""
+        return UNKNOWN
+
     def check(self, path: Path) -> Findings:
         """Read the file for `data check`. Raises BadInput."""
         with self._reading(path):
@@ -175,13 +188,14 @@ class InputKind:
 
     def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
         """A scenario's data set or, if the folder holds sites, one for each share. Unreadable files are logged."""
-        layouts = folders.scan(folder, self, sites=scenario.has_sites)
+        layouts = folders.scan(folder, self, sites=scenario.has_sites, rules=self.class_rules)
         require_a_site_for_each_share(len(layouts), scenario, folder)
-        return [self._load_layout(layout) for layout in layouts]
+        assert isinstance(scenario, ImageScenario)
+        return [self._load_layout(layout, scenario) for layout in layouts]
 
     def divide(self, data: DataSet[Sample], scenario: ImageScenario) -> DataSet[Sample]:
         """A loaded data set in its final parts: to train on, to score on, and for thresholds."""
-        return divide(data, scenario)
+        return divide(data, scenario, least=self.least_kept)
 
     def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
         """Check a scenario's folder for `run`, which starts as many edges as it holds sites. Raises BadInput."""
@@ -192,16 +206,24 @@ class InputKind:
         largest = max((len(samples) for classes in parts for samples in classes.values()), default=0)
         return Overview(sites, sorted({label for classes in parts for label in classes}), largest)
 
-    def _load_layout(self, layout: folders.Layout) -> DataSet[Sample]:
+    def _load_layout(self, layout: folders.Layout, scenario: ImageScenario) -> DataSet[Sample]:
         skipped: list[BadInput] = []
+        files = sum(len(paths) for part in (layout.train, layout.validation, layout.test) for paths in part.values())
+        is_large = bool(layout.test or layout.validation) and files > _LARGE_DATA_SET
 
         def load(classes: folders.ClassFiles) -> list[Sample]:
             samples = []
             for label, path in ((label, path) for label, paths in classes.items() for path in paths):
                 try:
-                    samples.append(self._load_file(path, label))
+                    sample = self._load_file(path, label)
                 except BadInput as error:
                     skipped.append(error)
+                    continue
+                if group := named_group(scenario.group, path):
+                    sample = replace(sample, origin=Origin(group))
+                elif not is_large or len(classes[label]) <= _SMALL_CLASS:
+                    sample = replace(sample, origin=self.origin(path))
+                samples.append(sample)
             return samples
 
         if not (train := load(layout.train)):

@@ -21,11 +21,13 @@ from edge_service.inputs.base import (
     by_class,
     content_key,
     divide,
-    hold_out_by_content,
+    hold_out_parts,
     without_copies,
 )
 from edge_service.inputs.gaps import LONGEST_FILLED
+from edge_service.inputs.groups import short
 from edge_service.inputs.kinds import Content, Findings, InputKind, Part
+from edge_service.inputs.parts import Origin
 from edge_service.inputs.readings import (
     Column,
     ImpossibleReading,
@@ -61,11 +63,15 @@ class _Window(Sample):
     """Its `source` is read anew each time, so that a data set need not fit in memory. There may be millions."""
 
     _read: Callable[[int], Source]
+    _origin: Callable[[int], Origin]
     _start: int
 
     @classmethod
-    def at(cls, start: int, read: Callable[[int], Source], key: str, label: str) -> "_Window":
-        window = cls(key, label, _UNREAD)
+    def at(
+        cls, start: int, read: Callable[[int], Source], origin: Callable[[int], Origin], key: str, of: Sample
+    ) -> "_Window":
+        window = cls(key, of.label, _UNREAD, reference=of.reference)
+        object.__setattr__(window, "_origin", origin)
         object.__setattr__(window, "_read", read)
         object.__setattr__(window, "_start", start)
         return window
@@ -80,12 +86,22 @@ class _Window(Sample):
         object.__setattr__(self, "_read", lambda _: given)
         object.__setattr__(self, "_start", 0)
 
+    @property
+    def origin(self) -> Origin:
+        return self._origin(self._start)
+
+    @origin.setter
+    def origin(self, given: Origin) -> None:
+        object.__setattr__(self, "_origin", lambda _: given)
+
 
 @dataclass(frozen=True)
 class _Machine(Sample):
     """One machine's recording in a data set, before it is cut. Its `source` is its file."""
 
     span: Span = field(kw_only=True, compare=False)
+    whole_key: str = field(kw_only=True, compare=False)
+    """Its key before any `part` was cut from it."""
 
     def part(self, **rows: Any) -> "_Machine":
         span = replace(self.span, **rows)
@@ -98,8 +114,12 @@ class _Machine(Sample):
         def read(start: int) -> Source:
             return rows(start).read()
 
+        def origin(start: int) -> Origin:
+            return Origin(group, start // settings.step)
+
+        group = self.origin.group or short(self.whole_key)
         for start in _window_starts(self.span, settings).tolist():
-            yield _Window.at(start, read, rows(start).key(), self.label)
+            yield _Window.at(start, read, origin, rows(start).key(), self)
 
 
 @dataclass(frozen=True)
@@ -178,7 +198,7 @@ class Recordings(InputKind):
         recordings = [
             DataSet(*([m for file in part for m in _machines(file, folder)] for part in own)) for own in parts
         ]
-        return [_into_windows(data, scenario, self.settings) for data in without_copies(recordings)]
+        return [_into_windows(data, scenario, self.settings, self.least_kept) for data in without_copies(recordings)]
 
     def divide(self, data: DataSet[Sample], scenario: ImageScenario) -> DataSet[Sample]:
         """`load` has divided it already."""
@@ -303,15 +323,22 @@ def _why_no_window(path: Path, recording: Recording, window: int) -> str:
 def _machines(sample: Sample, folder: Path) -> list[Sample]:
     """The recordings of a file, or a run that has come as an array."""
     if isinstance(sample.source, np.ndarray):
-        return [_Machine(sample.key, sample.label, folder, span=Readings.of(sample.source).whole)]
+        return [_Machine(sample.key, sample.label, folder, span=Readings.of(sample.source).whole, whole_key=sample.key)]
     assert isinstance(sample, _File)
     spans = (recording.readings.whole for recording in sample.recordings)
-    return [_Machine(span.key(), sample.label, sample.source, span=span) for span in spans]
+    return [
+        _Machine(key := span.key(), sample.label, sample.source, origin=sample.origin, span=span, whole_key=key)
+        for span in spans
+    ]
 
 
-def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings) -> DataSet[Sample]:
+def _into_windows(
+    recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings, least: int
+) -> DataSet[Sample]:
     """Divide a data set of whole recordings into its final parts, and cut each part into windows."""
-    data = divide(recordings, scenario, partial(_hold_out, window=settings.window))
+    data = divide(
+        recordings, scenario, partial(_hold_out, settings=settings, least=least if scenario.whole_parts else 0)
+    )
 
     def cut(part: Sequence[Sample]) -> list[Sample]:
         return [window for recording in part for window in _machine(recording).windows(settings)]
@@ -319,21 +346,35 @@ def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings
     return DataSet(cut(data.train), test=cut(data.test), thresholds=cut(data.thresholds))
 
 
-def _hold_out(recordings: Sequence[Sample], fraction: float, window: int) -> tuple[list[Sample], list[Sample]]:
-    """Hold out whole recordings where a class has enough, as that is the harder test, and otherwise their ends."""
+def _hold_out(
+    recordings: Sequence[Sample], fraction: float, settings: WindowSettings, least: int
+) -> tuple[list[Sample], list[Sample]]:
+    """A class that has `least` windows is kept whole, rather than be left with fewer."""
+
+    def windows(part: Sequence[Sample]) -> int:
+        return sum(len(_window_starts(_machine(member).span, settings)) for member in part)
+
     kept, held_out = [], []
     for members in by_class(recordings).values():
-        cuts = [_dividing_row(_machine(member).span, fraction, window) for member in members]
-        if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
-            rest, chosen = hold_out_by_content(members, fraction)
-            kept += rest
-            held_out += chosen
-            continue
-        for member, cut in zip(members, cuts, strict=True):
-            kept.append(_machine(member).part(stop=cut) if cut else member)
-            if cut:
-                held_out.append(_machine(member).part(start=cut))
+        rest, chosen = _hold_out_of_class(members, fraction, settings.window)
+        if windows(rest) < least <= windows(members):
+            rest, chosen = members, []
+        kept += rest
+        held_out += chosen
     return kept, held_out
+
+
+def _hold_out_of_class(members: Sequence[Sample], fraction: float, window: int) -> tuple[list[Sample], list[Sample]]:
+    """Hold out whole recordings if there are enough, as that is the harder test, and otherwise their ends.
+
+    A run that `scenario.group` names is never cut.
+    """
+    cuts = [None if m.origin.group else _dividing_row(_machine(m).span, fraction, window) for m in members]
+    if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
+        return hold_out_parts(members, fraction)
+    pairs = list(zip(map(_machine, members), cuts, strict=True))
+    kept: list[Sample] = [member.part(stop=cut) if cut else member for member, cut in pairs]
+    return kept, [member.part(start=cut) for member, cut in pairs if cut]
 
 
 def _dividing_row(span: Span, fraction: float, window: int) -> int | None:

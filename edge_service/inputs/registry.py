@@ -9,6 +9,7 @@ from edge_service.inputs.recordings import Recordings
 from edge_service.inputs.texts import Texts
 from protofed.errors import BadInput, ProtofedError
 from protofed.job.encoders import Conv4Settings, EncoderChoice
+from protofed.job.scenarios import ImageScenario
 from protofed.job.settings import Component, Seam, find_plugin
 from protofed.job.spec import JobSpec
 
@@ -20,13 +21,15 @@ def input_kind(job: JobSpec) -> InputKind:
     """
     kind = _declared("learner", job.learner) or (job.encoder and _declared("encoder", job.encoder))
     if not kind:
-        return implied_kind(job)
-    kind.rules = job.files
-    if job.scenario.source not in kind.scenario_sources:
+        kind = implied_kind(job)
+    elif job.scenario.source not in kind.scenario_sources:
         raise BadInput(
             f"the job reads {kind.name}, which scenario.source {job.scenario.source} does not hold: "
             f"use one of {', '.join(kind.scenario_sources)}"
         )
+    kind.rules, kind.class_rules = job.files, job.classes
+    if isinstance(job.scenario, ImageScenario):  # so many that at least one share gets enough
+        kind.least_kept = (min_samples(job) - 1) * job.scenario.shares_of_a_class + 1
     return kind
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
-from edge_service.inputs.folders import ClassFolders, is_litter, to_learn_from
+from edge_service.inputs.folders import ClassFolders, for_inbox, is_litter
 from edge_service.inputs.registry import input_kind, min_samples
 from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Preparing
@@ -99,7 +99,7 @@ class Inbox:
         rule, labels = ClassFolders(self._folder, files, self._kind, known.__contains__), set()
         for file in files:
             with suppress(BadInput):  # the file is skipped, with the reason, once it has settled
-                labels.add(folded(to_learn_from(rule.place_by_name(file)).label))
+                labels.add(folded(for_inbox(rule.place_by_name(file)).label))
         return labels
 
     def close(self) -> None:

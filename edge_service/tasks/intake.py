@@ -15,7 +15,7 @@ from pathlib import Path
 from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
 from edge_service.inputs.annotations.reading import Reading, read_annotations
 from edge_service.inputs.base import LazyList, Source, content_key
-from edge_service.inputs.folders import ClassFolders, in_reading_order, to_learn_from
+from edge_service.inputs.folders import ClassFolders, for_inbox, in_reading_order
 from edge_service.inputs.kinds import Content, InputKind
 from edge_service.inputs.recordings import rates_note
 from edge_service.inputs.texts import assemble, part_of
@@ -100,7 +100,7 @@ class ClassFiles:
                 one = f"{'an' if self._kind.noun[0] in 'aeiou' else 'a'} {self._kind.noun}"
                 raise BadInput(f"it is not named as {one} is: expected one of {' '.join(sorted(self._kind.suffixes))}")
             try:
-                spelling = to_learn_from(rule.place(path)).label
+                spelling = for_inbox(rule.place(path)).label
             except BadInput as error:
                 self._leave_out(path, found, str(error))
                 return

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_service.inputs.base import AnySample, DataSet, Sample, TextSample, by_class, split, without_copies
+from edge_service.inputs.base import (
+    AnySample,
+    DataSet,
+    Sample,
+    TextSample,
+    by_class,
+    in_classes,
+    part_numbers,
+    split,
+    without_copies,
+)
 from edge_service.inputs.registry import input_kind, min_samples
 from protofed.errors import BadInput
 from protofed.job.learners import LearnerChoice
@@ -44,7 +55,10 @@ class Stream(Protocol):
         """The share's samples to score on, given the classes that the model knows."""
 
     def thresholds(self, tasks_done: int) -> Sequence[Any]:
-        """Samples that no task brings, of the classes in this share's first `tasks_done` tasks."""
+        """Samples that no task brings, of the classes in this share's first `tasks_done` tasks.
+
+        None is a reference sample, as nothing may be fitted on those.
+        """
 
 
 def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
@@ -96,15 +110,19 @@ class ClassStream:
         self._classes_per_task = max(len(self._all_classes), 1) if per_task == "all" else per_task
         kind = input_kind(job)
         data = kind.divide(without_copies(data_sets)[share - 1 if scenario.has_sites else 0], scenario)
-        mine = slice(None) if own_site else slice(share - 1, None, scenario.shares)
         self._pools, self._thresholds = by_class(data.train), by_class(data.thresholds)
         if scenario.pool == "disjoint" and scenario.stream != "scattered":
-            self._pools = {name: self._shuffled(name, pool)[mine] for name, pool in self._pools.items()}
-            self._thresholds = {name: pool[mine] for name, pool in self._thresholds.items()}
-        self._held_out = {name: pool[: scenario.held_out_per_class][mine] for name, pool in by_class(data.test).items()}
-        if unscored := sorted(self._pools.keys() - self._held_out.keys()):
+            shuffled = {name: self._shuffled(name, pool) for name, pool in self._pools.items()}
+            # A simulation may have only one long recording of a class, and every share is to get some of it.
+            self._pools = self._mine(shuffled, data.train, to_all=kind.overlap is not None and not scenario.group)
+            self._thresholds = self._mine(self._thresholds, data.thresholds, to_all=True)
+        scored = {name: pool[: scenario.held_out_per_class] for name, pool in by_class(data.test).items()}
+        self._held_out = self._mine(scored, data.test, to_all=True)
+        if not scenario.threshold_fraction:
+            self._thresholds = {name: [s for s in pool if not s.reference] for name, pool in self._held_out.items()}
+        if job.learner.name != "statistics" and (unscored := sorted(self._pools.keys() - self._held_out.keys())):
             noun = kind.unit.removesuffix("s")
-            log.warning("no %s of %s is held out, so the scores leave them out", noun, some(unscored))
+            log.warning("no %s of %s is held out, so they are listed as unscored: add more", noun, some(unscored))
         self._dealing_shares = [share] if own_site else range(1, scenario.shares + 1)
         self._chosen: dict[tuple[int, int], list[str]] = {}  # every step goes through the earlier tasks again
         self._owned = self._scatter(data_sets) if scenario.stream == "scattered" else {}
@@ -120,8 +138,11 @@ class ClassStream:
         """This share's held-out samples of the classes that have been dealt to any share, or are `known` otherwise.
 
         The last round scores every class of the training data, so that one which was never taught counts as wrong.
+        With a normal class, defects that have no training data are scored too.
         """
         dealt = self._dealt(self._dealing_shares, tasks_done, known)
+        if self._job.classes.normal:
+            dealt.update(self._held_out.keys() - self._all_classes)
         if tasks_done >= self._job.rounds:
             self._warn_of_untaught(dealt, known)
             dealt.update(self._all_classes)
@@ -130,6 +151,31 @@ class ClassStream:
     def thresholds(self, tasks_done: int) -> list[Sample]:
         dealt = self._dealt([self._share], tasks_done, ())
         return [sample for name, samples in self._thresholds.items() if name in dealt for sample in samples]
+
+    def _mine(
+        self, classes: dict[str, list[Sample]], as_read: Sequence[Sample], *, to_all: bool
+    ) -> dict[str, list[Sample]]:
+        """This share's samples of each class. Each part in turn goes to the share that has the fewest samples.
+
+        With `to_all`, a class that has fewer parts than there are shares is dealt sample by sample.
+        """
+        shares, mine = self._scenario.shares, {}
+        if shares == 1 or not self._scenario.dealt:
+            return classes
+        for name, members in in_classes(as_read).items():
+            pool = classes[name]
+            parts = part_numbers(members) if self._scenario.whole_parts else np.arange(len(members))
+            if (count := parts.max() + 1) == len(members) or (to_all and count < shares):
+                mine[name] = pool[self._share - 1 :: shares]
+                continue
+            part_of = dict(zip((member.key for member in members), parts.tolist(), strict=True))
+            loads, own = [0] * shares, set()
+            for part, size in Counter(part_of[sample.key] for sample in pool).items():
+                loads[emptiest := loads.index(min(loads))] += size
+                if emptiest == self._share - 1:
+                    own.add(part)
+            mine[name] = [sample for sample in pool if part_of[sample.key] in own]
+        return mine
 
     def _turn(self, pool: Sequence[Sample], index: int) -> Sequence[Sample]:
         """What task `index` brings of a class, all of whose samples are to be dealt by the last round.

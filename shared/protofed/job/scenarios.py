@@ -1,10 +1,11 @@
 """Where the edges' tasks come from. docs/job-file.md explains each setting."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from protofed import limits
 from protofed.errors import suggestion
@@ -13,6 +14,8 @@ from protofed.job.settings import AnyCase, Settings, TypeNames, as_word
 
 ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites", "own-folder"]
 TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
+
+_MOST_REPEATS = 100_000
 
 
 def _share_or_pooled(given: object) -> object:
@@ -32,6 +35,21 @@ def _count_or_all(given: object) -> object:
 
 
 CountOrAll = Annotated[int | Literal["all"], BeforeValidator(_count_or_all)]
+
+
+def _expression(given: str) -> str:
+    try:
+        re.compile(given)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    # An edge's matcher writes each counted repeat out, and nested ones multiply.
+    if math.prod(max(int(count), 1) for count in re.findall(r"\{(\d+)", given)) > _MOST_REPEATS:
+        raise ValueError("has too many counted repeats: write + in place of a number in braces")
+    return given
+
+
+Group = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_expression)]
+"""Files of a class whose names have the same first match are of one part or run."""
 
 
 class _Scenario(Settings):
@@ -87,6 +105,14 @@ class ImageScenario(_Scenario):
     pool: Annotated[Literal["disjoint", "common"], AnyCase] = "disjoint"
     held_out_per_class: PositiveInt | None = None
     threshold_fraction: float = Field(0.0, ge=0, lt=1)
+    group: Group | None = None
+    whole_parts: bool = True
+
+    @model_validator(mode="after")
+    def _groups_stay_whole(self) -> Self:
+        if self.group and not self.whole_parts:
+            raise ValueError("group needs whole_parts: true, which a job that has begun without it cannot take on")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -96,6 +122,11 @@ class ImageScenario(_Scenario):
             return given
         in_stages = as_word(given.get("stream")) in ("strict", "scattered")
         return {"samples_per_class": "all", **({} if in_stages else {"classes_per_task": "all"}), **given}
+
+    @property
+    def shares_of_a_class(self) -> int:
+        """Among how many shares a class's training samples are divided."""
+        return self.shares if self.dealt and self.pool == "disjoint" and self.stream != "scattered" else 1
 
 
 class TextScenario(_Scenario):
@@ -132,6 +163,8 @@ class InboxScenario(Settings):
     held_out_fraction: float = Field(0.2, ge=0, lt=1)
     held_out_per_class: PositiveInt = 50
     samples_per_class: PositiveInt = 1000
+    group: Group | None = None
+    reference: bool = True
 
 
 def _by_source(given: object) -> object:

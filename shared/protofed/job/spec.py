@@ -21,11 +21,12 @@ from protofed.names import folded
 
 # A standing job runs for years with nobody watching, so it is guarded and bounded unless it says otherwise.
 _STANDING_DEFAULTS: dict[str, dict[str, object]] = {"promotion": {"mode": "gated"}, "retention": {"versions": 20}}
-_TASK_SIZES = {"scenario": ("stream", "classes_per_task", "samples_per_class")}
+_TASK_SIZES = {"scenario": ("stream", "classes_per_task", "samples_per_class", "whole_parts")}
 # What a job keeps, by its scenario's source, if a file that is given again leaves it out. The default may have changed
 # since the job was submitted, and an edit of another key must not lift the gate or delete versions.
 _KEPT_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
-    "inbox": {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates")},
+    **dict.fromkeys(get_args(ImageSource), {"scenario": ("whole_parts",)}),
+    "inbox": {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates"), "scenario": ("reference",)},
     "sites": _TASK_SIZES,
     "own-folder": _TASK_SIZES,
 }
@@ -105,6 +106,8 @@ class JobSpec(Settings):
             )
         if learner == "statistics" and self.uploads.compressed:
             raise ValueError("the statistics learner's totals must be exact: leave out uploads")
+        if learner == "entities" and getattr(self.scenario, "group", None):
+            raise ValueError("scenario.group is for images and recordings: leave it out")
         if learner == "entities" and self.classes != ClassRules():
             raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
         return self
@@ -234,8 +237,14 @@ def migrate_job(stored: object) -> object:
     """Bring a stored job's JSON up to date, so that it keeps its meaning.
 
     A stored job has its defaults written out. So one that names no recipe dates from when the paper's was the only
-    one, and one without a pixel_range from when every image of over 8 bits was taken to have 16.
+    one, and one without a pixel_range from when every image of over 8 bits was taken to have 16. Likewise, a
+    scenario used to be split sample by sample, and an inbox used to skip test/.
     """
+    match stored:
+        case {"scenario": {"source": "inbox"} as scenario, **job}:
+            stored = {**job, "scenario": {"reference": False, **scenario}}
+        case {"scenario": {"source": source} as scenario, **job} if source in get_args(ImageSource):
+            stored = {**job, "scenario": {"whole_parts": False, **scenario}}
     match stored:
         case {"learner": {"name": "prototypes", **settings}, **job}:
             stored = {**job, "learner": {"name": "prototypes", "recipe": "paper", **settings}}

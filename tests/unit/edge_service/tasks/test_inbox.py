@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from edge_service.inputs.folders import ClassFolders, to_learn_from
+from edge_service.inputs.folders import ClassFolders, for_inbox
 from edge_service.inputs.images import Images
 from edge_service.tasks.inbox import Scanner
 from protofed.errors import BadInput
@@ -20,7 +20,7 @@ SPELT_DATES += ("2026/KW10", "2026/March", "2026/03 März", "2026-03-09/08", "Oc
 
 
 def class_of(path):
-    return to_learn_from(ClassFolders(Path(), [path], Images(), lambda _: False).place_by_name(path)).label
+    return for_inbox(ClassFolders(Path(), [path], Images(), lambda _: False).place_by_name(path)).label
 
 
 def labels(samples):
