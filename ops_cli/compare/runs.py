@@ -165,6 +165,7 @@ def _round_record(completed: pb.Round) -> Document:
         "bytes_sent": sum(part.bytes_sent for part in completed.edges),
         "metrics": dict(sorted(completed.metrics.items())),
         "metrics_by_label": by_label(completed),
+        "unscored_classes": list(completed.unscored_classes),
     }
 
 
@@ -181,6 +182,8 @@ def _holds_run(folder: Path, job: JobSpec, data_sha256: str) -> bool:
     try:
         record = read_record(folder)
         recorded = recorded_job(record)
+        if "whole_parts" not in record["job"]["scenario"] and getattr(job.scenario, "whole_parts", False):
+            job = job.model_copy(update={"scenario": job.scenario.model_copy(update={"whole_parts": False})})
         predates_pixel_range = "pixel_range" not in json.dumps(record["job"])
         if recorded != (job.with_pixel_range_of(recorded) if predates_pixel_range else job):
             return False

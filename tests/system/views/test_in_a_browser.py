@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from edge_service.learners.classes import accuracy_tallies
 from ops_cli.commands.run import report
 from protofed.alerts import Alert, AlertKind
 from protofed.model.scores import Tally
@@ -17,6 +16,7 @@ from protofed.wire.credentials import Profile
 from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import need_program, protofed, unavailable, wait_for
 from tests.harness.scripted import begin, filled, prototypes, revoke
+from tests.harness.tallies import accuracy_tallies
 
 # Markup for the browser, for the plotting library and for its templates, and a key that every object has.
 NAMES = ["裂纹", "<script>", "</script><img src=x>", "<b>b</b>", '<a href="/x">a</a>', "&lt;%{x}", "__proto__", "7"]
@@ -108,12 +108,13 @@ def test_a_viewer_signs_in_sees_rounds_arrive_and_gets_the_same_views_in_a_repor
         edges[1].link.report_status([])
         expect(page.locator(".notice.warn")).to_have_count(0)
         play_round(edges, "<script>")
-        expect(page.locator(".figure").nth(1)).to_have_text("88.9%")
+        expect(page.locator(".figure").first).to_have_text("93.8%")  # half of one class of eight is wrong
+        expect(page.locator(".tiles .card").first).to_contain_text(re.compile("Balanced accuracy.*95% interval: "))
         check_names_stay_text(page, BY_CLASS)
         confusion = view(page, "confusion").locator(".js-plotly-plot")
         assert "裂纹 → &lt;script&gt;<br>2 of 4, 50.0%" in confusion.evaluate("plot => plot.data[0].hovertext.flat()")
         play_round(edges, "<b>b</b>")
-        expect(page.locator(".figure").first).to_have_text("2 of 3")
+        expect(page.locator(".figure").last).to_have_text("2 of 3")
         expect(view(page, "scores").locator(".scatterlayer .trace").last.locator(".point")).to_have_count(2)
         expect(view(page, "confusion")).to_contain_text("in round 2")
         shown = page.locator("[data-view]").evaluate_all("cards => cards.map(card => card.dataset.view)")
