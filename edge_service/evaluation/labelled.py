@@ -1,8 +1,6 @@
 """Finds what to score in a folder of classes or of annotations. Of a data set with parts, that is the held-out one."""
 
-import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,8 +8,9 @@ from typing import Generic, TypeVar
 from edge_service.inputs import folders
 from edge_service.inputs.annotations.reading import Skipped, annotation_files, read_annotations
 from edge_service.inputs.base import TextSample
-from edge_service.inputs.images import Images, load_pixels
-from edge_service.inputs.parts import LIKENESS_SIDE, Origin, likeness
+from edge_service.inputs.groups import named_group
+from edge_service.inputs.images import Images
+from edge_service.inputs.parts import Origin
 from edge_service.inputs.texts import assemble, part_of
 from edge_service.serving.results import LabelRules
 from protofed.errors import BadInput
@@ -108,12 +107,9 @@ def _part_of(path: Path, folder: Path) -> str | None:
 
 
 def _origin(path: Path, kind: folders.FileType, group: str) -> Origin:
-    if group and (match := re.search(group, path.name)):
-        return Origin(match[0])
-    if kind.name == Images.name:
-        with suppress(BadInput):  # the model's answer says what is wrong with it
-            return Origin(likeness=likeness(load_pixels(path, LIKENESS_SIDE, 1, pixel_range="image")))
-    return Origin(str(path))
+    if named := named_group(group, path):
+        return Origin(named)
+    return Images().origin(path) if kind.name == Images.name else Origin(str(path))
 
 
 def labelled_texts(path: Path, encoding: str | None) -> Labelled[TextSample]:

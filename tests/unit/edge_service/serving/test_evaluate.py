@@ -48,12 +48,12 @@ def test_recordings_are_scored_by_window_and_leave_nothing_for_review(edge, tank
 
 
 def test_an_edge_scores_by_the_jobs_current_classes(edge, tanks, model_cache):
-    ruled = tanks.but(classes={"normal": "ok", "same": {"low": "ok"}}).onto(model_cache)
+    ruled = tanks.but(classes={"normal": "low", "same": {"high": "full"}}).onto(model_cache)
     ruled.export(Path("model"))
     write({"d/test/Low/a.level": "0 0 0 10", "d/test/high/b.level": "10 0", "d/train/high/c.level": "0"})
     report = report_of("d")
     assert (report["part"], report["false_rejects"], report["escapes"]) == ("test", 1 / 4, 1 / 2)
-    assert report["confusion"] == {"high": {"high": 1, "ok": 1}, "ok": {"ok": 3, "high": 1}}
+    assert report["confusion"] == {"full": {"full": 1, "low": 1}, "low": {"low": 3, "full": 1}}
     assert "of the test part of d" in run("evaluate --state edge d").stdout
 
 

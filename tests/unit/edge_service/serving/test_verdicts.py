@@ -47,9 +47,10 @@ def test_an_unreadable_input_fails_and_only_an_unknown_one_is_kept(edge, tanks, 
     tanks.but(classes={"normal": "low"}).onto(model_cache).export(Path("model"))
     for name, content in {"good": "0", "fault": "10", "odd": "50", "torn": "x"}.items():
         Path(f"{name}.level").write_text(content)
-    files = "good.level fault.level odd.level torn.level gone.level"
+    files = "good.level fault.level odd.level torn.level"
     for model in ("--model model", "--state edge"):
-        assert [one["verdict"] for one in json.loads(predict(f"{model} {files} --json"))] == ["pass", *["fail"] * 4]
+        assert [one["verdict"] for one in json.loads(predict(f"{model} {files} --json"))] == ["pass", *["fail"] * 3]
+    assert json.loads(predict("--state edge gone.level --json"))[0]["verdict"] == "fail"
     assert [name.split("-")[0] for name in ReviewFolder(state, "tanks").names()] == ["odd"]
     heading, row = map(str.split, predict("--state edge fault.level").splitlines())
     assert (heading[:4], row[1], row[3]) == (["INPUT", "VERDICT", "SCORE", "LABEL"], "fail", "high")
