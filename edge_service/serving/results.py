@@ -6,7 +6,6 @@ The fields are the keys of `predict --json`. A learner's own keys are in `extra`
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from protofed.names import folded
@@ -316,11 +315,10 @@ class ModelInfo:
         return cls(*described, model.standing, model.ended, tuple(model.suffixes), model.encoding or None, rules)
 
 
-@cache
 def _field_names(kind: type[_Result], *, judged: bool = True) -> tuple[str, ...]:
     """All but `extra`, in order."""
     names: tuple[str, ...] = kind.__match_args__
-    return tuple(name for name in names if judged or name not in _JUDGEMENT)
+    return names if judged else tuple(name for name in names if name not in _JUDGEMENT)
 
 
 def _judgement(given: Mapping[str, Any], normal: str) -> dict[str, Any]:

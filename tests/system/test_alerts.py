@@ -226,3 +226,20 @@ def test_a_long_error_in_chinese_arrives_as_itself(cloud):
     for _ in range(30):  # gRPC drops a status of between 8 and 16 KiB at random
         with pytest.raises(NotFound, match="expected one of"), calling("the cloud"):
             cloud.job("x")
+
+
+def test_drift_at_an_edge_reaches_the_cloud_and_clears(cloud, edges, tmp_path):
+    state, invite = tmp_path / "a", tmp_path / "invite"
+    invite.write_text(cloud.invite("a"))
+    edges(state, "--invite-file", invite)
+    for kind in ("ok", "leak"):
+        record(state / "data/job" / kind, kind, 12)
+    serves(state, "ok", "leak")
+    with SiteClient.local(state) as client:
+        for path in record(tmp_path / "asked", "slip", 16):
+            client.classify(path)
+        wait_for(lambda: alerts(cloud) == [("drift", "a")])
+        assert cloud.job().alerts[0].message.startswith("a has flagged 16 of 16 recent inputs as unknown")
+        for path in record(tmp_path / "asked", "ok", 150):
+            client.classify(path)
+        wait_for(lambda: not alerts(cloud))

@@ -45,7 +45,7 @@ def test_without_a_learners_verdict_only_a_known_good_part_passes(given, verdict
 
 def test_an_unreadable_input_fails_and_only_an_unknown_one_is_kept(edge, tanks, model_cache, state):
     tanks.but(classes={"normal": "low"}).onto(model_cache).export(Path("model"))
-    for name, content in {"good": "0", "fault": "10", "odd": "50", "torn": "x"}.items():
+    for name, content in {"good": "1", "fault": "10", "odd": "50", "torn": "x"}.items():
         Path(f"{name}.level").write_text(content)
     files = "good.level fault.level odd.level torn.level"
     for model in ("--model model", "--state edge"):
