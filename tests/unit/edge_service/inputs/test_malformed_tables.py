@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from edge_service.inputs.readings import Recording
+from edge_service.inputs.readings import read_recordings
 from ops_cli.text_inputs import read_inputs
 from protofed import limits
 from tests.harness.bounds import attempt, refusal
@@ -42,8 +42,8 @@ def test_spoilt_texts_are_read_or_refused_by_name(saved, content):
 @example(f"note,a,b\n{'9' * 50_000},1,2\n".encode(), ["a", "b"])
 @example(f"a,{'b' * 5000}\n1,2\n1,2\n1,2.3.4\n".encode(), None)
 def test_a_spoilt_recording_is_read_or_refused_by_name(saved, content, columns):
-    recording = attempt(read_recording, saved("run.csv", content), columns, naming="run.csv")
-    if isinstance(recording, Recording):
+    outcome = attempt(read_recordings, saved("run.csv", content), columns, naming="run.csv")
+    for recording in outcome if isinstance(outcome, list) else ():
         assert recording.values.shape == (len(recording.columns), len(recording.rows))
         assert not np.isinf(recording.values).any()
 
