@@ -240,8 +240,9 @@ class _Signals(Columns):
         stored = self._channels[place].values
         if isinstance(rows, slice):
             return stored[rows] if rows.step is None else stored[ALL][rows]
-        first = rows.min(initial=self.length)
-        return stored[first : rows.max(initial=0) + 1].take(rows - first)
+        first, last = int(rows.min(initial=self.length)), int(rows.max(initial=0))
+        values: NDArray[Any] = stored[first : last + 1][rows - first]
+        return values
 
     @cached_property
     def _midnight(self) -> Any:

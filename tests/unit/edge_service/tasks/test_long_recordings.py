@@ -29,6 +29,7 @@ def test_a_scenario_keeps_long_recordings_out_of_memory_and_gives_windows_as_arr
     given = {label: noise(200_000, seed=seed) for seed, label in enumerate(("hum", "knock"))}
     for label, channels in given.items():
         write_signals(tmp_path / label / "a.npy", channels)
+    stream_of(tmp_path, learner("1", "2", window=2000))  # what it imports would count
     tracemalloc.start()
     task = stream_of(tmp_path, learner("1", "2", window=2000))[0].task(0)
     held = tracemalloc.get_traced_memory()[0]
