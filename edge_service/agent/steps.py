@@ -137,7 +137,7 @@ class Steps:
                 self._integrity.trust(path, version.tensors)
                 monitoring.transferred.labels("in").inc(version.tensors.size)
             classifier = version.classifier or version.pooled
-            normal = ClassNames(job.classes, classifier).normal
+            normal = ClassNames(job.classes, classifier).normal_among(classifier)
             models.append(Model(version.number, TensorFile(path).mapped(), classifier, job.files, normal))
         return models
 

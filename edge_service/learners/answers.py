@@ -75,7 +75,7 @@ def _answer(content: Content, embedder: Embedder, nearest: Nearest) -> Answer:
             if part.place:
                 own = {"label": nearest.labels[best], "confidence": float(probabilities[row, best])}
                 own |= {"unknown": novelties[row] > 1} | ({"series": part.series} if part.series else {})
-                windows.append({**part.place, **own})
+                windows.append({**part.place, **own, **_verdict(scores[row])})
     answers = {name: own_votes.answer() for name, own_votes in votes.items()}
     series = [{"name": name, **answer} for name, answer in answers.items()] if any(answers) else []
     optional = {"windows": windows, "series": series, "warnings": list(content.notes)}

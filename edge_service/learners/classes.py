@@ -218,7 +218,7 @@ class Nearest:
     def oddness(self, distances: Array) -> Array:
         """The distance from the normal class, stretched where a fault's class is nearer."""
         away = np.maximum(distances[:, self.labels.index(self.normal)], _NEAREST)
-        return np.asarray(away * (away / np.maximum(distances.min(axis=1), away * _NEAREST)) ** 2)
+        return np.asarray(away * (away / np.maximum(distances.min(axis=1), _NEAREST)) ** 2)
 
     def scores(self, distances: Array) -> Array:
         """Above 1 for an input that fails. Without a threshold, that is one which is nearer to a fault."""

@@ -50,6 +50,11 @@ class ClassNames:
         """The federation's name for the class of good parts. Empty if the job has none."""
         return (self._normal and self(self._normal)) or ""
 
+    def normal_among(self, classes: Iterable[str]) -> str:
+        """That class as a version has it, which may be older than a mapping. Its own name if the version lacks it."""
+        found = [name for name in classes if self(name) == self.normal]
+        return self.normal if self.normal in found else min(found, default=self.normal)
+
     def __call__(self, name: str) -> str | None:
         """The federation's name for the class that a site calls `name`. None if it is retired."""
         target = self._same.get(folded(name), name)

@@ -10,6 +10,7 @@ from edge_service.inputs.parts import Origin, find_parts, likeness
 from edge_service.learners.classes import from_state
 from edge_service.learners.gaussian import Gaussian
 from protofed.job.learners import StatisticsSettings
+from protofed.job.policies import ClassNames, ClassRules
 from protofed.model.calibration import best_calibration, radii
 from protofed.model.covariance import shrunk, unshrunk
 from protofed.model.prototypes import Prototype, Spread, merge
@@ -200,6 +201,14 @@ def test_without_a_threshold_an_input_fails_if_it_is_nearer_to_a_fault():
     nearest = federation.nearest(replace(model, normal="good"))
     fresh = embeddings([*shots("good", 2, gap=3, seed=1), *shots("crack", 2, gap=3, seed=1)])
     assert (nearest.scores(nearest.distances(fresh)) > 1).tolist() == [False, False, True, True]
+
+
+def test_the_very_mean_of_the_good_parts_passes_under_any_of_their_names():
+    federation = Wide()
+    federation.round({"berlin": [*shots("io", 10, gap=3), *shots("crack", 10, gap=3)]})
+    names = ClassNames(ClassRules(same={"io": "good"}, normal="Good"))
+    nearest = federation.nearest(federation.sealed(names.normal_among(federation.model.classifier)))
+    assert nearest.scores(nearest.distances(federation.model.classifier["io"].vector[None])) < 0.01
 
 
 def test_no_spread_is_of_a_single_sample():
