@@ -46,8 +46,9 @@ class Trial:
 
     def joined(self, other: Self) -> Self:
         other = replace(other, parts=other.parts + self.parts.max(initial=0) + 1)
-        names = (name for name in vars(self) if name != "label")
-        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+        names = vars(self).keys() - {"label"}
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names}
+        return replace(self, **arrays)
 
     @property
     def part_count(self) -> int:

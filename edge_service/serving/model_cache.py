@@ -42,7 +42,9 @@ def load_model(exported: ExportedModel, job: JobSpec) -> Model:
 
 
 def _under(job: JobSpec, model: Model) -> Model:
-    return replace(model, files=job.files, normal=ClassNames(job.classes, model.classifier).normal_among(model.classifier))
+    return replace(
+        model, files=job.files, normal=ClassNames(job.classes, model.classifier).normal_among(model.classifier)
+    )
 
 
 class ServedJob:

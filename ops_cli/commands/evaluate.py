@@ -7,7 +7,6 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from edge_service.inputs.folders import by_folder, files_below
 from edge_service.serving.results import RECORDINGS, TEXTS, ModelInfo
 from ops_cli.asked_model import AskedModel, open_model
 from ops_cli.commands.common import AsJson, AskedEdge, AskedExport, AskedJob, AskedSite, Device, ModelsFolder
@@ -57,6 +56,8 @@ def evaluate(
 
 def _likely_kinds(path: Path, served: Sequence[ModelInfo]) -> set[str]:
     """Recordings share their suffixes with the notes beside images, so other kinds come first."""
+    from edge_service.inputs.folders import files_below
+
     suffixes = {file.suffix.lower() for file in files_below(path)} if path.is_dir() else set()
     fitting = {model.reads for model in served if suffixes.intersection(model.suffixes)}
     return fitting - {RECORDINGS} or fitting or {TEXTS}
@@ -86,6 +87,8 @@ def _with_progress(ask: Callable[[list[str]], list[_Result]], inputs: list[str])
 
 
 def _skips(skipped: Sequence[Mapping[str, Any]]) -> list[str]:
+    from edge_service.inputs.folders import by_folder
+
     places = {Path(s["file"] + (f", line {s['line']}" if s["line"] else "")): s["reason"] for s in skipped}
     lines = [f"{why}; skipped" if str(path) in why else f"skipped {path}: {why}" for path, why in by_folder(places)]
     return lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], f"skipped {len(skipped):,} in all, which --json lists"]
