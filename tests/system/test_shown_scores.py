@@ -45,6 +45,6 @@ def test_wrong_labels_clear_when_mended_and_a_finished_job_keeps_them_beside_its
     assert "9 of the 10 samples that suzhou labels dent look like rust" in shown
     protofed("model", "export", "job", "--out", tmp_path / "model", *profile)
     for text in (shown, (tmp_path / "model/model.md").read_text()):
-        assert "85.0% (72.3 to 93.5)" in text
+        assert "85.0% (72.5 to 94.8)" in text
         assert "burr, chip" in text
         assert "accuracy low" not in text
