@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,11 +21,13 @@ from edge_service.inputs.base import (
     by_class,
     content_key,
     divide,
-    hold_out_by_content,
+    hold_out_parts,
     without_copies,
 )
 from edge_service.inputs.gaps import LONGEST_FILLED
+from edge_service.inputs.groups import short
 from edge_service.inputs.kinds import Content, Findings, InputKind, Part
+from edge_service.inputs.parts import Origin
 from edge_service.inputs.readings import (
     Column,
     ImpossibleReading,
@@ -45,6 +47,7 @@ from protofed.names import some
 log = logging.getLogger(__name__)
 
 _SHOWN_AT_ONCE = 100_000  # rows; of a longer recording a person is shown only the ends
+_UNREAD = np.empty(0)
 _SAME_RATE = 1.02  # a rate that is worked out from a logger's times is no more exact
 
 
@@ -56,22 +59,40 @@ class RecordingFindings(Findings):
     """Of those of its machines that have one."""
 
 
-class _Rows(Sample):
-    """A recording or a window, whose `source` is read anew each time, so that a data set need not fit in memory."""
+class _Window(Sample):
+    """Its `source` is read anew each time, so that a data set need not fit in memory. There may be millions."""
 
-    span: Any
+    _read: Callable[[int], Source]
+    _origin: Callable[[int], Origin]
+    _start: int
+
+    @classmethod
+    def at(
+        cls, start: int, read: Callable[[int], Source], origin: Callable[[int], Origin], key: str, of: Sample
+    ) -> "_Window":
+        window = cls(key, of.label, _UNREAD, reference=of.reference)
+        object.__setattr__(window, "_origin", origin)
+        object.__setattr__(window, "_read", read)
+        object.__setattr__(window, "_start", start)
+        return window
 
     @property
     def source(self) -> Source:
-        return self.span.read() if isinstance(self.span, Span) else self.span
+        return self._read(self._start)
 
     @source.setter
-    def source(self, given: Source | Span) -> None:
-        object.__setattr__(self, "span", given)
+    def source(self, given: Source) -> None:
+        """For `Sample.__init__`, which `dataclasses.replace` calls with the values."""
+        object.__setattr__(self, "_read", lambda _: given)
+        object.__setattr__(self, "_start", 0)
 
-    @classmethod
-    def within(cls, span: Span, label: str) -> "_Rows":
-        return cls(span.key(), label, span)  # type: ignore[arg-type]
+    @property
+    def origin(self) -> Origin:
+        return self._origin(self._start)
+
+    @origin.setter
+    def origin(self, given: Origin) -> None:
+        object.__setattr__(self, "_origin", lambda _: given)
 
 
 @dataclass(frozen=True)
@@ -79,6 +100,26 @@ class _Machine(Sample):
     """One machine's recording in a data set, before it is cut. Its `source` is its file."""
 
     span: Span = field(kw_only=True, compare=False)
+    whole_key: str = field(kw_only=True, compare=False)
+    """Its key before any `part` was cut from it."""
+
+    def part(self, **rows: Any) -> "_Machine":
+        span = replace(self.span, **rows)
+        return replace(self, key=span.key(), span=span)
+
+    def windows(self, settings: WindowSettings) -> Iterator[Sample]:
+        def rows(start: int) -> Span:
+            return Span(self.span.readings, start, start + settings.window)
+
+        def read(start: int) -> Source:
+            return rows(start).read()
+
+        def origin(start: int) -> Origin:
+            return Origin(group, start // settings.step)
+
+        group = self.origin.group or short(self.whole_key)
+        for start in _window_starts(self.span, settings).tolist():
+            yield _Window.at(start, read, origin, rows(start).key(), self)
 
 
 @dataclass(frozen=True)
@@ -157,7 +198,7 @@ class Recordings(InputKind):
         recordings = [
             DataSet(*([m for file in part for m in _machines(file, folder)] for part in own)) for own in parts
         ]
-        return [_into_windows(data, scenario, self.settings) for data in without_copies(recordings)]
+        return [_into_windows(data, scenario, self.settings, self.least_kept) for data in without_copies(recordings)]
 
     def divide(self, data: DataSet[Sample], scenario: ImageScenario) -> DataSet[Sample]:
         """`load` has divided it already."""
@@ -282,41 +323,58 @@ def _why_no_window(path: Path, recording: Recording, window: int) -> str:
 def _machines(sample: Sample, folder: Path) -> list[Sample]:
     """The recordings of a file, or a run that has come as an array."""
     if isinstance(sample.source, np.ndarray):
-        return [_Machine(sample.key, sample.label, folder, span=Readings.of(sample.source).whole)]
+        return [_Machine(sample.key, sample.label, folder, span=Readings.of(sample.source).whole, whole_key=sample.key)]
     assert isinstance(sample, _File)
     spans = (recording.readings.whole for recording in sample.recordings)
-    return [_Machine(span.key(), sample.label, sample.source, span=span) for span in spans]
+    return [
+        _Machine(key := span.key(), sample.label, sample.source, origin=sample.origin, span=span, whole_key=key)
+        for span in spans
+    ]
 
 
-def _into_windows(recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings) -> DataSet[Sample]:
+def _into_windows(
+    recordings: DataSet[Sample], scenario: ImageScenario, settings: WindowSettings, least: int
+) -> DataSet[Sample]:
     """Divide a data set of whole recordings into its final parts, and cut each part into windows."""
-    data = divide(recordings, scenario, partial(_hold_out, window=settings.window))
+    data = divide(
+        recordings, scenario, partial(_hold_out, settings=settings, least=least if scenario.whole_parts else 0)
+    )
 
     def cut(part: Sequence[Sample]) -> list[Sample]:
-        return [
-            _Rows.within(Span(_span(recording).readings, start, start + settings.window), recording.label)
-            for recording in part
-            for start in _window_starts(_span(recording), settings).tolist()
-        ]
+        return [window for recording in part for window in _machine(recording).windows(settings)]
 
     return DataSet(cut(data.train), test=cut(data.test), thresholds=cut(data.thresholds))
 
 
-def _hold_out(recordings: Sequence[Sample], fraction: float, window: int) -> tuple[list[Sample], list[Sample]]:
-    """Hold out whole recordings where a class has enough, as that is the harder test, and otherwise their ends."""
+def _hold_out(
+    recordings: Sequence[Sample], fraction: float, settings: WindowSettings, least: int
+) -> tuple[list[Sample], list[Sample]]:
+    """A class that has `least` windows is kept whole, rather than be left with fewer."""
+
+    def windows(part: Sequence[Sample]) -> int:
+        return sum(len(_window_starts(_machine(member).span, settings)) for member in part)
+
     kept, held_out = [], []
     for members in by_class(recordings).values():
-        cuts = [_dividing_row(_span(member), fraction, window) for member in members]
-        if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
-            rest, chosen = hold_out_by_content(members, fraction)
-            kept += rest
-            held_out += chosen
-            continue
-        for member, cut in zip(members, cuts, strict=True):
-            kept.append(_Rows.within(replace(_span(member), stop=cut), member.label) if cut else member)
-            if cut:
-                held_out.append(_Rows.within(replace(_span(member), start=cut), member.label))
+        rest, chosen = _hold_out_of_class(members, fraction, settings.window)
+        if windows(rest) < least <= windows(members):
+            rest, chosen = members, []
+        kept += rest
+        held_out += chosen
     return kept, held_out
+
+
+def _hold_out_of_class(members: Sequence[Sample], fraction: float, window: int) -> tuple[list[Sample], list[Sample]]:
+    """Hold out whole recordings if there are enough, as that is the harder test, and otherwise their ends.
+
+    A run that `scenario.group` names is never cut.
+    """
+    cuts = [None if m.origin.group else _dividing_row(_machine(m).span, fraction, window) for m in members]
+    if round(len(members) * fraction) >= 1 < len(members) or not any(cuts):
+        return hold_out_parts(members, fraction)
+    pairs = list(zip(map(_machine, members), cuts, strict=True))
+    kept: list[Sample] = [member.part(stop=cut) if cut else member for member, cut in pairs]
+    return kept, [member.part(start=cut) for member, cut in pairs if cut]
 
 
 def _dividing_row(span: Span, fraction: float, window: int) -> int | None:
@@ -329,6 +387,6 @@ def _dividing_row(span: Span, fraction: float, window: int) -> int | None:
     return int(ends[stretch] - (totals[stretch] - before))
 
 
-def _span(recording: Sample) -> Span:
-    assert isinstance(recording, _Machine | _Rows)
-    return recording.span
+def _machine(recording: Sample) -> _Machine:
+    assert isinstance(recording, _Machine)
+    return recording

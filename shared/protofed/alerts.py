@@ -15,6 +15,7 @@ class AlertKind(StrEnum):
     KEPT_VERSION = "kept_version"
     GPU_UNUSED = "gpu_unused"
     WRONG_LABELS = "wrong_labels"
+    DRIFT = "drift"
 
 
 @dataclass(frozen=True, order=True)
