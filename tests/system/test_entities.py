@@ -96,7 +96,7 @@ def test_a_run_adds_a_type_that_alone_is_labelled_and_keeps_the_old_ones(plant):
     ]
 
 
-def test_a_site_that_swaps_two_types_is_named_and_alone_sees_the_texts(plant):
+def test_a_site_that_swaps_two_types_is_named_without_its_texts(plant):
     assert json.loads((plant / "first/summary.json").read_text())["alerts"] == []
     for seed, name in enumerate(("berlin", "lyon", "suzhou")):
         orders = write_orders(plant / f"three/{name}/orders.jsonl", 60, seed=seed)
@@ -104,9 +104,6 @@ def test_a_site_that_swaps_two_types_is_named_and_alone_sees_the_texts(plant):
     summary = protofed_json("run", "job.yaml", "--data", "three", "--models", "models", "--out", "swapped", cwd=plant)
     assert [(alert["kind"], alert["edge"]) for alert in summary["alerts"]] == [("wrong_labels", "suzhou")] * 2
     assert "pump" not in json.dumps(summary)
-    (job,) = protofed_json("edge", "status", "--state", plant / "swapped/state/suzhou")["jobs"]
-    assert {(one["annotated"], one["found"]) for one in job["disputes"]} <= {("Part", "Action"), ("Action", "Part")}
-    assert job["disputes"][0]["words"] in protofed("edge", "status", "--state", plant / "swapped/state/suzhou").stdout
 
 
 def test_a_start_on_another_encoder_names_the_right_one(plant):

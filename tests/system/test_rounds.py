@@ -68,7 +68,8 @@ def test_sealing_merges_every_edges_classes_and_scores_pool_counts(cloud, tmp_pa
     a.link.report_scores(a.step, [Tally("accuracy", 1, 1, "crack")])
     b.next(Phase.SCORING).link.report_scores(b.step, [Tally("accuracy", 0, 3, "dent")])
     summary = cloud.json("job", "watch", "job")
-    assert (summary["state"], summary["metrics"]) == ("finished", {"accuracy": 0.25})
+    assert (summary["state"], summary["unscored_classes"]) == ("finished", ["划伤"])
+    assert (summary["metrics"]["accuracy"], summary["metrics"]["balanced_accuracy"]) == (0.25, 0.5)
     assert summary["metrics_by_label"] == {"crack": {"accuracy": 1}, "dent": {"accuracy": 0}}
 
 
