@@ -6,7 +6,7 @@ from protofed.job.spec import JobSpec
 
 def test_a_plant_sees_the_annotations_that_the_model_disputes(tmp_path, capsys):
     learner = {"name": "entities", "types": ["Part", "Action"]}
-    job = JobSpec.from_stored({"name": "orders", "scenario": {"source": "inbox"}, "learner": learner})
+    job = JobSpec.check({"name": "orders", "rounds": 1, "scenario": {"source": "inbox"}, "learner": learner})
     (folder := tmp_path / "jobs/1").mkdir(parents=True)
     (tmp_path / "edge.json").touch()
     Membership(job, tmp_path / "inbox").write(folder)
