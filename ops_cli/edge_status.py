@@ -98,7 +98,8 @@ def _print_job(job: Document) -> None:
         say(f"warning: {warning}", "yellow")
     if job["classes"]:
         print_lines([""])
-        print_table(list(map(_class_row, job["classes"])))
+        has_references = any(entry["reference"] for entry in job["classes"])
+        print_table([_class_row(entry, ["reference"] * has_references) for entry in job["classes"]])
     if notes := job["notes"]:
         print_lines([""])
         print_table([{"FILE": n["file"], "VERDICT": n["verdict"], "WHY": n["reason"]} for n in notes[:_NOTES_SHOWN]])
@@ -106,7 +107,7 @@ def _print_job(job: Document) -> None:
             print_lines([f"and {more} more, which --json lists"])
 
 
-def _class_row(entry: Document) -> Document:
-    keys = ("taught", "held_out", "waiting", "held_back", "unused")
+def _class_row(entry: Document, further: list[str]) -> Document:
+    keys = ("taught", "held_out", "waiting", "held_back", "unused", *further)
     counts = {key.upper().replace("_", " "): entry[key] for key in keys}
     return {"CLASS": entry["name"] or "(texts)", **counts, "NOTE": entry["reason"]}

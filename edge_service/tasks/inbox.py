@@ -13,10 +13,12 @@ from edge_service.inputs.folders import ClassFolders, for_inbox, is_litter
 from edge_service.inputs.registry import input_kind, min_samples
 from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Learner, Preparing
-from edge_service.tasks.intake import Changes, ClassFiles, TextFiles
-from edge_service.tasks.ledger import FILE_NAME, Files, Ledger, delete_ledger, signature
-from edge_service.tasks.pool import Pool, Role
+from edge_service.tasks.intake import Changes, ClassFiles
+from edge_service.tasks.ledger import FILE_NAME, Files, Ledger, Role, delete_ledger, signature
+from edge_service.tasks.pool import Pool
 from edge_service.tasks.queue import Tasks
+from edge_service.tasks.reference import References
+from edge_service.tasks.text_intake import TextFiles
 from protofed.errors import BadInput
 from protofed.job.scenarios import InboxScenario
 from protofed.job.spec import JobSpec
@@ -49,11 +51,13 @@ class Inbox:
         self.tasks = Tasks(ledger, job)
         self.settling = 0
         self._settling_since: dict[str, float] = {}
+        self._references = references = References(ledger)
+        self._min_samples = min_samples(job)
         self._intake: TextFiles | ClassFiles
         if self._of_texts:
-            self._intake = TextFiles(folder, ledger, self._files, job.files.encoding)
+            self._intake = TextFiles(folder, ledger, self._files, references, job.files.encoding)
         elif isinstance(learner, Preparing):
-            self._intake = ClassFiles(folder, ledger, self._files, kind, learner.prepare)
+            self._intake = ClassFiles(folder, ledger, self._files, references, kind, learner.prepare)
         else:
             raise BadInput(f"the learner {job.learner.name} has no `prepare`, so it cannot read an inbox")
 
@@ -85,13 +89,20 @@ class Inbox:
         longest = max(_LONGEST_COPY_SECONDS, 2 * self.scenario.settle_seconds)
         copying = self._classes_of(path for path, since in self._settling_since.items() if now - since < longest)
         self.tasks.arriving = copying | self._classes_of(changes.settled)
+        pool = Pool(self._ledger, self.scenario, self._min_samples)
         try:
-            self._intake.take(changes, Pool(self._ledger, self.scenario), stopping)
+            try:
+                self._intake.take(changes, pool, stopping)
+            finally:
+                pool.keep_parts_whole()
         except BaseException:
             self._files.reload()  # a transaction that failed has taken its rows back
             raise
         finally:
             self.tasks.arriving = copying
+        if self._references.changed and not copying:
+            self.tasks.ask_for_scores()
+            self._references.changed = False
 
     def _classes_of(self, paths: Iterable[str]) -> set[str]:
         files = [] if self._of_texts else [f"{folder}/file" for folder in {path.rpartition("/")[0] for path in paths}]

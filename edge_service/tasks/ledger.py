@@ -62,8 +62,31 @@ CREATE INDEX samples_by_role ON samples (role, class, taught_as);
 -- The samples of the tasks that still have rounds to come.
 CREATE TABLE tasks (task INTEGER NOT NULL, key TEXT NOT NULL, class TEXT NOT NULL, was TEXT, payload BLOB NOT NULL);
 """
-# No part of the format: a ledger means the same without it.
-_HOLDING_OUT_INDEX = "CREATE INDEX IF NOT EXISTS samples_by_place ON samples (role, class, place, taught_as, key)"
+# No part of the format: a ledger that lacks these means the same as one in which they are empty.
+_ADDITIONS = """
+CREATE INDEX IF NOT EXISTS samples_by_place ON samples (role, class, place, taught_as, key);
+
+-- The `Origin` of each sample whose part is named or can be recognised, in order of arrival.
+CREATE TABLE IF NOT EXISTS origins (
+    key TEXT PRIMARY KEY,
+    class TEXT NOT NULL,
+    part TEXT NOT NULL,
+    likeness BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS origins_by_part ON origins (class, part);
+
+-- Which of the files are in test/'s class folders, and the samples of the reference set.
+CREATE TABLE IF NOT EXISTS test_files (path BLOB PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS reference (
+    content TEXT NOT NULL,
+    key TEXT NOT NULL,
+    class TEXT NOT NULL,
+    payload BLOB,
+    PRIMARY KEY (content, key)
+);
+CREATE INDEX IF NOT EXISTS reference_by_key ON reference (key);
+CREATE INDEX IF NOT EXISTS reference_by_class ON reference (class, content);
+"""
 
 
 def delete_ledger(folder: Path) -> None:
@@ -92,7 +115,7 @@ class Ledger:
                 )
                 if not found:
                     self._connection.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {FORMAT}; COMMIT")
-                self.sql(_HOLDING_OUT_INDEX)
+                self._connection.executescript(f"BEGIN; {_ADDITIONS}; COMMIT")
         except sqlite3.DatabaseError as error:
             raise BadInput(f"cannot open the inbox's ledger {path}: {error}") from None
 
@@ -140,6 +163,14 @@ class Ledger:
             self._connection.close()
 
 
+class Role(StrEnum):
+    WAITING = "waiting"
+    TAUGHT = "taught"
+    HELD_OUT = "held out"
+    SPARE = "spare"
+    """A window that shares rows with a held-out one, or that was held out and has been replaced."""
+
+
 class Verdict(StrEnum):
     """What has become of a file."""
 
@@ -148,6 +179,8 @@ class Verdict(StrEnum):
     QUEUED = "queued"
     """It is read once a round has made room."""
     ACCEPTED = "accepted"
+    REFERENCE = "reference"
+    """It is under test/, and scores every version."""
     DUPLICATE = "duplicate"
     SKIPPED = "skipped"
 

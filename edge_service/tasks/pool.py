@@ -3,22 +3,16 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
-from edge_service.tasks.ledger import Ledger
+from edge_service.inputs.base import OVERSHOOT
+from edge_service.inputs.parts import UNKNOWN, Origin
+from edge_service.tasks.ledger import Ledger, Role
+from edge_service.tasks.sides import note_origin, open_parts
 from protofed.job.policies import ClassNames
 from protofed.job.scenarios import InboxScenario
 
 Change = tuple[str | None, str]
 """The class that samples leave, if they are corrections, and the class that they join."""
-
-
-class Role(StrEnum):
-    WAITING = "waiting"
-    TAUGHT = "taught"
-    HELD_OUT = "held out"
-    SPARE = "spare"
-    """A window that shares rows with a held-out one, or that was held out and has been replaced."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,8 @@ class Piece:
     payload: Callable[[], bytes]
     revision: str = ""
     """Of a text's annotations. A text that comes again with another is taught again."""
+    origin: Origin = UNKNOWN
+    """If its part is to stay on one side. A recording that `scenario.group` does not name may be cut instead."""
 
 
 def distinct_places(keys: Iterable[str]) -> deque[int]:
@@ -46,16 +42,19 @@ class _Known:
 class Pool:
     """Takes samples in during one look at the inbox, and holds some of each class out."""
 
-    def __init__(self, ledger: Ledger, scenario: InboxScenario) -> None:
+    def __init__(self, ledger: Ledger, scenario: InboxScenario, min_samples: int) -> None:
         self._ledger = ledger
-        self._scenario = scenario
+        self.scenario = scenario
+        self._min_samples = min_samples
+        self._place_before = self._last_place()
+        self._with_parts: dict[str, Role] = {}  # the classes to `keep_parts_whole`, and what their replaced ones become
         # A lower bound by class, which holds for one look. Counting afresh for each file would take ever longer.
         self._least_room: Counter[str] = Counter()
 
     def room(self, label: str, wanted: int = 1) -> int:
         """For how many of the `wanted` samples of the class there is room among the waiting ones."""
         if self._least_room[label] < wanted:
-            self._least_room[label] = max(self._scenario.samples_per_class - self._count(Role.WAITING, label), 0)
+            self._least_room[label] = max(self.scenario.samples_per_class - self._count(Role.WAITING, label), 0)
         return min(self._least_room[label], wanted)
 
     def offer(
@@ -70,9 +69,11 @@ class Pool:
         known: dict[int, _Known | None] = {}
         for place in left:
             old = self._known((piece := pieces[place]).key)
+            if old is None and self._ledger.rows("SELECT 1 FROM reference WHERE key = ?", piece.key):
+                continue
             if old is None or (old.label, old.revision) != (label, piece.revision):
                 known[place] = old
-                if len(known) > self._scenario.samples_per_class:
+                if len(known) > self.scenario.samples_per_class:
                     break
         taken = list(known)[: self.room(label, len(known))]
         self._least_room[label] -= len(taken)
@@ -82,15 +83,61 @@ class Pool:
             self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
             for place in taken:
                 self._put(label, pieces[place], payloads[place])
+            replaced = Role.WAITING if overlap is None else Role.SPARE
+            if has_parts := any(pieces[place].origin != UNKNOWN for place in taken):
+                self._with_parts[label] = replaced
             if overlap is None:
                 self._hold_out_any(label)
-            else:
+            elif not has_parts:
                 self._hold_out_latest(label, pieces, [place for place in taken if known[place] is None], overlap)
-            self._retire_oldest(label, Role.WAITING if overlap is None else Role.SPARE)
+            self._retire_oldest(label, replaced)
         untaken = list(known)[len(taken) :]
         while left and (not untaken or left[0] < untaken[0]):
             left.popleft()
         return not left
+
+    def keep_parts_whole(self) -> None:
+        """Call this after the look's last offer. Files come one by one, so only then are their parts known."""
+        for label, replaced in self._with_parts.items():
+            with self._ledger.transaction():
+                self._hold_out_parts(label, replaced)
+
+    def _hold_out_parts(self, label: str, replaced: Role) -> None:
+        most, parts = self.scenario.held_out_per_class, open_parts(self._ledger, label, self._place_before)
+        free = []
+        for part in parts:
+            if part.is_taught or part.size > most:
+                self._release(label, part.held_out)
+            elif part.was_held_out:
+                self._hold_out(label, part.waiting)
+            elif part.waiting:
+                self._release(label, part.held_out)
+                free.append(part.held_out + part.waiting)
+        wanted = self._wanted(label)
+        for keys in free:
+            if wanted <= 0:
+                break
+            fits = len(keys) <= wanted + (OVERSHOOT - 1) * min(self._due(label), most)
+            if (
+                fits
+                and self._count(Role.WAITING, label) + self._count(Role.TAUGHT, label) - len(keys) >= self._min_samples
+            ):
+                self._hold_out(label, keys)
+                wanted -= len(keys)
+        if self._retire_oldest(label, replaced) and replaced is Role.WAITING:  # the rest of a part follows its oldest
+            for part in parts:
+                held = [key for key in (*part.held_out, *part.waiting) if self._role(key) == Role.HELD_OUT]
+                if len(held) < part.size:
+                    self._release(label, held)
+
+    def _release(self, label: str, keys: Sequence[str]) -> None:
+        """Have held-out samples taught after all. Others will be held out in their place."""
+        for key in keys:
+            self._ledger.sql("UPDATE classes SET ever_held_out = ever_held_out - 1 WHERE name = ?", (label,))
+            self._ledger.sql("UPDATE samples SET role = ?, place = NULL WHERE key = ?", (Role.WAITING, key))
+
+    def _role(self, key: str) -> str | None:
+        return known.role if (known := self._known(key)) else None
 
     def _known(self, key: str) -> _Known | None:
         rows = self._ledger.rows("SELECT class, revision, role FROM samples WHERE key = ?", key)
@@ -105,12 +152,18 @@ class Pool:
         kept = payload if role in (Role.WAITING, Role.HELD_OUT) else None
         values = (piece.key, label, piece.revision, role, taught_as, place, kept)
         self._ledger.sql("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        if piece.origin != UNKNOWN:
+            note_origin(self._ledger, piece.key, label, piece.origin)
+
+    def _due(self, label: str) -> int:
+        """How many samples of the class should have been held out so far."""
+        ((arrived,),) = self._ledger.rows("SELECT arrived FROM classes WHERE name = ?", label)
+        return int(arrived * self.scenario.held_out_fraction + 1e-9) if arrived >= self.scenario.held_out_from else 0
 
     def _wanted(self, label: str) -> int:
         """How many more samples of the class should be held out."""
-        scenario = self._scenario
-        ((arrived, held),) = self._ledger.rows("SELECT arrived, ever_held_out FROM classes WHERE name = ?", label)
-        due = int(arrived * scenario.held_out_fraction + 1e-9) if arrived >= scenario.held_out_from else 0
+        scenario, due = self.scenario, self._due(label)
+        ((held,),) = self._ledger.rows("SELECT ever_held_out FROM classes WHERE name = ?", label)
         if due - held > scenario.held_out_per_class:  # or one long recording would keep the next few from being taught
             held = due - scenario.held_out_per_class
             self._ledger.sql("UPDATE classes SET ever_held_out = ? WHERE name = ?", (held, label))
@@ -146,18 +199,21 @@ class Pool:
 
     def _hold_out(self, label: str, keys: Sequence[str]) -> None:
         self._ledger.sql("UPDATE classes SET ever_held_out = ever_held_out + ? WHERE name = ?", (len(keys), label))
-        ((last,),) = self._ledger.rows("SELECT max(place) FROM samples WHERE role = ?", Role.HELD_OUT)
-        for place, key in enumerate(keys, (last or 0) + 1):
+        for place, key in enumerate(keys, max(self._last_place(), self._place_before) + 1):
             self._ledger.sql("UPDATE samples SET role = ?, place = ? WHERE key = ?", (Role.HELD_OUT, place, key))
 
-    def _retire_oldest(self, label: str, role: Role) -> None:
+    def _last_place(self) -> int:
+        return int(self._ledger.rows("SELECT max(place) FROM samples WHERE role = ?", Role.HELD_OUT)[0][0] or 0)
+
+    def _retire_oldest(self, label: str, role: Role) -> int:
         """Give the oldest held-out samples that role, so that the rest are bounded and follow the plant's changes."""
         retired = self._ledger.sql(
             "UPDATE samples SET role = ?1, payload = CASE ?1 WHEN ?2 THEN payload END WHERE key IN ("
             " SELECT key FROM samples WHERE (role, class) = (?3, ?4) ORDER BY place DESC LIMIT -1 OFFSET ?5)",
-            (role, Role.WAITING, Role.HELD_OUT, label, self._scenario.held_out_per_class),
+            (role, Role.WAITING, Role.HELD_OUT, label, self.scenario.held_out_per_class),
         )
         self._least_room[label] -= retired.rowcount
+        return retired.rowcount
 
     def _count(self, role: Role, label: str) -> int:
         return int(self._ledger.rows("SELECT count(*) FROM samples WHERE (role, class) = (?, ?)", role, label)[0][0])

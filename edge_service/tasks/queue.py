@@ -5,15 +5,17 @@ A task is cut from the waiting samples when a round asks for it, and is then the
 
 import json
 from collections.abc import Collection
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import load, save
 
 from edge_service.inputs.base import Entity, Sample, TextSample
+from edge_service.inputs.parts import UNKNOWN, Origin
 from edge_service.inputs.registry import min_samples
-from edge_service.tasks.ledger import Ledger, Verdict
-from edge_service.tasks.pool import Change, Role, releasable, waiting_changes
+from edge_service.tasks.ledger import Ledger, Role, Verdict
+from edge_service.tasks.pool import Change, releasable, waiting_changes
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
 from protofed.model.tensors import Array
@@ -100,14 +102,30 @@ class Tasks:
         return list({row[0]: sample_from_payload(*row) for row in rows}.values())
 
     def held_out(self, tasks_done: int, known: Collection[str]) -> list[Any]:
-        """All held-out samples: an inbox scores every class that it has."""
+        """All held-out and reference samples: an inbox scores every class that it has.
+
+        Texts have no classes, so a reference set takes the place of all the held-out ones.
+        """
+        query = (
+            "SELECT key, spelling, NULL, payload FROM reference JOIN classes ON name = class"
+            " WHERE payload IS NOT NULL GROUP BY key ORDER BY key"
+        )
+        rows = self._ledger.rows(query) if getattr(self.job.scenario, "reference", False) else []
+        references = [replace(sample_from_payload(*row), reference=True) for row in rows]
+        return references if references and self.job.reads_texts else [*self.thresholds(tasks_done), *references]
+
+    def thresholds(self, tasks_done: int) -> list[Any]:
         query = (
             "SELECT key, spelling, NULL, payload FROM samples JOIN classes ON name = class WHERE role = ? ORDER BY key"
         )
         return [sample_from_payload(*row) for row in self._ledger.rows(query, Role.HELD_OUT)]
 
-    def thresholds(self, tasks_done: int) -> list[Any]:
-        return self.held_out(tasks_done, ())
+    def ask_for_scores(self) -> None:
+        """Start a round that teaches nothing, unless one is due anyway. Only totals come out of it unchanged."""
+        with self._ledger.transaction():
+            has_taught = self._ledger.rows("SELECT 1 FROM samples WHERE role = ? LIMIT 1", Role.TAUGHT)
+            if self.job.learner.name == "statistics" and has_taught and self.news() is None:
+                self._ledger.note(_RESEND_FACT, self.included)
 
     def _ready(self) -> dict[Change, int]:
         """How many waiting samples the next task takes.
@@ -136,8 +154,9 @@ class Tasks:
         self._ledger.sql(f"UPDATE samples SET role = :taught, taught_as = class, payload = NULL WHERE {chosen}", values)
 
 
-def input_payload(prepared: Array) -> bytes:
-    return save({"input": prepared.copy(order="C")})
+def input_payload(prepared: Array, origin: Origin) -> bytes:
+    stored = json.dumps([origin.group, origin.position, origin.likeness.hex()]).encode()
+    return save({"input": prepared.copy(order="C"), "origin": np.frombuffer(stored, np.uint8)})
 
 
 def text_payload(sample: TextSample) -> bytes:
@@ -147,6 +166,10 @@ def text_payload(sample: TextSample) -> bytes:
 def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
     """The sample that `input_payload` or, if it has no label, `text_payload` has stored."""
     if label:
-        return Sample(key, label, load(payload)["input"], prepared=True, was=was)
+        tensors, origin = load(payload), UNKNOWN
+        if "origin" in tensors:
+            group, position, likeness = json.loads(tensors["origin"].tobytes())
+            origin = Origin(group, position, bytes.fromhex(likeness))
+        return Sample(key, label, tensors["input"], prepared=True, was=was, origin=origin)
     text, entities, annotated = json.loads(payload)
     return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))

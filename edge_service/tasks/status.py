@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edge_service.tasks.ledger import FILE_NAME, Ledger, Verdict
-from edge_service.tasks.pool import Change, Role, releasable, touches, waiting_changes
+from edge_service.tasks.ledger import FILE_NAME, Ledger, Role, Verdict
+from edge_service.tasks.pool import Change, releasable, touches, waiting_changes
 from protofed.job.policies import ClassNames
 from protofed.job.spec import JobSpec
 from protofed.names import natural_order
@@ -26,6 +26,7 @@ class ClassStatus:
     unused: int
     """Windows that share rows with held-out ones, or that were held out and have been replaced."""
     reason: str
+    reference: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,12 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
     waiting = waiting_changes(ledger)
     min_samples = ledger.fact("min_samples", job.min_samples)
     ready = releasable(waiting, min_samples, names)
+    references = Counter[str]()
+    if ledger.rows("SELECT 1 FROM sqlite_master WHERE name = 'reference'"):  # an edge adds it when it opens the ledger
+        query = "SELECT class, count(DISTINCT key) FROM reference WHERE payload IS NOT NULL GROUP BY class"
+        references.update(dict(ledger.rows(query)))
     classes = []
-    for label in sorted({label for label, _ in roles}, key=natural_order):
+    for label in sorted({label for label, _ in roles}.union(references), key=natural_order):
         stuck = [change for change in waiting if change[1] == label and change not in ready]
         held_back = sum(waiting[change] for change in stuck)
         renamed = label and names(spellings[label])
@@ -84,7 +89,9 @@ def _classes(ledger: Ledger, job: JobSpec) -> list[ClassStatus]:
         taught = max(roles[label, Role.TAUGHT] - under_way[label], 0)
         next_round = roles[label, Role.WAITING] - held_back + under_way[label]
         held_out, unused = roles[label, Role.HELD_OUT], roles[label, Role.SPARE]
-        classes.append(ClassStatus(spellings[label], taught, held_out, next_round, held_back, unused, reason))
+        classes.append(
+            ClassStatus(spellings[label], taught, held_out, next_round, held_back, unused, reason, references[label])
+        )
     return classes
 
 

@@ -25,7 +25,7 @@ _TASK_SIZES = {"scenario": ("stream", "classes_per_task", "samples_per_class", "
 # What a job keeps, by its scenario's source, if a file that is given again leaves it out. The default may have changed
 # since the job was submitted, and an edit of another key must not lift the gate or delete versions.
 _KEPT_KEYS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
-    **dict.fromkeys(get_args(ImageSource), {"scenario": ("whole_parts",)}),
+    **{source: {"scenario": ("whole_parts",)} for source in get_args(ImageSource)},
     "inbox": {"promotion": ("mode", "tolerance"), "retention": ("versions", "updates"), "scenario": ("reference",)},
     "sites": _TASK_SIZES,
     "own-folder": _TASK_SIZES,

@@ -1,0 +1,52 @@
+"""Keeps each part of an inbox's class on one side: all its shots are held out, or none is."""
+
+from dataclasses import dataclass
+
+from edge_service.inputs.parts import Origin, find_parts
+from edge_service.tasks.ledger import Ledger, Role
+
+_TAUGHT_LIKENESSES = 500  # of a class, to recognise a later shot of a part that has been taught
+
+
+@dataclass
+class Shots:
+    """The samples of one part."""
+
+    held_out: list[str]
+    waiting: list[str]
+    size: int = 0
+    is_taught: bool = False
+    """Some shot has been taught, or is due to be since newer samples have replaced it among the held-out ones."""
+    was_held_out: bool = False
+    """Some shot has been held out since before this look at the inbox."""
+
+
+def note_origin(ledger: Ledger, key: str, label: str, origin: Origin) -> None:
+    ledger.sql("INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?)", (key, label, origin.group, origin.likeness))
+
+
+def open_parts(ledger: Ledger, label: str, last_place: int) -> list[Shots]:
+    """The class's parts that have held-out or waiting shots. Places after `last_place` were given in this look."""
+    ledger.sql(
+        "DELETE FROM origins WHERE key IN (SELECT key FROM origins o JOIN samples USING (key)"
+        " WHERE (o.class, part, role) = (?, '', ?) ORDER BY o.rowid DESC LIMIT -1 OFFSET ?)",
+        (label, Role.TAUGHT, _TAUGHT_LIKENESSES),
+    )
+    rows = ledger.rows(
+        "SELECT part, likeness, key, role, taught_as, place FROM origins o JOIN samples USING (key)"
+        " WHERE o.class = ?1 AND part IN (SELECT part FROM samples s CROSS JOIN origins USING (key)"
+        " WHERE s.class = ?1 AND role IN (?2, ?3)) ORDER BY o.rowid DESC",
+        label,
+        Role.HELD_OUT,
+        Role.WAITING,
+    )
+    numbers = find_parts([Origin(group, likeness=likeness) for group, likeness, *_ in rows])
+    parts: dict[int, Shots] = {}
+    for (key, role, taught_as, place), number in sorted(zip((row[2:] for row in rows), numbers.tolist(), strict=True)):
+        part, is_old = parts.setdefault(number, Shots([], [])), place is not None and place <= last_place
+        part.size += 1
+        part.is_taught |= taught_as is not None or (role == Role.WAITING and is_old)
+        part.was_held_out |= role == Role.HELD_OUT and is_old
+        if role in (Role.HELD_OUT, Role.WAITING):
+            (part.held_out if role == Role.HELD_OUT else part.waiting).append(key)
+    return [part for part in parts.values() if part.held_out or part.waiting]

@@ -1,0 +1,162 @@
+"""Takes an inbox's annotation files in, and offers their texts to the pool."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+
+from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
+from edge_service.inputs.annotations.reading import Reading, read_annotations
+from edge_service.inputs.texts import Files as AnnotationFiles
+from edge_service.inputs.texts import assemble, part_of
+from edge_service.tasks.intake import Changes
+from edge_service.tasks.ledger import Files, Ledger, Verdict
+from edge_service.tasks.pool import Piece, Pool
+from edge_service.tasks.queue import text_payload
+from edge_service.tasks.reference import REFERENCE_PER_CLASS, References
+from protofed.errors import BadInput
+from protofed.names import natural_order, printable, some
+
+log = logging.getLogger(__name__)
+
+_TextsByFile = Mapping[str, Sequence[AnnotatedText]]
+
+
+class TextFiles:
+    """Takes in annotation files. Their types and their corrections depend on one another, so all are read together."""
+
+    def __init__(
+        self, folder: Path, ledger: Ledger, files: Files, references: References, encoding: str | None
+    ) -> None:
+        self._references = references
+        self._folder = folder
+        self._encoding = encoding
+        self._ledger = ledger
+        self._files = files
+        ledger.rows("INSERT OR IGNORE INTO classes (name, spelling) VALUES ('', '')")
+        with ledger.transaction():
+            if ledger.note("encoding", encoding):
+                ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
+
+    def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
+        with self._ledger.transaction():
+            for path in sorted(changes.settled, key=natural_order):
+                self._files.add(path, changes.settled[path])
+            lost_a_reference = changes.gone and self._ledger.rows("SELECT 1 FROM reference LIMIT 1")
+            if self._ledger.note("reference", pool.scenario.reference) or lost_a_reference:
+                self._ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
+            if lost_a_reference and not self._files.signatures:
+                self._references.put("", "", {})
+        due = (Verdict.NEW, Verdict.QUEUED if pool.room("") else Verdict.NEW)
+        declaring = any(Path(path).name.lower() == DECLARATION for path in changes.settling)
+        if not declaring and self._ledger.rows("SELECT 1 FROM files WHERE verdict IN (?, ?) LIMIT 1", *due):
+            self._read(changes.settling, pool)
+
+    def _read(self, settling: Set[str], pool: Pool) -> None:
+        warnings: list[str] = []
+        try:
+            reading = read_annotations([self._folder], self._encoding)
+            if reading.overlaps:
+                warnings.append(f"dropped {reading.overlaps} spans that overlap a longer or earlier one")
+            declarations = self._declarations()
+            files = self._settled_files(reading, settling, "train")
+            tests = self._settled_files(reading, settling, "test") if pool.scenario.reference else {}
+            changed = self._changed(files)
+            order = sorted(files, key=lambda path: path in changed)  # of two labellings of a text, the later holds
+            settled = {self._folder / path: files[path] for path in order}
+            new = {self._folder / path for path in changed}
+            texts = assemble(self._folder, settled, warnings.append, self._encoding, new).train
+            self._set_references(settled, tests, warnings)
+        except BadInput as error:  # such as a types.txt that names nothing: no file is safe to learn from
+            with self._ledger.transaction():
+                for path in self._files.signatures:
+                    self._files.judge(path, Verdict.SKIPPED, str(error))
+            return
+        # Only a new file speaks for its texts. Otherwise, deleting a correction would bring the mistake back.
+        offered = changed if declarations == self._ledger.fact("declarations", declarations) else files
+        keys = {text.key for path in offered for text in files[path]}
+        stored = {text.key: text_payload(text) for text in texts if text.key in keys}
+        whole = pool.offer("", [Piece(key, partial(bytes, stored[key]), _hash(stored[key])) for key in sorted(stored)])
+        verdicts = self._verdicts(reading, Verdict.ACCEPTED if whole else Verdict.QUEUED, pool.scenario.reference)
+        with self._ledger.transaction():
+            for path in self._files.signatures:  # the rest are companions, such as brat's texts and types.txt
+                self._files.judge(path, *verdicts.get(path, (Verdict.ACCEPTED, "")))
+            self._warn(list(map(printable, warnings)))
+            if whole:
+                self._ledger.note("declarations", declarations)
+                for path, digest in changed.items():
+                    self._ledger.sql("INSERT OR REPLACE INTO text_files VALUES (?, ?)", (os.fsencode(path), digest))
+
+    def _set_references(self, training: AnnotationFiles, tests: _TextsByFile, warnings: list[str]) -> None:
+        """The training files count for which types are annotated. Their warnings have been given already."""
+        files = {**training, **{self._folder / path: texts for path, texts in tests.items()}}
+        texts = assemble(self._folder, files, lambda _: None, self._encoding).test if tests else ()
+        with self._ledger.transaction():
+            taught = self._references.taught(text.key for text in texts)
+            usable = sorted((text for text in texts if text.key not in taught), key=lambda text: text.key)
+            self._references.reserve([text.key for text in usable])
+            payloads = {text.key: text_payload(text) for text in usable[:REFERENCE_PER_CLASS]}
+            self._references.put("", "", {text.key: payloads.get(text.key) for text in usable})
+        if taught:
+            warnings.append(f"{len(taught)} test texts have been taught, so they are not scored as a reference")
+        if len(usable) > len(payloads):
+            warnings.append(f"only {len(payloads)} of the {len(usable)} test texts are scored")
+
+    def _warn(self, warnings: list[str]) -> None:
+        """Keep the warnings for `edge status`, and log those that are new."""
+        earlier = set(json.loads(self._ledger.fact("warnings", "[]")))
+        self._ledger.note("warnings", json.dumps(warnings))
+        for warning in warnings:
+            if warning not in earlier:
+                log.warning("%s", warning)
+
+    def _settled_files(self, reading: Reading, settling: Set[str], part: str) -> _TextsByFile:
+        """The files of that part, in order of arrival. A brat pair is left out while either half is being copied."""
+        found = {os.path.relpath(file, self._folder): texts for file, texts in reading.by_file().items()}
+        unsettled = {Path(path).with_suffix(".ann") for path in settling if path.lower().endswith(".txt")}
+        arrivals = (os.fsdecode(path) for (path,) in self._ledger.rows("SELECT path FROM files ORDER BY rowid"))
+        return {
+            path: found[path]
+            for path in arrivals
+            if path in found and path not in settling and Path(path) not in unsettled
+            if part_of(self._folder / path, self._folder) == part
+        }
+
+    def _changed(self, files: _TextsByFile) -> dict[str, str]:
+        """The digest of each file whose texts or entities have changed. One that has only been moved is left out."""
+        before = {os.fsdecode(path): digest for path, digest in self._ledger.rows("SELECT * FROM text_files")}
+        known = set(before.values())
+        digests = {path: _hash(json.dumps(list(map(astuple, texts))).encode()) for path, texts in files.items()}
+        return {path: d for path, d in digests.items() if (before[path] != d if path in before else d not in known)}
+
+    def _declarations(self) -> str:
+        folders = sorted(Path(path).parent for path in self._files.signatures if Path(path).name.lower() == DECLARATION)
+        declared = {folder: declared_types(self._folder / folder, self._encoding) or () for folder in folders}
+        return ascii([(str(folder), sorted(declared[folder])) for folder in folders])
+
+    def _verdicts(self, reading: Reading, read: Verdict, reference: bool) -> dict[str, tuple[Verdict, str]]:
+        faults: dict[str, list[str]] = {}
+        for skipped in reading.skipped:
+            place = "" if skipped.line is None else f"line {skipped.line}: "
+            faults.setdefault(skipped.file, []).append(place + skipped.reason)
+        verdicts = {file: (Verdict.SKIPPED, some(reasons, 1)) for file, reasons in faults.items()}
+        for file in (found.file for found in reading.files):
+            part = part_of(Path(file), self._folder)
+            note = f"left out {some(faults[file], 1)}" if file in faults else ""
+            if part == "train":
+                verdicts[file] = read, note
+            elif part == "test" and reference:
+                in_folder = part_of(Path(file).parent, self._folder) == "test"
+                unasked = "" if in_folder else "its name marks it as test data: rename it to have it learnt from"
+                verdicts[file] = Verdict.REFERENCE, note or unasked
+            else:
+                verdicts[file] = Verdict.SKIPPED, f"its name marks it as {part} data: rename it to have it learnt from"
+        return {os.path.relpath(file, self._folder): verdict for file, verdict in verdicts.items()}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
