@@ -14,6 +14,8 @@ class AlertKind(StrEnum):
     SITS_OUT = "sits_out"
     KEPT_VERSION = "kept_version"
     GPU_UNUSED = "gpu_unused"
+    WRONG_LABELS = "wrong_labels"
+    DRIFT = "drift"
 
 
 @dataclass(frozen=True, order=True)

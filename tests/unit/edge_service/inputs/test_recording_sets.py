@@ -55,10 +55,9 @@ def test_a_whole_recording_is_held_out_where_there_are_enough_and_otherwise_its_
     assert scored in [set(values[held_out]) for values in files]
 
 
-def test_a_recording_too_short_to_divide_is_never_divided_by_window(tmp_path, caplog):
+def test_a_recording_too_short_to_divide_is_never_divided_by_window(tmp_path):
     share = stream(write_recordings(tmp_path, count=1, rows=18))
     assert (len(share.task(0)), share.held_out(1, CLASSES)) == (15, [])
-    assert "no window of leak, rattle, steady is held out" in caplog.text
 
 
 def test_one_bad_file_stops_nothing_and_no_good_one_is_an_error(tmp_path, caplog):

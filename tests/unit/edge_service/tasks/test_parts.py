@@ -70,6 +70,11 @@ def test_samples_that_are_each_a_part_are_split_by_content(count):
     assert list(map(set, hold_out_parts(samples, 0.2, 5))) == list(map(set, hold_out_by_content(samples, 0.2)))
 
 
+def test_a_learner_that_cannot_score_a_class_without_held_out_samples_warns(caplog):
+    assert len(ClassStream(job("prototypes"), [DataSet(of_sizes(6))], 1).task(0)) == 6
+    assert "no image of a is held out, so they are listed as unscored" in caplog.text
+
+
 def test_a_stored_scenario_keeps_its_split_and_dealing_even_when_it_is_given_again():
     stored = job(shares=2).model_dump(mode="json")
     del stored["scenario"]["whole_parts"], stored["scenario"]["group"]

@@ -1,9 +1,9 @@
+import json
 import shutil
 from collections import Counter
 
 from protofed.job.spec import JobSpec
 from tests.harness.plants import drop
-from tests.harness.texts import work_orders, write_orders
 from tests.unit.edge_service.tasks.test_inbox_recordings_and_texts import ENTITIES, WINDOWS, record, rows
 
 
@@ -79,11 +79,15 @@ def test_the_set_is_bounded_and_a_recording_is_sampled_from_end_to_end(site):
 
 
 def test_texts_under_test_are_scored_unless_they_have_been_taught(site):
-    site, orders = site(learner=ENTITIES, held_out_fraction=0), work_orders()
-    write_orders(site.folder / "first.jsonl", orders[:10])
+    def write_orders(path, numbers):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("".join(json.dumps({"text": f"pump {n}", "label": [[0, 4, "Part"]]}) + "\n" for n in numbers))
+
+    site = site(learner=ENTITIES, held_out_fraction=0)
+    write_orders(site.folder / "first.jsonl", range(10))
     assert len(site.round()) == 10
-    write_orders(site.folder / "test/orders.jsonl", orders[8:15])
-    write_orders(site.folder / "second.jsonl", orders[13:21])
+    write_orders(site.folder / "test/orders.jsonl", range(8, 15))
+    write_orders(site.folder / "second.jsonl", range(13, 21))
     assert (len(site.round()), references(site)) == (6, {"": 5})
     assert "2 test texts have been taught, so they are not scored as a reference" in site.status.warnings
     shutil.rmtree(site.folder / "test")
