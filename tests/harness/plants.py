@@ -133,7 +133,7 @@ def settled(cloud, plants):
         if not status or not status["files"]:
             return False
         present = sum(path.is_file() for path in plant.inbox.rglob("*"))
-        judged = sum(status["files"][verdict] for verdict in ("accepted", "duplicate", "skipped"))
+        judged = sum(status["files"][verdict] for verdict in ("accepted", "reference", "duplicate", "skipped"))
         return (
             present == judged and not status["files"]["settling"] and not any(c["waiting"] for c in status["classes"])
         )

@@ -207,3 +207,17 @@ def test_an_idle_job_writes_nothing(cloud, plants):
         return written() == before
 
     assert wait_for(stays_the_same, 60)
+
+
+def test_a_reference_set_scores_the_model_without_teaching_it(cloud, plants):
+    (plant,) = plants("berlin")
+    plant.drop("rows", 10)
+    plant.drop("dots", 10)
+    before = settled(cloud, [plant]).promoted_version
+    plant.drop("test/dots", 4, "rows")  # mislabelled, so that it shows in the scores
+    wait_for(lambda: cloud.job().promoted_version > before, 60)
+    settled(cloud, [plant])
+    assert plant.taught() == {"dots": 10, "rows": 10}
+    shown = json.loads(cloud.command("job", "show", "job", "--json").stdout)
+    assert shown["metrics"]["balanced_accuracy"] == 0.5
+    assert "REFERENCE" in cloud.command("edge", "status", "--state", plant.state).stdout
