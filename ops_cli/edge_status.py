@@ -100,7 +100,8 @@ def _print_job(job: Document) -> None:
         say(f"warning: {warning}", "yellow")
     if job["classes"]:
         print_lines([""])
-        print_table(list(map(_class_row, job["classes"])))
+        has_references = any(entry["reference"] for entry in job["classes"])
+        print_table([_class_row(entry, ["reference"] * has_references) for entry in job["classes"]])
     if job["disputes"]:
         print_lines(["", "The annotations that the model most disagrees with:"])
         print_table(list(map(_dispute_row, job["disputes"][:_NOTES_SHOWN])))
@@ -120,7 +121,7 @@ def _dispute_row(dispute: Document) -> Document:
     }
 
 
-def _class_row(entry: Document) -> Document:
-    keys = ("taught", "held_out", "waiting", "held_back", "unused")
+def _class_row(entry: Document, further: list[str]) -> Document:
+    keys = ("taught", "held_out", "waiting", "held_back", "unused", *further)
     counts = {key.upper().replace("_", " "): entry[key] for key in keys}
     return {"CLASS": entry["name"] or "(texts)", **counts, "NOTE": entry["reason"]}
