@@ -171,7 +171,12 @@ def scores(nearest: Nearest, found: Iterable[Trial], names: ClassNames, new_clas
 
 
 def to_score(trial: Trial) -> Trial:
-    return trial.only(trial.reference if trial.reference.any() else trial.unseen)
+    return _never_one(trial.only(trial.reference if trial.reference.sum() > 1 else trial.unseen))
+
+
+def _never_one(trial: Trial) -> Trial:
+    """A count of one sample would tell the cloud that sample's answer."""
+    return trial.only(np.full(len(trial.parts), len(trial.parts) > 1))
 
 
 def accuracy(recall: Tally, new_classes: Collection[str], prefix: str = "") -> list[Tally]:
@@ -185,7 +190,7 @@ def accuracy(recall: Tally, new_classes: Collection[str], prefix: str = "") -> l
 
 def named_by(metric: str, nearest: Nearest, found: Iterable[Trial], names: ClassNames) -> list[Tally]:
     """Each class's recall under another classifier than that of the trials."""
-    return [_recall(metric, t, nearest, nearest.distances(t.embeddings), names) for t in found if len(t.parts)]
+    return [_recall(metric, t, nearest, nearest.distances(t.embeddings), names) for t in found if len(t.parts) > 1]
 
 
 def by_the_others(metric: str, others: Nearest | None, found: Iterable[Trial], names: ClassNames) -> list[Tally]:
@@ -204,7 +209,7 @@ def recalls(nearest: Nearest, found: Iterable[Trial], names: ClassNames, overlap
     tallies = []
     for whole in found:
         for metric, trial in (("accuracy", whole.only(whole.held_out)), (WITH_MEMORY, whole)):
-            if len(trial.parts):
+            if len(trial.parts) > 1:
                 tally = _recall(metric, trial, nearest, trial.distances, names)
                 # A fault that spoils a quarter of the only recording must not pass as one part's noise.
                 tallies.append(replace(tally, mistaken_for={}, parts=tally.parts if overlap is None else 0))

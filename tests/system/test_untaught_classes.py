@@ -26,6 +26,7 @@ def test_one_round_teaches_everything_but_a_glitch_and_a_class_of_one_window(com
     run = protofed(*command, "--json")
     summary = json.loads(run.stdout)
     assert (summary["classes"], summary["untaught_classes"]) == (sorted(KINDS), ["rare"])
+    assert summary["unscored_classes"] == ["rare"]
     assert (summary["rounds"][0]["edges"][0]["samples"], summary["metrics"]["accuracy"]) == (160, 1)
     assert "leak/0.csv: an impossible reading is left out (row 52, column 'temperature': 65535.0)" in run.stderr
     assert (

@@ -211,11 +211,16 @@ def test_the_very_mean_of_the_good_parts_passes_under_any_of_their_names():
     assert nearest.scores(nearest.distances(federation.model.classifier["io"].vector[None])) < 0.01
 
 
-def test_no_spread_is_of_a_single_sample():
+def test_nothing_that_is_sent_is_of_a_single_sample():
     federation = Wide(min_samples=1)
     model = federation.round({"berlin": [*shots("a", 1), *shots("b", 9)], "suzhou": shots("a", 9, seed=1)})
     reports = federation.learner.prototypes(model, federation.states["berlin"], TURN)
     assert [name for name, report in reports.items() if report.spread] == ["b"]
+    state = federation.states["berlin"]
+    tallies = [
+        t for count in (federation.learner.score, federation.learner.recalls) for t in count(model, state, [], TURN)
+    ]
+    assert [tally for tally in tallies if tally.label == "a"] == [Tally("accuracy", 0, 0, "a")]
 
 
 def test_every_class_counts_alike_and_the_interval_counts_parts():
