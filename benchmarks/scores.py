@@ -114,7 +114,20 @@ def federation(plants: Sequence[str], cache: Path) -> Iterator[Federation]:
         wait_for((profile := work / "cloud/admin.profile").exists)
         for plant in plants:
             invite = protofed("invite", plant, "--profile", profile)["invite"]
-            start(plant, __file__, "--as-edge", cache, "edge", "serve", "--state", work / plant, "--invite", invite)
+            start(
+                plant,
+                __file__,
+                "--as-edge",
+                cache,
+                "edge",
+                "serve",
+                "--state",
+                work / plant,
+                "--invite",
+                invite,
+                "--threads",
+                1,
+            )
             wait_for((work / plant / "edge.json").exists)
         yield Federation(work, plants)
 

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from edge_service.inputs.folders import files_below
 from edge_service.serving.results import RECORDINGS, TEXTS, Classification, ModelInfo, Series
 from ops_cli.asked_model import AskedModel, open_model
 from ops_cli.commands.common import AsJson, AskedEdge, AskedExport, AskedJob, AskedSite, Device, ModelsFolder
@@ -86,6 +85,8 @@ def _expand(name: str, model: AskedModel) -> list[str]:
 
 
 def _paths(name: str) -> list[Path]:
+    from edge_service.inputs.folders import files_below
+
     return files_below(Path(name)) if _is_folder(name) else [Path(name)]
 
 

@@ -24,8 +24,8 @@ WIDE = {"name": "conv4", "width": 64}
 class Wide(Federation):
     """Its samples are embeddings of 64 values already."""
 
-    def __init__(self, **keys):
-        super().__init__(learner={"name": "statistics", "encoder": WIDE}, **keys)
+    def __init__(self, min_samples=5):
+        super().__init__(learner={"name": "statistics", "encoder": WIDE, "min_samples": min_samples})
         self.learner._embedder.embed = lambda examples: np.array([example.input for example in examples])
 
     def sealed(self, normal=""):
