@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typer.testing import CliRunner
 
 PLANTS = ("berlin", "suzhou", "toledo")
 IMAGES = {"name": "pretrained", "model": "facebook/dinov2-small", "image_size": 112}
@@ -31,8 +32,9 @@ Figures = dict[str, float]
 
 
 def protofed(*arguments: object) -> Any:
-    command = [sys.executable, "-m", "ops_cli", *map(str, arguments), "--json"]
-    return json.loads(subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL))
+    from ops_cli.main import app
+
+    return json.loads(CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False).stdout)
 
 
 def wait_for(condition: Callable[[], object]) -> None:

@@ -14,8 +14,6 @@ from protofed.model.prototypes import CALIBRATIONS, Calibration, PrototypeSet, S
 # A class's variance is drawn towards that of all classes, as if it had this many more samples.
 _PRIOR_SAMPLES = 5
 _LARGEST_EXPONENT = 80  # a radius travels as float32
-# A class weighs as this power of its size: between the plant's mix, which is nearly all good parts, and an even one.
-_CLASS_WEIGHT = 2 / 3
 _CAUTION = 0.02  # a few right answers are no reason to be certain
 
 
@@ -49,7 +47,9 @@ def best_calibration(classes: PrototypeSet, spreads: Mapping[str, Spread]) -> Ca
     measured = sorted(name for name, spread in spreads.items() if spread.errors)
     if not measured:
         return None
-    weights = [classes[name].samples ** _CLASS_WEIGHT for name in measured]
+    # Classes weigh as the plants have them, but good parts, however many, no more than all faults together.
+    total = sum(prototype.samples for prototype in classes.values())
+    weights = [max(min(classes[name].samples, total - classes[name].samples), 1) for name in measured]
     errors = np.average([spreads[name].errors for name in measured], axis=0, weights=weights)
     caution = _CAUTION * np.log2([choice.sharpness for choice in CALIBRATIONS]) ** 2
     return CALIBRATIONS[int((sum(spreads[name].samples for name in measured) * errors + caution).argmin())]
