@@ -187,6 +187,7 @@ class Nearest:
         # Sensors' readings lie far from zero, and their squares would drown the differences.
         self._origin = centres.mean(axis=0) if self.labels else 0.0
         self.centres = self.place(centres) if self.labels else centres
+        self._centre_squares = (self.centres**2).sum(axis=-1)
 
     def place(self, embeddings: Array) -> Array:
         """As points in the space where distances are Euclidean."""
@@ -194,7 +195,7 @@ class Nearest:
         return points if self._whitening is None else points @ self._whitening.T
 
     def squares(self, points: Array) -> Array:
-        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self.centres.T + (self.centres**2).sum(axis=1)
+        squares = (points**2).sum(axis=1)[:, None] - 2 * points @ self.centres.T + self._centre_squares
         return np.asarray(np.maximum(squares, 0))
 
     def distances(self, embeddings: Array) -> Array:

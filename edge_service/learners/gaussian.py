@@ -73,7 +73,10 @@ class Gaussian:
         totals = unshrunk(self._scatter(), everyone, self._settings)
         rest = Scatter(totals.matrix - scatter.matrix - shifts.T @ shifts, max(totals.samples - scatter.samples, 1))
         tensors = shrunk(_possible(rest), others, self._settings).tensors()
-        return Gaussian(replace(self.model, tensors=tensors, classifier=others), self._settings).nearest
+        try:
+            return Gaussian(replace(self.model, tensors=tensors, classifier=others), self._settings).nearest
+        except BadInput:  # under a tiny shrinkage, their few samples give no covariance
+            return None
 
     def _scatter(self) -> Scatter:
         return Scatter.of(self.model.tensors["scatter"], self.model.tensors["samples"])

@@ -208,6 +208,11 @@ def recalls(nearest: Nearest, found: Iterable[Trial], names: ClassNames, overlap
     """
     tallies = []
     for whole in found:
+        if overlap is None and whole.part_count == 1 and len(whole.parts) > 1 and not whole.held_out.any():
+            # All that the plant has taught of the class. It is measured as taught, and more than half is no noise.
+            tally = _recall(WITH_MEMORY, whole, nearest, nearest.distances(whole.embeddings), names)
+            tallies.append(replace(tally, mistaken_for={}, parts=2))
+            continue
         for metric, trial in (("accuracy", whole.only(whole.held_out)), (WITH_MEMORY, whole)):
             if len(trial.parts) > 1:
                 tally = _recall(metric, trial, nearest, trial.distances, names)

@@ -14,7 +14,7 @@ from protofed.job.policies import ClassNames, ClassRules
 from protofed.model.calibration import best_calibration, radii
 from protofed.model.covariance import shrunk, unshrunk
 from protofed.model.prototypes import Prototype, Spread, merge
-from protofed.model.scores import Fall, Tally, pool_by_label, summarise, unscored_classes
+from protofed.model.scores import Fall, Tally, compare_recalls, pool_by_label, summarise, unscored_classes
 from protofed.model.tensors import Scatter
 from tests.harness.totals import SHRINKAGE, TURN, Federation, pooled_fit, samples_of
 
@@ -266,3 +266,25 @@ def test_parts_that_all_look_alike_stay_apart(sameness):
 def test_two_products_under_a_fixed_camera_are_not_two_parts():
     rows = np.random.default_rng(0).normal(size=(80, 64)) + np.repeat([[0], [5]], 40, axis=0)
     assert len(set(find_parts([Origin()] * 80, rows))) == 80
+
+
+@pytest.mark.parametrize(("others", "held_back"), [("dent", False), ("rust", True)])
+def test_the_gate_guards_a_class_of_which_a_plant_has_one_part(others, held_back):
+    """Another plant teaches more dents rightly, or buries the class under good parts and calls this dent rust."""
+    federation, dent = Wide(), shots("dent", 1, 6, gap=1, named=True)
+    before = federation.round({"berlin": [*shots("good", 40), *dent]})
+    task = shots("dent", 10, gap=1, seed=1)
+    if others == "rust":
+        task = [replace(s, label="dent") for s in shots("good", 40, seed=1)] + [replace(s, label="rust") for s in dent]
+    after = federation.round({"lyon": task})
+    counts = (federation.learner.recalls(model, federation.states["berlin"], (), TURN) for model in (before, after))
+    (fall,) = compare_recalls(*counts)["dent"]
+    assert (fall.before, fall.exceeds(0.1)) == (6, held_back)
+
+
+def test_a_plant_is_scored_though_the_others_have_too_little_for_a_covariance():
+    encoder = {"name": "window-statistics", "columns": ["a", "b"]}
+    federation = Federation(learner={"name": "statistics", "encoder": encoder, "shrinkage": 1e-12, "min_samples": 2})
+    model = federation.round({"berlin": samples_of("ab" * 30), "lyon": samples_of("aabb", seed=1)})
+    tallies = federation.learner.score(model, federation.states["berlin"], (), TURN)
+    assert [tally.total for tally in tallies if tally.metric == "accuracy"] == [30, 30]
