@@ -15,6 +15,10 @@ from cloud_service.store.members import Member
 from cloud_service.store.store import Store
 from cloud_service.wrong_labels import wrong_labels
 from protofed.alerts import Alert, AlertKind
+from protofed.job.policies import ClassNames
+from protofed.job.spec import JobSpec
+from protofed.model.prototypes import PrototypeSet
+from protofed.names import some
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,18 @@ def too_old_message(edge: str) -> str:
     return f"{edge} is too old for this cloud: it serves its models, but learns nothing until you upgrade its protofed"
 
 
+def _why_no_verdicts(job: JobSpec, classes: PrototypeSet) -> str:
+    """Why a version of these classes cannot tell good parts from bad. Empty if it can."""
+    normal = ClassNames(job.classes, classes).normal_among(classes)
+    if normal not in classes:
+        cause = f"the model has no class {normal!r}, only {some(sorted(classes))}"
+        return f"every input fails, as {cause}: teach it, or correct classes.normal"
+    if len(classes) == 1 and not classes[normal].radius:
+        remedy = "teach more good parts" if job.unknown.false_alarms else "set unknown.false_alarms above 0"
+        return f"every input passes, as the model knows no fault and has no threshold for {normal!r}: {remedy}"
+    return ""
+
+
 class Alerts:
     def __init__(self, store: Store, clocks: Clocks, signals: Signals) -> None:
         self._store = store
@@ -35,11 +51,12 @@ class Alerts:
         self._cloned_at: dict[int | None, float] = {}
         self._too_old: set[int] = set()
         self._labels: dict[str, tuple[object, list[Alert]]] = {}
+        self._normals: dict[str, tuple[object, list[Alert]]] = {}
 
     def of(self, job: Job) -> list[Alert]:
         """All that an operator should see of the job. An edge's own alert hides the cloud's of the same kind."""
         if job.ended:  # its model keeps what wrong labels have taught it
-            return self._of_labels(job)
+            return [*self._of_normal(job), *self._of_labels(job)]
         alerts, shares = [*self._of_job(job), *self._of_labels(job)], self._store.jobs.shares(job)
         for share in shares:
             own = [a for a in self._reported.get(share.edge_id, ()) if a.job_id in ("", job.id)]
@@ -93,6 +110,17 @@ class Alerts:
             yield Alert(AlertKind.PAUSED, f"{job.error}; mend that, and run `protofed job resume {job.name}`")
         if self._clocks.of(job).paused or self._store.files.free_bytes < DATABASE_HEADROOM:
             yield Alert(AlertKind.DISK_FULL, DISK_TROUBLE)
+        yield from self._of_normal(job)
+
+    def _of_normal(self, job: Job) -> list[Alert]:
+        """Worked out once for each served version, as reading its classes takes a while."""
+        if not (job.spec.classes.normal and job.promoted):
+            return []
+        if self._normals.get(job.id, [None])[0] != (asked := (job.promoted, job.spec.classes)):
+            version = self._store.history.version(job.id, job.promoted)
+            trouble = _why_no_verdicts(job.spec, version.classifier) if version and version.classifier else ""
+            self._normals[job.id] = asked, [Alert(AlertKind.NO_NORMAL, trouble)] if trouble else []
+        return self._normals[job.id][1]
 
     def _of_labels(self, job: Job) -> list[Alert]:
         """Worked out once for each scored round, from each edge's last counts: so it stands while an edge is away."""

@@ -20,6 +20,7 @@ from edge_service.learners.seam import State, Trained
 from edge_service.state import FORMAT, PINS, read_document
 from protofed import storage
 from protofed.errors import BadInput, ProtofedError, refusing
+from protofed.job.spec import JobSpec
 from protofed.model.tensor_file import FileDigest, write_tensors
 from protofed.model.tensors import in_memory
 from protofed.model.version import Version
@@ -59,13 +60,13 @@ class JobStore:
             storage.write_document(path, FORMAT, {**pins, key: value})
         return pins.get(key, value)
 
-    def keep_threshold(self, version: Version, radius: float) -> None:
+    def keep_threshold(self, job: JobSpec, version: Version, radius: float) -> None:
         """Note this plant's own threshold for a version, beside those of the last few."""
-        latest = list((self._thresholds() | {version.model_sha256: radius}).items())[-_THRESHOLDS_KEPT:]
+        latest = list((self._thresholds() | {_threshold_key(job, version): radius}).items())[-_THRESHOLDS_KEPT:]
         storage.write_document(self.folder / _THRESHOLDS, FORMAT, {"radii": latest})
 
-    def threshold(self, version: Version) -> float | None:
-        return self._thresholds().get(version.model_sha256)
+    def threshold(self, job: JobSpec, version: Version) -> float | None:
+        return self._thresholds().get(_threshold_key(job, version))
 
     def _thresholds(self) -> dict[str, float]:
         with suppress(BadInput):  # there are none yet, or they are fitted again
@@ -228,3 +229,8 @@ def _basis(assignment: Assignment) -> list[object]:
     """All that an update follows from, beside the job and the round."""
     version = assignment.version.tensors.sha256 if assignment.version else None
     return [version, assignment.share, assignment.tasks_done, assignment.last_included_round]
+
+
+def _threshold_key(job: JobSpec, version: Version) -> str:
+    """An update of the job can change what a version's threshold is for."""
+    return f"{version.model_sha256} {job.unknown.false_alarms} {job.classes.normal}"

@@ -69,7 +69,7 @@ class Follower:
         """This plant's own radius for the normal class, or 0 to use the federation's."""
         if not membership.job.classes.normal:
             return 0
-        known = JobStore(self._edge.store.job_folder(membership.job_id)).threshold(version)
+        known = JobStore(self._edge.store.job_folder(membership.job_id)).threshold(membership.job, version)
         if known is None and runner and runner.steps:
             with suppress(StateLost, WrongState):
                 return runner.steps.own_threshold(membership, version)

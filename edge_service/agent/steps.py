@@ -182,7 +182,7 @@ class Steps:
         state, held_out = without_residuals(state), self.source.stream.held_out(dealt, models[0].classifier)
         threshold = self._fit_threshold(assignment.job, models[0], state, turn, assignment.tasks_done)
         if models[0].normal and assignment.version:
-            self._store.keep_threshold(assignment.version, threshold)
+            self._store.keep_threshold(assignment.job, assignment.version, threshold)
         tallies = self._learner.score(models[0].with_threshold(threshold), state, held_out, turn)
         if review := getattr(self._learner, "review", None):
             agreement, disputes = review(models[0], state, turn)

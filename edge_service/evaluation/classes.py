@@ -60,6 +60,9 @@ def score_classes(
         by_class.setdefault(one.file.label, []).append(one)
     tallies = [tally for label, own in by_class.items() for tally in _tallies(own, is_known=label in known)]
     scores: dict[str, Any] = summarise(tallies) | {"calibration_error": _calibration_error(answered)}
+    warnings = list(dict.fromkeys(warning for result in results for warning in result.warnings))
+    if names.normal and known and names.normal not in known:
+        warnings.append(f"every input fails, as the model has no class {names.normal!r}: see classes.normal")
     if names.normal:  # a folder may hold good parts alone, or none
         scores = {"escapes": None, "false_rejects": None, **scores, "auroc": _auroc(answered)}
     if windows := sum(len(one.result.windows) for one in answered):
@@ -76,7 +79,7 @@ def score_classes(
         "unscored_classes": unscored_classes(tallies, known),
         "unlearnt_classes": [label for label in by_class if label not in known],
         "skipped": list(map(asdict, (*labelled.skipped, *unread))),
-        "warnings": list(dict.fromkeys(warning for result in results for warning in result.warnings)),
+        "warnings": warnings,
     }
 
 

@@ -27,7 +27,7 @@ from protofed.job.spec import JobSpec
 from protofed.model.exported import ExportedModel
 from protofed.model.tensor_file import Integrity
 from protofed.model.version import Version
-from protofed.names import check_name
+from protofed.names import check_name, folded
 
 log = logging.getLogger(__name__)
 
@@ -115,8 +115,11 @@ class ServedJob:
 
     def revise(self, job: JobSpec, *, ended: bool) -> None:
         with self._swap:
-            if self.record and (self.record.spec, self.record.ended) != (job, ended):
-                self._adopt(self.record.model_copy(update={"spec": job, "ended": ended}))
+            if (record := self.record) and (record.spec, record.ended) != (job, ended):
+                before, after = (ClassNames(spec.classes).normal_among(record.classes) for spec in (record.spec, job))
+                if record.threshold and folded(before) != folded(after):  # it was fitted on another class
+                    record, self._loaded = record.model_copy(update={"threshold": 0.0}), None
+                self._adopt(record.model_copy(update={"spec": job, "ended": ended}))
 
     def move(self, folder: Path) -> None:
         with self._swap:

@@ -16,6 +16,7 @@ class AlertKind(StrEnum):
     GPU_UNUSED = "gpu_unused"
     WRONG_LABELS = "wrong_labels"
     DRIFT = "drift"
+    NO_NORMAL = "no_normal"
 
 
 @dataclass(frozen=True, order=True)

@@ -55,6 +55,8 @@ def test_a_normal_class_gives_escapes_and_false_rejects():
     assert [entry["input"] for entry in report["worst"]] == ["4", "3", "6"]
     alone = scored(good, ["good"], rules)
     assert (alone["escapes"], alone["false_rejects"], alone["auroc"]) == (None, 1 / 4, None)
+    (warning,) = scored([("crack", said("good"))], ["good", "crack"], LabelRules(normal="god"))["warnings"]
+    assert (report["warnings"], "has no class 'god'" in warning) == ([], True)
 
 
 def test_answers_are_renamed_as_labels_are_and_none_readable_is_refused():
