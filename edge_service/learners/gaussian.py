@@ -1,12 +1,13 @@
 """The `statistics` learner's classifier, and what it would be without some of the samples that it was made from."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from edge_service.inputs.base import Indices
 from edge_service.learners.classes import Nearest, of_the_others
+from edge_service.learners.scoring import Fold
 from edge_service.learners.seam import Model
 from protofed.errors import BadInput
 from protofed.job.learners import StatisticsSettings
@@ -33,27 +34,32 @@ class Gaussian:
         # The true posterior is 0 or 1 in hundreds of dimensions, so it is tempered by the squared distance's spread.
         self.nearest = Nearest(model.classifier, 1 / math.sqrt(2 * len(whitening)), whitening, model.normal)
 
-    def distances_without(self, label: str, points: Array, scored: Indices, removed: Indices) -> Array | None:
-        """From the `scored` points to each class, had the `removed` ones of the class `label` not been taught.
+    def distances_without(self, label: str, embeddings: Array, folds: Sequence[Fold]) -> Iterator[Array | None]:
+        """For each fold of one class: from its scored samples to every class, had its removed ones not been taught.
 
-        `points` are placed embeddings. The covariance follows by Woodbury's identity. None if no sample would be left.
+        The covariance follows by Woodbury's identity. None for a fold that would leave no sample of the class.
         """
-        column, centres = self.nearest.labels.index(label), self.nearest.centres
-        if (left := self.model.classifier[label].samples - len(removed)) < 1:
-            return None
-        offsets = points[removed] - centres[column]
-        total = offsets.sum(axis=0)
-        lost = np.vstack([offsets, total / math.sqrt(left)])  # the scatter loses lostᵀ lost
-        remainders, axes = np.linalg.eigh(np.eye(len(lost)) - self._sample_weight * lost @ lost.T)
-        own = points[scored]
-        squares = self.nearest.squares(own)
-        if remainders[0] <= 0:  # no sample in the totals lies so far out, so these are newer than the version
-            return np.asarray(np.sqrt(squares))
-        moved = own - (centres[column] - total / left)
-        directions = lost.T @ axes * np.sqrt(self._sample_weight / np.maximum(remainders, _LEAST_REMAINDER))
-        along = (own @ directions)[:, None] - centres @ directions
-        squares[:, column], along[:, column] = (moved**2).sum(axis=1), moved @ directions
-        return np.asarray(np.sqrt(squares + (along**2).sum(axis=2)))
+        column, count = self.nearest.labels.index(label), self.model.classifier[label].samples
+        used = np.unique(np.concatenate([rows for fold in folds for rows in fold]))
+        points = self.nearest.place(embeddings[used])
+        # All is measured from the class's mean, and no fold then takes time for each class and feature.
+        offsets, squares = points - self.nearest.centres[column], self.nearest.squares(points)
+        towards = (squares[:, [column]] + self.nearest.squares(self.nearest.centres[[column]]) - squares) / 2
+        for scored, removed in (map(used.searchsorted, fold) for fold in folds):
+            if (left := count - len(removed)) < 1:
+                yield None
+                continue
+            mixing = np.vstack([np.eye(len(removed)), np.full(len(removed), 1 / math.sqrt(left))])
+            lost = mixing @ offsets[removed]  # the scatter loses lostᵀ lost
+            remainders, axes = np.linalg.eigh(np.eye(len(lost)) - self._sample_weight * lost @ lost.T)
+            if remainders[0] <= 0:  # no sample in the totals lies so far out, so these are newer than the version
+                yield np.sqrt(squares[scored])
+                continue
+            axes *= np.sqrt(self._sample_weight / np.maximum(remainders, _LEAST_REMAINDER))
+            along = (offsets[scored] @ lost.T @ axes)[:, None] - (mixing @ towards[removed]).T @ axes
+            moved, without = offsets[scored] + offsets[removed].sum(axis=0) / left, squares[scored]
+            without[:, column], along[:, column] = (moved**2).sum(axis=1), moved @ lost.T @ axes
+            yield np.sqrt(without + (along**2).sum(axis=2))
 
     def without(self, scatter: Scatter, means: PrototypeSet, names: ClassNames) -> Nearest | None:
         """The classifier of the other edges alone, given this one's totals. None unless they have two classes."""

@@ -22,7 +22,9 @@ from protofed.model.tensors import Array
 _MISTAKE_BYTES = 128 * 1024  # of names, as the report of scores must fit in one message
 _BLOCKS = 4  # that a class's only recording is cut into
 
-LeaveOut = Callable[[str, Array, Indices, Indices], Array | None]
+Fold = tuple[Indices, Indices]
+"""The samples to score together, and the taught ones that must be left out for that."""
+LeaveOut = Callable[[str, Array, Sequence[Fold]], Iterable[Array | None]]
 """As `Gaussian.distances_without`."""
 
 
@@ -85,10 +87,9 @@ def trials(
         own = label if label in nearest.labels else spelt.get(names(label))
         if leave_out and not own:  # the version lacks the class, so it has not seen them
             unseen[:] = True
-        elif leave_out and own:
-            points = nearest.place(embeddings)
-            for scored, removed in _folds(parts, ~held, origins, overlap):
-                if (left_out := leave_out(own, points, scored, removed)) is None:
+        elif leave_out and own and (folds := list(_folds(parts, ~held, origins, overlap))):
+            for (scored, _), left_out in zip(folds, leave_out(own, embeddings, folds), strict=True):
+                if left_out is None:
                     unseen[scored] = False
                 else:
                     distances[scored], unseen[scored] = left_out, True
@@ -107,10 +108,8 @@ def _parts(origins: Sequence[Origin], embeddings: Array) -> Indices:
     return ranks * _BLOCKS // len(ranks)
 
 
-def _folds(
-    parts: Indices, taught: Mask, origins: Sequence[Origin], overlap: int | None
-) -> Iterator[tuple[Indices, Indices]]:
-    """The samples to score together, and the taught ones that must be left out for that: their part and neighbours."""
+def _folds(parts: Indices, taught: Mask, origins: Sequence[Origin], overlap: int | None) -> Iterator[Fold]:
+    """Each taught part, with the windows that overlap it."""
     rows = np.flatnonzero(taught)
     places = [(origins[row].group, origins[row].position) for row in rows.tolist()]
     for part in np.unique(parts[rows]):
@@ -134,9 +133,9 @@ def renamed(found: Iterable[Trial], names: ClassNames) -> list[Trial]:
 
 
 def spread(nearest: Nearest, trial: Trial) -> Spread | None:
-    """How far from its class a new part lies, and how well each calibration fits. Never of a single sample."""
+    """How far from its class a new part lies, and how well each calibration fits. The spread of two would show each."""
     trial = trial.only(trial.unseen & ~trial.reference)
-    if len(trial.parts) < 2 or trial.label not in nearest.labels:
+    if len(trial.parts) < 3 or trial.label not in nearest.labels:
         return None
     column = nearest.labels.index(trial.label)
     distances = nearest.oddness(trial.distances) if trial.label == nearest.normal else trial.distances[:, column]

@@ -70,8 +70,7 @@ def test_distances_without_some_samples_are_those_of_a_fit_without_them(removed)
     means, matrix = pooled_fit([sample for n, sample in enumerate(samples) if n not in removed])
     inverse = np.linalg.inv((matrix - SHRINKAGE * np.diag(matrix.diagonal()) + target) / len(samples))
     shifts = embeddings(samples[:6])[:, None] - [means[label] for label in "abe"]
-    points = gaussian.nearest.place(embeddings(samples[:6]))
-    found = gaussian.distances_without("a", points, np.arange(6), np.array(removed))
+    (found,) = gaussian.distances_without("a", embeddings(samples[:6]), [(np.arange(6), np.array(removed))])
     np.testing.assert_allclose(found, np.sqrt(((shifts @ inverse) * shifts).sum(axis=2)), rtol=1e-4)
 
 
