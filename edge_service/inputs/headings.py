@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -80,7 +80,7 @@ class Pattern:
     def has_times(self) -> bool:
         return bool(self._times)
 
-    @property
+    @cached_property
     def example(self) -> Row | None:
         """A row that is surely a reading. Where readings begin with a word, settings above may look like them."""
         alike = [row for row, shape in zip(self._rows, self._shapes, strict=True) if self.shape and shape == self.shape]
@@ -89,11 +89,26 @@ class Pattern:
     def has_figures(self, row: Row) -> bool:
         """Whether the row has a time, or else a number, where the usual row has."""
         if self._times:
-            return any(held_in(row.cell(place)[:100]) is Holds.TIMES for place in self._times)
+            return any(self._is_stamp(row, place) for place in self._times)
         return any(held_in(row.cell(place)[:100]) is Holds.NUMBERS for place in self.numbers)
+
+    def _is_stamp(self, row: Row, place: int) -> bool:
+        """A heading such as `Time (UTC+01:00)` has fewer figures than the times below it, and no reading beside it."""
+        if held_in(cell := row.cell(place)[:100]) is not Holds.TIMES:
+            return False
+        if not self.example or not re.match(r"\W*[^\W\d]", cell) or Holds.NUMBERS in _shape(row):
+            return True
+        return len(re.findall(r"\d+", cell)) >= max(len(re.findall(r"\d+", self.example.cell(place))), 3)
+
+    def has_side_note(self, row: Row) -> bool:
+        """Whether the row is a reading with a note to its left, as an oscilloscope lists its settings."""
+        start = next((place for place, holds in enumerate(self.shape) if holds is not Holds.NOTHING), 0)
+        return start > 2 and _shape(row)[start - 1 :] == self.shape[start - 1 :]
 
     def is_broken_by(self, row: Row, neighbours: Sequence[Row]) -> bool:
         """For a row at either end of the table. A word that recurs among its `neighbours` is a logger's, or a name."""
+        if self.has_side_note(row):
+            return False
         if self._times and self.has_figures(row):  # unless it is a remark with a date
             return held_in(row.cell(0)[:100]) is Holds.WORDS is not self.shape[0] and row.width < len(self.shape)
         cells = [
@@ -139,7 +154,8 @@ def find_headings(first: Sequence[Row], columns: Sequence[str] | None) -> Row | 
 def _may_head(row: Row, pattern: Pattern) -> bool:
     if not pattern.has_figures(row):
         return any(re.search(r"[^\W\d]", cell) for cell in row.cells)
-    return not pattern.has_times and held_in(row.cell(0)[:100]) is Holds.WORDS is not pattern.shape[0]
+    labelled = held_in(row.cell(0)[:100]) is Holds.WORDS is not pattern.shape[0]
+    return labelled and not pattern.has_times and not pattern.has_side_note(row)
 
 
 def _could_be_names(row: Row, pattern: Pattern) -> bool:

@@ -139,14 +139,17 @@ def _numbers_machines(
     table: Columns, place: int, time: TimeColumn, labels: Labels, sample: _Sample, rows_a_moment: float
 ) -> bool:
     """Whole numbers that part equal times may also be the rest of the time, such as its milliseconds, or a reading."""
-    numbers = table.loose_numbers(place, sample.rows)
-    milliseconds = (numbers < 200).any() and (numbers >= 500).any() and not (numbers >= 1000).any()
-    if len(labels.names) > 1.5 * rows_a_moment or milliseconds:
+    if len(labels.names) > 1.5 * rows_a_moment or may_be_milliseconds(table, place):
         return False
     days = time.times.in_seconds and usual_step(time.steps(sample.rows)) >= DAY
     if not days and sample.smoother(sample.codes(place), place) > sample.by_chance:
         return True
     raise _doubt(table, place, "its times repeat")
+
+
+def may_be_milliseconds(table: Columns, place: int) -> bool:
+    numbers = table.loose_numbers(place, FIRST)
+    return bool((numbers < 200).any() and (numbers >= 500).any() and not ((numbers >= 1000) | (numbers % 1 > 0)).any())
 
 
 def _taking_turns(table: Columns, time: TimeColumn | None, free: Sequence[int], sample: _Sample) -> list[int]:

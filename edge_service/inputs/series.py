@@ -22,7 +22,9 @@ from protofed.names import folded
 
 # A table with a row for each tag has the very structure of one with a row for each machine.
 _VALUE = re.compile(r"[a-z_ ]{0,10}(val|value|wert|valeur|valor|valore)|reading|.?.?[值値]")
-_TAG = re.compile(r".*(tag|var|signal|sensor|chan|kanal|point|param|metric|field|item|位号|测点|变量|标签).*|name")
+_TAG = re.compile(
+    r".*(tag|var|signal|sensor|chan|kanal|point|param|metric|field|item|位号|测点|变量|标签).*|_?name|series"
+)
 _ZONES = 900  # seconds; every time zone is a multiple of this
 
 
@@ -72,12 +74,13 @@ class _Finder:
         columns, places = self._columns(time, told_by)
         if told_by and len(members) > 1:
             table.notes.append(f"it holds a series for each of {listed(members)}, under {table.quoted(told_by[0])}")
+        evidence = [place for place in places if self._names or not machines.may_be_milliseconds(table, place)]
         found = []
         for name, own in members.items():
             runs = in_order(table, time, own) if time else [Run(own, np.empty(0, np.intp))]
             for number, run in enumerate(runs, 1):
                 if time and time.sure and not self._rules.machine_column:
-                    machines.check_one_machine(table, time, run.rows, places)
+                    machines.check_one_machine(table, time, run.rows, evidence)
                 cuts = run.cuts if told_by else np.union1d(run.cuts, table.skips(run.rows))
                 title = f"{name} {number}".strip() if len(runs) > 1 else name
                 rate = table.rate or run.rate
@@ -151,7 +154,8 @@ class _Finder:
             return named[0]
         if not self._names or table.in_order or any(matching(name, table.headings) for name in self._names):
             return None
-        numbered = [place for place in self._numeric if _TAG.fullmatch(folded(table.headings[place]))]
+        lettered = all(any(map(str.isalpha, name)) for name in self._names)  # 21PT1 looks like a number with a unit
+        numbered = [place for place in self._numeric if lettered or _TAG.fullmatch(folded(table.headings[place]))]
         for place in (*table.places(Holds.WORDS), *numbered):
             tags = table.labels(place).names
             if any(matching(name, tags) for name in self._names):
@@ -182,10 +186,10 @@ class _Finder:
             raise BadInput(f"{table.path} has over {limits.RECORDING_COLUMNS} tags: give a job that names some")
         codes = choose(table.path, names, labels.names, range(len(labels.names)), where)
         rows = indices(rows, table.length)
-        value = self._value_column(tag, time, labels)
-        bad = _flagged(table, value, but=(tag, value, *time.places))
         commonest = max(codes, key=np.bincount(labels.codes[rows] + 1, minlength=len(labels.names) + 1)[1:].item)
         one_tag = rows[labels.codes[rows] == commonest]
+        value = self._value_column(tag, time, labels, one_tag[FIRST])
+        bad = _flagged(table, value, but=(tag, value, *time.places))
         told_by, _ = machines.find(table, time, one_tag, {value}, self._rules.machine_column, but=[tag])
         for machine, own in machines.members(table, told_by, rows).items():
             groups = machines.grouped(labels, indices(own, table.length))
@@ -195,13 +199,18 @@ class _Finder:
             series = self._aligned(machine, tags)
             yield replace(series, own_rows=[np.where(bad[own], -1, own) for own in series.own_rows])
 
-    def _value_column(self, tag: int, time: TimeColumn, labels: Labels) -> int:
+    def _value_column(self, tag: int, time: TimeColumn, labels: Labels, one_tag: Indices) -> int:
         """Beside it may stand a quality, the tag's number and the time again, none of which varies as it does."""
         table = self._table
         if named := table.named(self._rules.value_column):
             return named[0]
-        places = [place for place in self._numeric if place != tag and place not in time.places]
-        if len(headed := [place for place in places if _VALUE.fullmatch(folded(table.headings[place]))]) == 1:
+        places = [  # the values of most tags may be words, such as states
+            place
+            for place in table.places(Holds.NUMBERS, Holds.WORDS, but=(tag, *time.places))
+            if place in self._numeric or np.isfinite(table.loose_numbers(place, one_tag)).any()
+        ]
+        headed = [place for place in places if _VALUE.fullmatch(folded(table.headings[place]))]
+        if len({table.loose_numbers(place).tobytes() for place in headed}) == 1:  # it may be given as text too
             return headed[0]
 
         def varies(place: int) -> bool:

@@ -1,9 +1,9 @@
 """Finds a recording's time column by its cells, and puts rows in order of time. docs/recordings.md states the rules."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise, product
 
 import numpy as np
 
@@ -24,7 +24,9 @@ _TOTALS = 6  # rows, at most
 _UNITS = {"s": 1, "sec": 1, "seconds": 1, "sekunden": 1, "value": 1, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "min": 60}
 _EPOCH = 6e8, 4.1e9  # 1989 to 2099, in seconds
 _SERIAL_DAYS = 30_000, 75_000  # the same, as a spreadsheet counts
-_CALENDAR = ((1980, 2100), (1, 12), (1, 31), (0, 24), (0, 59), (0, 60))
+_DATE_FIELDS = ((1980, 2100), (1, 12), (1, 31))
+_DATE_ORDERS = ((0, 1, 2), (2, 1, 0), (2, 0, 1))  # where the year, the month and the day stand
+_CLOCK_FIELDS = ((0, 24), (0, 59), (0, 60))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,7 @@ def find_time_columns(table: Columns, readings: Collection[int] | None, names: S
 
 
 def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[TimeColumn]:
-    columns = [TimeColumn((place,), table.times(place)) for place in places]
+    columns = [TimeColumn((place,), _times_at(table, place)) for place in places]
     days = [column for column in columns if _is_days(column)]
     for index, clock in enumerate(columns):
         if days and clock.times.period == DAY:
@@ -102,6 +104,14 @@ def _stamped(table: Columns, places: Sequence[int], *, named: bool) -> list[Time
         if changes and (named or not column.place or not column.times.period or not _is_duration(column)):
             ranked.append(((_is_duration(column), -changes, bool(column.times.period)), column))
     return [column for _, column in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _times_at(table: Columns, place: int) -> Times:
+    """Where spaces part the columns, am or pm stands in one of its own."""
+    worded = place + 1 < len(table.headings) and table.holds(place + 1) is Holds.WORDS
+    if worded and set(map(folded, table.cells(place + 1, FIRST))) <= {"am", "pm", ""}:
+        return read_times(list(map(" ".join, zip(table.cells(place), table.cells(place + 1), strict=True))))
+    return table.times(place)
 
 
 def _is_days(column: TimeColumn) -> bool:
@@ -120,23 +130,50 @@ def _with_hours(table: Columns, days: TimeColumn, numeric: Collection[int]) -> T
 
 
 def _calendar(table: Columns, places: Sequence[int]) -> list[TimeColumn]:
-    """A year, a month, a day and perhaps more, each in a column of its own."""
+    """A year, a month and a day, or an hour, a minute and a second, or both, each in a column of its own."""
+    firsts = {place: table.loose_numbers(place, FIRST) for place in places}
+    whole = {place: own for place, own in firsts.items() if (own % 1 == 0).all()}
 
-    def fits(place: int, low: int, high: int) -> bool:
-        values = table.loose_numbers(place, FIRST) if place in places else np.array([np.nan])
-        return bool(((low <= values) & (values <= high) & (values % 1 == 0)).all())
+    def fitting(at: Iterable[int], spans: Sequence[tuple[int, int]]) -> list[int]:
+        """These places, up to the first whose numbers do not keep to its span."""
+        found = []
+        for place, (low, high) in zip(at, spans, strict=False):
+            if place not in whole or whole[place].min() < low or whole[place].max() > high:
+                break
+            found.append(place)
+        return found
 
-    for first in places:
-        if (size := next((n for n, span in enumerate(_CALENDAR) if not fits(first + n, *span)), len(_CALENDAR))) < 3:
-            continue
-        year, month, day, *clock = (np.nan_to_num(table.loose_numbers(first + n)).clip(0, 9999) for n in range(size))
-        months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-        values, used = (months.astype("datetime64[D]").astype(np.float64) + day) * DAY, 3
-        while used < size and len(np.unique(values)) < len(values):  # what follows a complete time is a reading
-            values, used = values + clock[used - 3] * HOUR / 60 ** (used - 3), used + 1
-        if is_even(np.diff(np.unique(values))):
-            return [TimeColumn(tuple(range(first, first + used)), Times(np.where(year > 0, values, np.nan)))]
+    for first in whole:
+        dates = [fitting((first + offset for offset in order), _DATE_FIELDS) for order in _DATE_ORDERS]
+        clock = fitting(count(first + 3), _CLOCK_FIELDS)
+        if found := [column for date in dates if len(date) == 3 and (column := _dated(table, date, clock))]:
+            # With day and month the wrong way round, the times lie further apart.
+            return [min(found, key=lambda column: np.nansum(np.abs(column.steps())))]
+    for first in whole:
+        if len(clock := fitting(count(first), _CLOCK_FIELDS)) == 3 and _is_clock(*map(whole.__getitem__, clock)):
+            hour, minute, second = map(table.loose_numbers, clock)
+            return [TimeColumn(tuple(clock), Times(hour * HOUR + minute * 60 + second, period=DAY))]
     return []
+
+
+def _dated(table: Columns, date: Sequence[int], clock: Sequence[int]) -> TimeColumn | None:
+    """The times in the columns of a year, a month and a day, and in those of a clock. None unless they are even."""
+    year, month, day = (np.nan_to_num(table.loose_numbers(place)).clip(0, 9999) for place in date)
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    values, used = (months.astype("datetime64[D]").astype(np.float64) + day) * DAY, sorted(date)
+    for place, unit in zip(clock, (HOUR, 60, 1), strict=False):
+        if len(np.unique(values)) < len(values):  # what follows a complete time is a reading
+            values += np.nan_to_num(table.loose_numbers(place)) * unit
+            used.append(place)
+    even = is_even(np.diff(np.unique(values)))
+    return TimeColumn(tuple(used), Times(np.where(year > 0, values, np.nan))) if even else None
+
+
+def _is_clock(hour: Floats, minute: Floats, second: Floats) -> bool:
+    """Only in a clock is the step into a new minute like any other."""
+    steps = np.abs(np.diff(hour * HOUR + minute * 60 + second))
+    carried = steps[np.diff(minute) != 0]
+    return bool(carried.size and second.max() >= 30 and is_even(steps) and np.median(carried) == usual_step(steps))
 
 
 def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool) -> list[TimeColumn]:
@@ -202,9 +239,17 @@ def _as_times(values: Floats, heading: str) -> Times:
         values -= np.nanmin(values)
         values *= unit
         return Times(values)
-    if 41 in np.abs(np.diff(values[FIRST])) and not ((values % 100 >= 60) | (values % 10_000 >= 6000)).any():
-        return Times(values // 10_000 * HOUR + values // 100 % 100 * 60 + values % 100, period=DAY)  # 85959
+    if not ((values < 0) | (values > 240_000) | (values % 100 >= 60) | (values % 10_000 >= 6000)).any():
+        clock = values // 10_000 * HOUR + values // 100 % 100 * 60 + values % 100  # from 85959 to 90000 is one step
+        if _usual_steps(clock) > _usual_steps(values):
+            return Times(clock, period=DAY)
     return Times(values, in_seconds=False)
+
+
+def _usual_steps(values: Floats) -> int:
+    """How many of their steps are of the usual size."""
+    steps = np.abs(np.diff(values))
+    return int(np.isclose(steps, usual_step(steps)).sum())
 
 
 def _is_duration(column: TimeColumn) -> bool:
@@ -234,7 +279,7 @@ def _check_unread_times(table: Columns, places: Sequence[int]) -> None:
     """Refuse a column that may be times of an unknown spelling, unless they seem to rise."""
     for place in places:
         fields = [tuple(map(int, re.findall(r"\d+", cell[:80]))) for cell in table.cells(place, FIRST)]
-        pairs = [(one, other) for one, other in pairwise(fields) if len(one) == len(other) > 1]
+        pairs = [(one, other) for one, other in pairwise(fields) if len(one) == len(other)]
         if len(fields) > 3 and sum(one > other for one, other in pairs) > 0.7 * len(fields):
             raise BadInput(
                 f"{table.path}: the column {table.quoted(place)} falls from row to row, but cannot be read as times: "
@@ -338,6 +383,8 @@ def _sorted(column: TimeColumn, rows: Indices, steps: Floats) -> Indices | None:
         return None
     if column.times.period and not 2 * usual_step(gaps) > gaps.max() < column.times.period - np.ptp(times) - gaps.max():
         return None  # without a date, nothing says where a pause belongs, or where a whole day starts
+    if column.times.in_seconds and (np.abs(steps + DAY / 2 - usual_step(gaps)) < usual_step(gaps) / 2).any():
+        return None  # a clock of 12 hours, without am and pm, has gone on from 12:59 to 1:00
     # Two machines, one below the other, whose clocks differ by a little would be merged at twice the rate.
     merged = 8 * (steps < 0).sum() < len(steps) and usual_step(gaps) < 0.75 * usual_step(steps)
     return None if merged else rows[order]

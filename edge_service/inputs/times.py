@@ -17,7 +17,8 @@ HOUR, DAY = 3600, 86400
 
 _LONGEST = 64  # characters
 _CLOCK = re.compile(
-    r"(?<!\d)(\d{1,6})(?:[:：h](?=\d\d)|:(?=\d:)|[时時시] ?)(\d\d?)"
+    r"(?<!\d)(?<!\b[A-SU-Z])"  # N7:10 is an address in a controller
+    r"(\d{1,6})(?:[:：h](?=\d\d)|:(?=\d:)|[时時시] ?)(\d\d?)"
     r"(?:(?:[:：m]|[分분] ?)(\d\d?))?([.,:]\d+)?[分분秒초s]?(?!\d)"
 )
 _DAY = r"\d{1,4}[-./_年년] ?\d\d?[-./_月월] ?\d{1,4}"
@@ -29,12 +30,13 @@ _CLOCK_AFTER_DATE = re.compile(
     r"(\d\d?)[-._]?(\d\d)(?:[-._]?(\d\d))?([.,]\d+)?(?!\d)"
 )
 _DOTTED_CLOCK = re.compile(r"\s*([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)([.,]\d+)?\s*")
+_ELAPSED = re.compile(r"(?:(\d{1,4})(?:\.| ?d| days?)?,? +)?\d+:00")  # 1.08:00 and 1 day, 8:00, for the library
 _ZONE = re.compile(r"(?<=:00) ?[A-Z]*[+-]\d\d?(:?\d\d)?$")
 _HALVES_OF_DAY = {"上午": "am", "午前": "am", "오전": "am", "下午": "pm", "午後": "pm", "오후": "pm"}
 _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "pl", "cs", "sv", "da", "ru", "tr", "hu", "ro", "id", "zh")
 _ORDERS = ({"dayfirst": True}, {"dayfirst": False}, {"yearfirst": True})
 _TRIED = 200  # dates, to find their order of day and month
-_ORIGIN = datetime.datetime(2000, 1, 1)
+_ORIGIN, _YEAR = datetime.datetime(2000, 1, 1), 366 * DAY  # for a date without a year
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,8 @@ def read_times(cells: Sequence[str]) -> Times:
     clock = _DOTTED_CLOCK if _are_dotted_clocks(cells) else _CLOCK
     hours, seconds = np.full(len(cells), np.nan), np.zeros(len(cells))
     which, texts = np.full(len(cells), -1), dict[str, int]()
+    # After a colon stands a count, such as of milliseconds, which may lack its leading zeros.
+    digits = max(map(len, re.findall(r":\d\d?:\d\d?:(\d+)", " ".join(cells[:_TRIED]))), default=0)
     short = True  # no cell has three fields
     for row, cell in enumerate(cells):
         if len(cell) > _LONGEST:
@@ -67,7 +71,7 @@ def read_times(cells: Sequence[str]) -> Times:
         if match := clock.search(cell) or _CLOCK_AFTER_DATE.search(cell):
             hour, minute, second, fraction = match.groups()
             short = short and not second
-            part = float(f".{fraction[1:]}") if fraction else 0
+            part = float("." + fraction[1:].zfill(digits)) if fraction else 0
             hours[row], seconds[row] = int(hour), int(minute) * 60 + (int(second) + part if second else part * 60)
             text = f"{cell[: match.start(1)]} {hour}:00{cell[match.end() :]}"
         elif _DATE.search(cell):
@@ -76,6 +80,10 @@ def read_times(cells: Sequence[str]) -> Times:
             continue
         which[row] = texts.setdefault(text, len(texts))
     plain = list(map(_for_the_library, texts))
+    elapsed = [match[1] for text in plain if (match := _ELAPSED.fullmatch(text))]
+    if len(elapsed) == len(plain) and any(elapsed):
+        days = np.array([*(int(day or 0) for day in elapsed), np.nan])[which]
+        return Times(days * DAY + hours * HOUR + seconds)
     if any(len(re.findall(r"\d+", _ZONE.sub("", text))) > 2 or _DATE.search(text) for text in plain[:_TRIED]):
         starts, certain = _dates(plain)
         if 2 * np.isfinite(values := np.append(starts, np.nan)[which] + seconds).sum() > (which >= 0).sum():
@@ -125,7 +133,11 @@ def _dates(texts: Sequence[str]) -> tuple[Floats, bool]:
     reader = _parser(_LANGUAGES if worded else ())
 
     def read(chosen: Sequence[str], order: dict[str, bool]) -> Floats:
-        return np.array([_seconds(reader, text, order) for text in chosen])
+        times = np.array([_seconds(reader, text, order) for text in chosen])
+        known = times[~np.isnan(times)]
+        if ((known >= 0) & (known < _YEAR)).all():  # they name no year, so January follows December
+            times[~np.isnan(times)] = np.unwrap(known, period=_YEAR)
+        return times
 
     sample, order, certain = texts[:: len(texts) // _TRIED + 1], _ORDERS[-1], True
     if not any(re.match(r"\D*\d{4}", text) for text in sample[len(sample) // 2 :][:1]):

@@ -63,6 +63,16 @@ TIMED = {
     "a date and an hour": ("x,y,P", lambda n: f"{at((n - 6) * 3600, '%Y-%m-%d,%H')},{40 + n}"),
     "a trend beside the time": ("Level,x,P", lambda n: f"{7 - n},{at(n)},{40 + n}"),
     "a trend beside bare times": ("Level,P,t", lambda n: f"{7 - n},{40 + n},{n / 2}"),
+    "a zone in the heading": ('#,"Date Time, GMT-05:00",P', lambda n: f"1,{at(n)},{40 + n}"),
+    "days and a clock": ("x,P", lambda n: f"{n // 4}.{n % 4 * 6:02}:00:00,{40 + n}"),
+    "days once there are any": ("x;P", lambda n: f"{datetime.timedelta(hours=8 * n)};{40 + n}"),
+    "a new year that is not named": ("x,P", lambda n: f"{at((n + 64) * 86400, '%m/%d %H:%M')},{40 + n}"),
+    "milliseconds after a colon": ("x,P", lambda n: f"{at(0)}:{n * 30},{40 + n}"),
+    "a new hour without colons": ("Time,P", lambda n: f"{at(n * 10 - 30, '%H%M%S')},{40 + n}"),
+    "am and pm in a column": ("x,y,z,P", lambda n: f"{at(n * 14_400, '%m/%d/%Y,%I:%M:%S,%p')},{40 + n}"),
+    "the day's column first": ("a,b,c,d,P", lambda n: f"{at(n * 21_600, '%d,%m,%Y,%H')},{40 + n}"),
+    "the month's column first": ("a,b,c,P", lambda n: f"{at((n + 8) * 86400, '%m,%d,%Y')},{40 + n}"),
+    "a clock in three columns": ("a,b,c,P", lambda n: f"{at(n - 4, '%H,%M,%S')},{40 + n}"),
     "two zones": ("UTC,P,Local,F", lambda n: f"{at(n)},{40 + n},{at(n + 3600)},1"),
 }
 
@@ -89,6 +99,42 @@ def test_bare_times_give_the_rate_and_a_pause_breaks_the_recording(read, start, 
 def test_a_row_that_came_late_is_put_in_its_place(read):
     (recording,) = read("x,P", [f"{at(n)},{40 + n}" for n in (0, 1, 2, 4, 5, 3, 6, 7)])
     assert (recording.values.tolist(), recording.rows.tolist()) == ([RISING], [2, 3, 4, 7, 5, 6, 8, 9])
+
+
+def test_a_clock_of_twelve_hours_is_not_sorted(read):
+    assert values(*read("x,P", [f"{at(39_400 + n * 60, '%F %I:%M:%S')},{40 + n}" for n in EIGHT])) == [RISING]
+
+
+def test_falling_times_of_an_unknown_spelling_are_refused(read):
+    with pytest.raises(BadInput, match="'x' falls from row to row"):
+        read("x,P", [f"T#{7 - n}s,{40 + n}" for n in EIGHT])
+
+
+def test_without_a_job_milliseconds_are_no_sign_of_several_machines(read):
+    (recording,) = read("x,ms,P", [f"{at(n // 5)},{n % 5 * 200},{NOISE[n]}" for n in range(100)], None)
+    assert values(recording)[-1] == NOISE[:100]
+
+
+def test_settings_may_stand_beside_the_readings(read):
+    notes = ["Record Length,8", "Sample Interval,1e-3", ",", "Source,CH1", *[","] * 4]
+    assert values(*read("", [f"{notes[n]},,{n}e-3,{40 + n}," for n in EIGHT], ["5"])) == [RISING]
+
+
+@pytest.mark.parametrize("tags", [("N7:10", "F8:11"), ("21PT1", "21FT1")])
+def test_a_tag_may_look_like_a_time_or_a_number(read, tags):
+    rows = [f"{at(n)},{tag},{40 * place + n}" for n in EIGHT for place, tag in enumerate(tags)]
+    assert values(*read("x,y,z", rows, tags)) == [list(EIGHT), RISING]
+
+
+def test_the_values_of_most_tags_may_be_words(read):
+    states = ["Mode,Auto", "Door,Shut", "User,Li", "Recipe,Mild"]
+    rows = [f"{at(n)},{cells},192" for n in EIGHT for cells in (f"P,{40 + n}", *states)]
+    assert values(*read("x,y,z,Quality", rows)) == [RISING]
+
+
+def test_a_long_table_may_give_its_values_twice(read):
+    rows = [f"{at(n)},{tag},{40 + n},{40 + n}" for n in EIGHT for tag in "PF"]
+    assert values(*read("x,TagName,Value,vValue", rows)) == [RISING]
 
 
 TABLE = [f"{at(n)},{40 + n}" for n in EIGHT]
