@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, pairwise, product
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -173,7 +173,8 @@ def _is_clock(hour: Floats, minute: Floats, second: Floats) -> bool:
     """Only in a clock is the step into a new minute like any other."""
     steps = np.abs(np.diff(hour * HOUR + minute * 60 + second))
     carried = steps[np.diff(minute) != 0]
-    return bool(carried.size and second.max() >= 30 and is_even(steps) and np.median(carried) == usual_step(steps))
+    by_seconds = 0 < usual_step(steps) <= 30 <= second.max()
+    return bool(by_seconds and carried.size and is_even(steps) and np.median(carried) == usual_step(steps))
 
 
 def _counted(table: Columns, places: Sequence[int], *, named: bool, strict: bool) -> list[TimeColumn]:
