@@ -14,6 +14,7 @@ from edge_service.inputs.tables import (
     Row,
     Workbook,
     check_size,
+    is_workbook,
     listed,
     matches,
     open_workbook,
@@ -90,7 +91,7 @@ def _read_file(name: str, column: str | None, sheet: str | None, encoding: str |
         check_size(name, max(content.count("\n"), content.count("\r")), 1)
         rows = [Row(number, [line]) for number, line in enumerate(lines(content), 1) if line.strip()]
         return _checked(Table(name, ["text"], rows), f"{name}, line")
-    table = _read_csv(path, column, encoding) if name.lower().endswith(_CSV) else _read_workbook(path, column, sheet)
+    table = _read_workbook(path, column, sheet) if is_workbook(path) else _read_csv(path, column, encoding)
     return _checked(table, f"{name}, row")
 
 

@@ -142,6 +142,8 @@ def test_the_sheet_is_the_named_one_or_the_first_visible_with_the_column(capsys)
 
 def test_a_workbook_is_known_by_its_content():
     assert read_inputs(workbook("orders.XLS", Orders=[["text"], ["pump"]]))[0].texts == ["pump"]
+    Path("export.xls").write_text("Order\ttext\n1\tpump\n", encoding="utf-16")
+    assert read_inputs(["export.xls"], "text")[0].texts == ["pump"]
     with pytest.raises(BadInput, match="not a workbook"):
         read("<html><table></table></html>", name="orders.xls")
 
