@@ -55,8 +55,14 @@ class Fall:
         return self.before - self.after
 
     def exceeds(self, tolerance: float) -> bool:
-        """Whether more than this fraction is lost. One part is no evidence, however often it was shot."""
-        return self.lost > max(tolerance * self.total, self.total / (self.parts or self.total or 1))
+        """Whether more than this fraction is lost, by more than a standard error if the parts have been counted.
+
+        One part is no evidence, however often it was shot.
+        """
+        if not self.parts or self.lost <= 0:
+            return self.lost > max(tolerance * self.total, 1)
+        noise = math.sqrt(self.lost * (self.total - self.lost) / self.parts)
+        return self.lost > max(tolerance * self.total + noise, self.total / self.parts)
 
     def __str__(self) -> str:
         return f"from {self.before} to {self.after} of {self.total}"

@@ -236,6 +236,10 @@ def test_the_gate_lets_one_part_go_however_often_it_was_shot():
     assert [Fall(12, after, 12, parts=3).exceeds(0.1) for after in (8, 7)] == [False, True]
 
 
+def test_the_gate_allows_for_a_small_classs_noise():
+    assert [Fall(9, after, 10, parts=10).exceeds(0.1) for after in (7, 6)] == [False, True]
+
+
 def test_errors_pool_by_their_samples():
     parts = [Spread(1, 0, 0, (0.0, 1.0)), Spread(3, 0, 0, (1.0, 0.0)), Spread(9, 0, 0)]
     assert Spread.pooled(parts).errors == (0.75, 0.25)
