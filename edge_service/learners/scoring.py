@@ -132,7 +132,7 @@ def renamed(found: Iterable[Trial], names: ClassNames) -> list[Trial]:
     return [joined[name] for name in sorted(joined)]
 
 
-def spread(nearest: Nearest, trial: Trial) -> Spread | None:
+def spread(nearest: Nearest, trial: Trial, overlap: int | None) -> Spread | None:
     """How far from its class a new part lies, and how well each calibration fits. The spread of two would show each."""
     trial = trial.only(trial.unseen & ~trial.reference)
     if len(trial.parts) < 3 or trial.label not in nearest.labels:
@@ -147,7 +147,8 @@ def spread(nearest: Nearest, trial: Trial) -> Spread | None:
         for choice in CALIBRATIONS:
             confidences = (1 - choice.smoothing) * top[choice.sharpness] + choice.smoothing / classes
             errors.append(min(float(((confidences - right) ** 2).mean()), 1))
-    return replace(Spread.of(distances), samples=trial.part_count, errors=tuple(errors))
+    count = trial.part_count if overlap is None else len(trial.parts)  # one recording's windows do show a spread
+    return replace(Spread.of(distances), samples=count, errors=tuple(errors))
 
 
 def scores(nearest: Nearest, found: Iterable[Trial], names: ClassNames, new_classes: Collection[str]) -> list[Tally]:

@@ -129,7 +129,8 @@ class StatisticsLearner:
         if not (labels := own.keys() & pending.classifier.keys()):
             return {}
         nearest, trials = self._gaussian(pending).nearest, self._trials(pending, state, turn.unseen, turn)
-        spreads = {trial.label: scoring.spread(nearest, trial) for trial in scoring.renamed(trials, turn.names)}
+        overlap = self._embedder.kind.overlap
+        spreads = {t.label: scoring.spread(nearest, t, overlap) for t in scoring.renamed(trials, turn.names)}
         return {label: replace(own[label], spread=spreads.get(label)) for label in labels}
 
     def score(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:

@@ -52,7 +52,8 @@ class ScriptedEdge:
         return self.link._session
 
     def next(self, phase=None):
-        self.assignment = codec.decode_assignment(self.link.next_assignment([]).assignment)
+        polls = (self.link.next_assignment([]) for _ in range(5))  # on a busy machine, one may end before the step
+        self.assignment = codec.decode_assignment(next(p for p in polls if p.HasField("assignment")).assignment)
         self.step = self.assignment.step
         assert phase in (None, self.step.phase)
         return self

@@ -104,7 +104,8 @@ class PrototypeLearner:
         # Until the version is sealed, this edge's own prototypes stand in for the federation's.
         nearest = self._nearest(replace(pending, classifier=pending.classifier or prototypes))
         trials = scoring.renamed(self._trials(nearest, State(), turn.unseen, turn), turn.names)
-        measured = {t.label: found for t in trials if t.label in prototypes and (found := scoring.spread(nearest, t))}
+        spreads = {trial.label: scoring.spread(nearest, trial, self._embedder.kind.overlap) for trial in trials}
+        measured = {label: spread for label, spread in spreads.items() if spread and label in prototypes}
         return with_spreads(by_label(memory, embeddings), measured, prototypes)
 
     def score(self, sealed: Model, state: State, held_out: Sequence[Sample], turn: Turn) -> list[Tally]:

@@ -1,6 +1,8 @@
 """A process that forks with gRPC loaded may crash or hang, so none does."""
 
 import re
+import subprocess
+import sys
 
 from tests.harness.command import ROOT, protofed_json, sets
 from tests.harness.proxy import LoopbackProxy
@@ -25,8 +27,13 @@ def test_a_whole_run_forks_nowhere_and_keeps_clear_of_the_proxy(tmp_path):
     assert proxy.targets == []
 
 
-def test_no_module_uses_what_forks():
+def test_no_other_module_uses_what_forks():
     forking = re.compile(r"\b(os\.fork|multiprocessing|ProcessPoolExecutor|num_workers|preexec_fn|n_jobs)\b")
     packages = ("shared/protofed", "cloud_service", "edge_service", "ops_cli")
     modules = [path for package in packages for path in (ROOT / package).rglob("*.py")]
-    assert [path for path in modules if forking.search(path.read_text())] == []
+    assert [path.name for path in modules if forking.search(path.read_text())] == ["signal_process.py"]
+
+
+def test_the_process_that_decodes_signal_files_forks_without_grpc():
+    script = "import sys; from edge_service.inputs import signal_formats, signal_process; print('grpc' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"
