@@ -164,7 +164,7 @@ def test_classes_are_mapped_and_retired_while_the_job_runs_and_that_can_be_undon
 
     job = update(classes={"same": {"划伤": "Scratch"}, "retired": ["NOISE"]}, promotion="automatic")
     assert (suzhou.served.classes, suzhou.names("rows")) == (("Scratch", "dots"), ["Scratch"] * 5)
-    assert dict(job.metrics_by_label).keys() == {"Scratch", "dots"}
+    assert dict(job.metrics_by_label).keys() == ({"Scratch", "dots"} if learner is STATISTICS else {"Scratch"})
     assert list(update().classes) == ["Scratch", "dots", "noise", "划伤"]
 
 
