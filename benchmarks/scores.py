@@ -1,11 +1,10 @@
 """Compares the scores that standing jobs report with what `protofed evaluate` finds on new parts.
 
-Every draw is a job on a real cloud and real edges. Those keep each image's embedding on disk, or the draws would take
-hours, so nothing here is timed.
+Every draw is a job on a real cloud and real edges. Those keep each image's embedding on disk, so nothing here is
+timed.
 """
 
 import argparse
-import hashlib
 import json
 import random
 import shutil
@@ -135,22 +134,20 @@ def federation(plants: Sequence[str], cache: Path) -> Iterator[Federation]:
 
 
 def serve_edge(cache: Path) -> None:
-    from edge_service.learners.classes import Embedder, Example
+    from edge_service.encoders.vision import Vision
+    from edge_service.inputs.base import Source, content_key
     from ops_cli.main import main
 
-    embed = Embedder.embed
+    prepare = Vision.prepare
 
-    def remembered(embedder: Embedder, examples: Sequence[Example]) -> Any:
-        if len(examples) != 1 or embedder.kind.overlap is not None:
-            return embed(embedder, examples)
-        path = cache / hashlib.sha256(embedder.frozen_sha256.encode() + examples[0].input.tobytes()).hexdigest()
-        if not path.exists():
+    def remembered(encoder: Vision, source: Source) -> Any:
+        if not (path := cache / content_key(source)).exists():
             with tempfile.NamedTemporaryFile(dir=cache, delete=False) as draft:
-                np.save(draft, embed(embedder, examples))
+                np.save(draft, prepare(encoder, source))
             Path(draft.name).replace(path)
         return np.load(path)
 
-    Embedder.embed = remembered  # type: ignore[assignment]
+    Vision.prepare = remembered  # type: ignore[assignment]
     main()
 
 
