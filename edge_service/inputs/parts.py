@@ -11,7 +11,7 @@ from protofed.model.tensors import Array
 LIKENESS_SIDE = 32
 
 # Two samples are shots of one part if they lie this much closer together than the class's distant pairs do.
-_ALIKE_PIXELS, _ALIKE_EMBEDDINGS = 0.65, 0.4
+_ALIKE_PIXELS, _ALIKE_EMBEDDINGS = 0.7, 0.45
 _DISTANT = 0.9  # quantile
 _MOST_SHOTS = 16  # a longer chain is of parts that look alike, as under a fixed camera
 _COMPARED = 1000  # samples at once
@@ -46,23 +46,27 @@ def likeness(grey: Array) -> bytes:
 def find_parts(origins: Sequence[Origin], embeddings: Array | None = None) -> NDArray[np.intp]:
     """Number one class's samples by part, from 0 in order of first appearance.
 
-    Those that have a group go by it. The others are chained by their likenesses and by their `embeddings`, each among
-    a thousand neighbours in the given order.
+    A group is one part. Samples are also chained by their likenesses and by their `embeddings`, each among a thousand
+    neighbours in the given order, as a part may have been shot again under another name. Windows go by their groups.
     """
-    parts: list[object] = [origin.group for origin in origins]
-    unnamed = np.array([row for row, origin in enumerate(origins) if not origin.group], np.intp)
-    for start in range(0, len(unnamed), _COMPARED):
-        rows = unnamed[start : start + _COMPARED]
-        links = np.eye(len(rows), dtype=bool)
-        if seen := [index for index, row in enumerate(rows) if origins[row].likeness]:
-            bits = np.array([np.unpackbits(np.frombuffer(origins[rows[i]].likeness, np.uint8)) for i in seen])
-            links[np.ix_(seen, seen)] |= _links(_distances(bits), _ALIKE_PIXELS)
+    from scipy.sparse import coo_array
+
+    first_of: dict[str | int, int] = {}
+    pairs = [np.array([(row, first_of.setdefault(origin.group or row, row)) for row, origin in enumerate(origins)])]
+    compared = [row for row, origin in enumerate(origins) if not origin.group or origin.position is None]
+    for start in range(0, len(compared), _COMPARED):
+        rows = np.array(compared[start : start + _COMPARED])
+        if seen := [row for row in rows.tolist() if origins[row].likeness]:
+            bits = np.array([np.unpackbits(np.frombuffer(origins[row].likeness, np.uint8)) for row in seen])
+            pairs.append(np.array(seen)[np.argwhere(_links(_distances(bits), _ALIKE_PIXELS))])
         if embeddings is not None:
-            links |= _links(_distances(embeddings[rows]), _ALIKE_EMBEDDINGS)
-        for row, chain in zip(rows, _chains(links), strict=True):
-            parts[row] = start + int(chain)
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(part, len(numbers)) for part in parts], np.intp)
+            pairs.append(rows[np.argwhere(_links(_distances(embeddings[rows]), _ALIKE_EMBEDDINGS))])
+    if not origins:
+        return np.empty(0, np.intp)
+    ends = np.concatenate(pairs).T
+    chains = _chains(coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(origins), len(origins))))
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(chain, len(numbers)) for chain in chains.tolist()], np.intp)
 
 
 def _distances(vectors: Array) -> Array:
@@ -85,7 +89,7 @@ def _links(distances: Array, alike: float) -> NDArray[np.bool_]:
     return links
 
 
-def _chains(links: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _chains(links: object) -> NDArray[np.intp]:
     from scipy.sparse.csgraph import connected_components
 
     chains: NDArray[np.intp] = connected_components(links, directed=False)[1]

@@ -266,6 +266,11 @@ def test_parts_that_all_look_alike_stay_apart(sameness):
     assert len(set(find_parts(pictures(60, [1], sameness)))) == 60
 
 
+def test_a_part_that_was_shot_again_under_another_name_is_one():
+    origins = [Origin(name) for name in "aabbccdd"]
+    assert find_parts(origins, embeddings(shots("a", 2, 4))).tolist() == [0, 0, 0, 0, 1, 1, 1, 1]
+
+
 def test_two_products_under_a_fixed_camera_are_not_two_parts():
     rows = np.random.default_rng(0).normal(size=(80, 64)) + np.repeat([[0], [5]], 40, axis=0)
     assert len(set(find_parts([Origin()] * 80, rows))) == 80
