@@ -19,7 +19,7 @@ from edge_service.serving.model_cache import ModelCache
 from edge_service.state import EdgeStore, Membership, erase_learnt
 from protofed import logs
 from protofed.alerts import AlertKind
-from protofed.errors import Fenced, ProtofedError, Refused, Unauthenticated, WrongState, cause_of
+from protofed.errors import Fenced, ProtofedError, Refused, Unauthenticated, WrongState, cause_of, pass_on_interrupt
 from protofed.job.spec import JobSpec
 from protofed.rounds import JobMembership, Step
 from protofed.wire import codec
@@ -139,6 +139,7 @@ class Agent:
             self._give_up(step, error)
             return _Outcome.REFUSED
         except Exception as error:
+            pass_on_interrupt(error)
             require_alive(self._edge.host.device)
             return self._recover(step, error)
         if self._follower:
@@ -262,6 +263,7 @@ class Agent:
         except _FATAL:
             raise
         except Exception as error:
+            pass_on_interrupt(error)
             if self._note_complaint(job_id, activity, cause_of(error)):
                 bug = None if isinstance(error, ProtofedError | OSError) else error
                 log.warning("cannot keep up with a job, and will try again: %s", cause_of(error), exc_info=bug)

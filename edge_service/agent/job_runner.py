@@ -28,7 +28,7 @@ from edge_service.tasks.ledger import delete_ledger
 from edge_service.tasks.source import InboxSource, Progress, ScenarioSource, StaleLedger
 from protofed import storage
 from protofed.alerts import AlertKind
-from protofed.errors import BadInput, ProtofedError, cause_of
+from protofed.errors import BadInput, ProtofedError, cause_of, pass_on_interrupt
 from protofed.job.spec import JobSpec
 from protofed.rounds import Assignment, JobMembership
 
@@ -206,6 +206,7 @@ class JobRunner:
             learner = build_learner(record.job, edge.host, wanted, record.encoder_commit)
             inbox = Inbox(self._store.folder, record.folder, record.job, learner)
         except Exception as error:
+            pass_on_interrupt(error)
             self._reopen_at = time.monotonic() + _REOPEN_SECONDS
             self.sit_out(error)
             return

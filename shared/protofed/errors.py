@@ -70,6 +70,14 @@ def refusing() -> Iterator[None]:
         raise Refused(str(error)) from None
 
 
+def pass_on_interrupt(error: Exception) -> None:
+    """Raise the interrupt that `error` hides, if any: cleaning up after one can fail, as `shutil.rmtree` may."""
+    earlier: BaseException | None = error
+    while earlier := earlier and earlier.__context__:
+        if isinstance(earlier, KeyboardInterrupt):
+            raise earlier
+
+
 def cause_of(error: Exception) -> str:
     """The error as part of a message. A bug gets its type too, without which its text may mean little."""
     return str(error) if isinstance(error, ProtofedError) else f"{type(error).__name__}: {error}"
