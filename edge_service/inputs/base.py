@@ -4,10 +4,10 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from chardetng_py import EncodingDetector
@@ -101,9 +101,18 @@ class Entity:
         return self.start < other.end and other.start < self.end
 
 
+@dataclass(frozen=True, order=True)
+class Link:
+    """A typed relation from one entity of a text to another."""
+
+    head: Entity
+    tail: Entity
+    type: str
+
+
 @dataclass(frozen=True)
 class TextSample:
-    """One annotated text. The task that a learner of texts trains on is a list of these."""
+    """One text with its labels. The task that a learner of texts trains on is a list of these."""
 
     text: str
     entities: tuple[Entity, ...]
@@ -111,8 +120,36 @@ class TextSample:
     """The types that were looked for. Of any other type, the text may hold entities that nobody marked."""
     reference: bool = field(default=False, compare=False)
     """As `Sample.reference`. Only an inbox sets it."""
+    links: tuple[Link, ...] = ()
+    """Both ends of each are among `entities`."""
+    linked: frozenset[str] = frozenset()
+    """The types of link that were looked for, between the entities of the `annotated` types."""
+    matches: tuple[Entity, ...] = ()
+    """Where the plant's term lists match, which says nothing of the other words.
+
+    They are sorted, of types that are not `annotated`, and overlap neither `entities` nor one another.
+    """
 
     label = ""  # texts are split as if they were of one class
+
+    def stored(self) -> list[Any]:
+        """As JSON holds it."""
+        plain = [self.text, list(map(astuple, self.entities)), sorted(self.annotated)]
+        more = [list(map(astuple, self.links)), sorted(self.linked), list(map(astuple, self.matches))]
+        return plain + more if any(more) else plain
+
+    @classmethod
+    def from_stored(cls, stored: Sequence[Any]) -> Self:
+        text, entities, annotated, *more = stored
+        links, linked, matches = more or ((), (), ())
+        return cls(
+            text,
+            tuple(Entity(*entity) for entity in entities),
+            frozenset(annotated),
+            links=tuple(Link(Entity(*head), Entity(*tail), name) for head, tail, name in links),
+            linked=frozenset(linked),
+            matches=tuple(Entity(*match) for match in matches),
+        )
 
     @cached_property
     def key(self) -> str:

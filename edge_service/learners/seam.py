@@ -16,7 +16,7 @@ from edge_service.baseline import Baseline
 from edge_service.encoders.families import pretrained_model
 from edge_service.encoders.pinning import ModelFiles, Pin, pinned
 from edge_service.hardware import Host
-from edge_service.inputs.base import Entity, Sample, Source, TextSample
+from edge_service.inputs.base import Entity, Link, Sample, Source, TextSample
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.recordings import Recordings
@@ -38,6 +38,7 @@ __all__ = [
     "Images",
     "InputKind",
     "Learner",
+    "Link",
     "Model",
     "Preparing",
     "Prototype",

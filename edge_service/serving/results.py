@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 IMAGES, RECORDINGS, TEXTS = "images", "recordings", "texts"
 """The names of the built-in input kinds."""
 PASS, FAIL = "pass", "fail"
+BY_MODEL, BY_NEAREST_PART = "model", "nearest-part"
+"""What an extraction's links come from."""
 
 _ANSWER_BYTES = 63 * 1024**2  # a client takes 64 MiB
 _DETAILED_WINDOWS = 50_000  # past these, times and departures would crowd windows out of an answer
@@ -348,24 +350,46 @@ class Entity(_Result):
     start: int = 0
     end: int = 0
     confidence: float = 0.0
+    term: str = ""
+    """Its preferred name, under which its other spellings are counted too."""
+
+
+@dataclass(frozen=True)
+class Link(_Result):
+    """A typed relation between two entities of a text. `head` and `tail` are positions in its `entities`."""
+
+    type: str = ""
+    head: int = 0
+    tail: int = 0
+    confidence: float | None = None
+    """None for a link by the nearest-part rule."""
 
 
 @dataclass(frozen=True)
 class Extraction(_Result):
-    """The entities of one text."""
+    """The entities of one text, and the links between them."""
 
     input: str
     entities: tuple[Entity, ...] = ()
     version: int = 0
     job: str = ""
+    links: tuple[Link, ...] = ()
+    links_by: str = ""
+    """`BY_MODEL`, or `BY_NEAREST_PART` if the learner gave no `links`."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
-        return super().of({**given, "entities": tuple(map(Entity.of, given.get("entities") or ()))})
+        entities = tuple(map(Entity.of, given.get("entities") or ()))
+        links = {"links": tuple(map(Link.of, given["links"])), "links_by": BY_MODEL} if "links" in given else {}
+        return super().of({**given, "entities": entities, **links})
 
     def encode(self) -> pb.TextEntities:
-        entities = [entity._encode_as(pb.FoundEntity) for entity in self.entities]
-        return pb.TextEntities(entities=entities, extra_json=_to_json(self.extra))
+        return pb.TextEntities(
+            entities=[entity._encode_as(pb.FoundEntity) for entity in self.entities],
+            links=[link._encode_as(pb.FoundLink) for link in self.links],
+            links_by=self.links_by,
+            extra_json=_to_json(self.extra),
+        )
 
     @classmethod
     def decode(cls, texts: list[str], response: pb.ExtractResponse) -> list[Self]:
@@ -373,6 +397,8 @@ class Extraction(_Result):
             cls(
                 input=text,
                 entities=tuple(map(Entity._decode, found.entities)),
+                links=tuple(map(Link._decode, found.links)),
+                links_by=found.links_by,
                 version=response.version,
                 job=response.job,
                 extra=_from_json(found.extra_json),

@@ -5,13 +5,13 @@ A task is cut from the waiting samples when a round asks for it, and is then the
 
 import json
 from collections.abc import Collection
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load, save
 
-from edge_service.inputs.base import Entity, Sample, TextSample
+from edge_service.inputs.base import Sample, TextSample
 from edge_service.inputs.parts import UNKNOWN, Origin
 from edge_service.inputs.registry import min_samples
 from edge_service.tasks.ledger import Ledger, Role, Verdict
@@ -213,7 +213,7 @@ def input_payload(prepared: Array, origin: Origin) -> bytes:
 
 
 def text_payload(sample: TextSample) -> bytes:
-    return json.dumps([sample.text, list(map(astuple, sample.entities)), sorted(sample.annotated)]).encode()
+    return json.dumps(sample.stored()).encode()
 
 
 def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -> Sample | TextSample:
@@ -224,5 +224,4 @@ def sample_from_payload(key: str, label: str, was: str | None, payload: bytes) -
             group, position, likeness, *machine = json.loads(tensors["origin"].tobytes())
             origin = Origin(group, position, bytes.fromhex(likeness), *machine)
         return Sample(key, label, tensors["input"], prepared=True, was=was, origin=origin)
-    text, entities, annotated = json.loads(payload)
-    return TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))
+    return TextSample.from_stored(json.loads(payload))

@@ -44,14 +44,11 @@ def with_task(state: State, task: Sequence[TextSample], size: int) -> list[TextS
 
 
 def as_state(corpus: Sequence[TextSample]) -> State:
-    return State(notes={"corpus": [[s.text, list(map(astuple, s.entities)), sorted(s.annotated)] for s in corpus]})
+    return State(notes={"corpus": [sample.stored() for sample in corpus]})
 
 
 def _from_state(state: State) -> list[TextSample]:
-    return [
-        TextSample(text, tuple(Entity(*entity) for entity in entities), frozenset(annotated))
-        for text, entities, annotated in state.notes.get("corpus", [])
-    ]
+    return list(map(TextSample.from_stored, state.notes.get("corpus", [])))
 
 
 def guess(texts: Sequence[TextSample], earlier: Guesses, network: Network, report: Report) -> Guesses:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from protofed.job.encoders import EncoderChoice, PretrainedSettings
-from protofed.job.settings import AnyCase, Component, Settings, TypeNames, as_word, rule
+from protofed.job.settings import AnyCase, Component, LinkTypes, Settings, TypeNames, as_word, rule
 from protofed.names import check_model_name
 
 _PAPER_DEFAULTS = {"episodes": 35, "scale": 16.0, "learning_rate": 0.001, "halve_rate_after": (50, 90)}
@@ -138,6 +138,7 @@ def _layer_count(given: object) -> object:
 
 class EntitySettings(Settings):
     types: TypeNames
+    links: LinkTypes = Field((), exclude_if=lambda links: not links)
     encoder: Annotated[str, rule(check_model_name)] = "google-bert/bert-base-chinese"
     trained_layers: Annotated[int | Literal["all"], BeforeValidator(_layer_count)] = 3
     method: Annotated[Literal["partial-labels", "fedavg", "fedamend"], AnyCase] = "partial-labels"

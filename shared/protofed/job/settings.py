@@ -60,6 +60,7 @@ AnyCase = BeforeValidator(lambda value: as_word(value) if isinstance(value, str)
 """Marks a choice among fixed words, in which letter case does not matter."""
 Name = Annotated[str, rule(check_name)]
 ClassName = Annotated[str, rule(check_class_name)]
+LinkTypes = Annotated[tuple[ClassName, ...], Field(max_length=limits.ENTITY_TYPES), distinct("link")]
 TypeNames = Annotated[
     tuple[ClassName, ...],
     Field(min_length=1, max_length=limits.ENTITY_TYPES),

@@ -31,6 +31,7 @@ from protofed.job.policies import (
     Retention,
     Unknown,
 )
+from protofed.job.roles import USUAL_ROLES, Role, Roles
 from protofed.job.scenarios import ImageSource, InboxScenario, Scenario, TextScenario, TextSource
 from protofed.job.settings import Component, Name, Settings, as_word
 from protofed.job.yaml_file import apply_override, read_yaml
@@ -104,6 +105,7 @@ class JobSpec(Settings):
     learner: LearnerChoice = LearnerChoice.model_validate({})
     aggregator: AggregatorChoice = Field(default_factory=_usual_aggregator)
     files: FileRules = Field(NO_RULES, exclude_if=lambda rules: rules == NO_RULES)
+    roles: Roles = Field(USUAL_ROLES, exclude_if=lambda roles: roles == USUAL_ROLES)
     scoring: Scoring = Scoring()
     classes: ClassRules = ClassRules()
     unknown: Unknown = Unknown()
@@ -182,6 +184,18 @@ class JobSpec(Settings):
             raise ValueError("scenario.group is for images and recordings: leave it out")
         if learner == "entities" and self.classes != ClassRules():
             raise ValueError("classes is for images and recordings: an entities job lists its types in learner.types")
+        return self
+
+    @model_validator(mode="after")
+    def _roles_are_of_its_types(self) -> Self:
+        if self.roles != USUAL_ROLES and self.learner.name in LearnerChoice.built_in:
+            if self.learner.name != "entities":
+                raise ValueError("roles is for jobs on texts: leave it out")
+            types = EntitySettings.check(self.learner.settings).types
+            for role in Role:
+                for name in self.roles.named(role) or ():
+                    if folded(name) not in map(folded, types):
+                        raise ValueError(f"roles.{role}: {name!r} is not in learner.types; {suggestion(name, types)}")
         return self
 
     @model_validator(mode="after")
@@ -279,7 +293,8 @@ class JobSpec(Settings):
         """Each key in which the other job differs, as its path with this job's value and the other's."""
         changes: list[tuple[str, object, object]] = []
         before, after = (
-            job.model_dump(mode="json") | {"files": job.files.model_dump(mode="json")} for job in (self, other)
+            job.model_dump(mode="json") | {key: getattr(job, key).model_dump(mode="json") for key in ("files", "roles")}
+            for job in (self, other)
         )
         for key, old in before.items():
             if isinstance(old, dict):

@@ -723,23 +723,69 @@ class TextEntities(_message.Message):
 
     ENTITIES_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    LINKS_BY_FIELD_NUMBER: _builtins.int
     extra_json: _builtins.str
     """The learner's own keys, as a JSON object. Empty if it has none."""
+    links_by: _builtins.str
+    """"model", or "nearest-part" if the model has learnt no links."""
     @_builtins.property
     def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___FoundEntity]: ...
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___FoundLink]: ...
     def __init__(
         self,
         *,
         entities: _abc.Iterable[Global___FoundEntity] | None = ...,
         extra_json: _builtins.str = ...,
+        links: _abc.Iterable[Global___FoundLink] | None = ...,
+        links_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "extra_json", b"extra_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "extra_json", b"extra_json", "links", b"links", "links_by", b"links_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TextEntities: _TypeAlias = TextEntities  # noqa: Y015
+
+@_typing.final
+class FoundLink(_message.Message):
+    """A typed relation between two entities of a text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    TAIL_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
+    EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    head: _builtins.int
+    """This and the tail are positions among the text's entities."""
+    tail: _builtins.int
+    confidence: _builtins.float
+    """The model's probability of the link, given its two entities. A rule gives none."""
+    extra_json: _builtins.str
+    """The learner's own keys, as a JSON object. Empty if it has none."""
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        head: _builtins.int = ...,
+        tail: _builtins.int = ...,
+        confidence: _builtins.float | None = ...,
+        extra_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "confidence", b"confidence", "extra_json", b"extra_json", "head", b"head", "tail", b"tail", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
+    _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
+
+Global___FoundLink: _TypeAlias = FoundLink  # noqa: Y015
 
 @_typing.final
 class FoundEntity(_message.Message):
@@ -753,6 +799,7 @@ class FoundEntity(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    TERM_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     text: _builtins.str
     start: _builtins.int
@@ -761,6 +808,8 @@ class FoundEntity(_message.Message):
     """The model's probability that exactly this span has this type."""
     extra_json: _builtins.str
     """The learner's own keys, as a JSON object. Empty if it has none."""
+    term: _builtins.str
+    """Its preferred name, from the plant's lists and from close spellings."""
     def __init__(
         self,
         *,
@@ -770,10 +819,11 @@ class FoundEntity(_message.Message):
         end: _builtins.int = ...,
         confidence: _builtins.float = ...,
         extra_json: _builtins.str = ...,
+        term: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "end", b"end", "extra_json", b"extra_json", "start", b"start", "text", b"text", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confidence", b"confidence", "end", b"end", "extra_json", b"extra_json", "start", b"start", "term", b"term", "text", b"text", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
