@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,16 @@ from edge_service.serving.results import FAIL, RECORDINGS, TEXTS, Classification
 from protofed.errors import BadInput, ProtofedError, WrongState, cause_of
 
 if TYPE_CHECKING:
+    from edge_service.inputs.term_lists import Term
     from edge_service.serving.predictor import Predictor
+    from edge_service.terms.vocabulary import Vocabulary
+    from protofed.job.roles import Roles
     from protofed.job.spec import JobSpec
 
 INSPECTION = "inspection"
 """The built-in learner that gives regions and heat maps."""
 
+Extract = Callable[[list[str]], list[Extraction]]
 LikelyKinds = Callable[[Sequence[ModelInfo]], Collection[str]]
 """Says which of the input kinds that an edge serves the user's input looks like."""
 
@@ -35,7 +39,13 @@ class AskedModel:
     own_files: Sequence[Path]
     """Those that --out must not replace."""
     classify: Callable[[list[str]], list[Classification]]
-    extract: Callable[[list[str]], list[Extraction]]
+    extract: Extract
+    extract_among: Callable[[Sequence[str], Sequence["Term"]], Extract]
+    """Given all of a command's texts and its term lists: `extract`, with the terms that follow from those.
+
+    An edge has a vocabulary of its own, which holds unless there are lists.
+    """
+    roles_json: str
     is_served: bool
     learner: str
     """This and the next two are as in `ModelInfo`."""
@@ -43,6 +53,12 @@ class AskedModel:
     starting_rows: int = 0
     report_event: Callable[[Event, str, bool], None] | None = None
     """Tells an edge of an event in the log of this name, and whether it has ended."""
+
+    @property
+    def roles(self) -> "Roles":
+        from protofed.job.roles import Roles  # slow, and a question to an edge seldom needs it
+
+        return Roles.model_validate_json(self.roles_json or "{}")
 
 
 def open_model(
@@ -81,9 +97,14 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
         with _blaming_the_learner(exported.job):
             return predictor().classify(files)
 
-    def extract(texts: list[str]) -> list[Extraction]:
+    def extract(vocabulary: "Vocabulary", texts: list[str]) -> list[Extraction]:
         with _blaming_the_learner(exported.job):
-            return predictor().extract(texts)
+            return replace(predictor(), vocabulary=vocabulary).extract(texts)
+
+    def extract_among(texts: Sequence[str], listed: Sequence["Term"]) -> Extract:
+        from edge_service.terms.vocabulary import Vocabulary
+
+        return partial(extract, Vocabulary.of(texts, listed))
 
     with _blaming_the_learner(exported.job):
         kind = input_kind(exported.job)
@@ -97,7 +118,9 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
         label_rules=LabelRules.of(exported.job),
         own_files=list(folder.glob("model.*")),
         classify=classify,
-        extract=extract,
+        extract=lambda texts: extract_among(texts, ())(texts),
+        extract_among=extract_among,
+        roles_json=exported.job.roles.model_dump_json(exclude_none=True),
         is_served=False,
         learner=exported.job.learner.name,
         **rows_to_follow(exported.job),
@@ -136,6 +159,17 @@ def _served(
                 regions = () if served.learner == INSPECTION else None
                 return replace(unread, verdict=FAIL if rules.normal else None, regions=regions)
 
+        def extract(texts: list[str]) -> list[Extraction]:
+            return edge.extract(texts, served.job, trial=trial)
+
+        def extract_among(texts: Sequence[str], listed: Sequence["Term"]) -> Extract:
+            if not listed:
+                return extract
+            from edge_service.terms.vocabulary import Vocabulary
+
+            vocabulary = Vocabulary.of(texts, listed)
+            return lambda batch: [_renamed(result, vocabulary) for result in extract(batch)]
+
         yield AskedModel(
             title=f"the job {served.job}",
             reads=served.reads,
@@ -145,13 +179,20 @@ def _served(
             label_rules=rules,
             own_files=[site] if site else [],
             classify=lambda files: list(map(classify, files)),
-            extract=lambda texts: edge.extract(texts, served.job, trial=trial),
+            extract=extract,
+            extract_among=extract_among,
+            roles_json=served.roles_json,
             is_served=True,
             learner=served.learner,
             window_rows=served.window_rows,
             starting_rows=served.starting_rows,
             report_event=lambda event, name, ended: edge.report_event(event, name, served.job, ended=ended),
         )
+
+
+def _renamed(result: Extraction, vocabulary: "Vocabulary") -> Extraction:
+    entities = (replace(one, term=vocabulary.term(one.text, one.type)) for one in result.entities)
+    return replace(result, entities=tuple(entities))
 
 
 def _with_suffixes(model: ModelInfo) -> ModelInfo:

@@ -78,6 +78,8 @@ class ModelInfo:
     """For recordings: the rows of one window."""
     starting_rows: int = field(default=0, compare=False)
     """For recordings: how many rows of each machine must be read before its first answer is final."""
+    roles_json: str = field(default="", compare=False)
+    """For texts: the job's key `roles`. Empty if it has none."""
 
     def encode(self) -> pb.ServedModel:
         return pb.ServedModel(
@@ -95,6 +97,7 @@ class ModelInfo:
             learner=self.learner,
             window_rows=self.window_rows,
             starting_rows=self.starting_rows,
+            roles_json=self.roles_json,
         )
 
     @classmethod
@@ -103,5 +106,5 @@ class ModelInfo:
         described = (model.job, model.version, model.model_sha256, reads, tuple(model.classes))
         rules = LabelRules.decode(model.label_rules) if model.HasField("label_rules") else None
         reading = (tuple(model.suffixes), model.encoding or None, rules)
-        answering = (model.learner, model.window_rows, model.starting_rows)
+        answering = (model.learner, model.window_rows, model.starting_rows, model.roles_json)
         return cls(*described, model.standing, model.ended, *reading, *answering)

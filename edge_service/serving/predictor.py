@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,12 +21,15 @@ from edge_service.serving.drift import Drift
 from edge_service.serving.events import find_events
 from edge_service.serving.model_cache import ModelCache, ServedJob, load_model
 from edge_service.serving.model_info import LabelRules, ModelInfo, rows_to_follow
-from edge_service.serving.results import IMAGES, RECORDINGS, TEXTS, Classification, Event, Extraction
+from edge_service.serving.nearest_part import nearest_part_links
+from edge_service.serving.results import BY_NEAREST_PART, IMAGES, RECORDINGS, TEXTS, Classification, Event, Extraction
 from edge_service.serving.review import Note, ReviewQueue, pile_for
 from edge_service.serving.status import Record
+from edge_service.terms.vocabulary import Vocabulary
 from protofed import storage
 from protofed.alerts import AlertKind
 from protofed.errors import BadInput, Busy, ProtofedError, cause_of
+from protofed.job.roles import USUAL_ROLES, Roles
 from protofed.model.exported import ExportedModel
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,8 @@ class Predictor:
     """The name of the job's input kind."""
     together: bool = False
     """Whether inputs may pass through the network as one batch, which can sway an answer's last digits."""
+    roles: Roles = USUAL_ROLES
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     @classmethod
     def load(cls, exported: ExportedModel, device: str = "auto", models: Path | None = None) -> Self:
@@ -55,15 +60,28 @@ class Predictor:
             version.check_frozen(learner.frozen_sha256)
         except BadInput as error:
             raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-        return cls(exported.job.name, learner, load_model(exported, exported.job), input_kind(exported.job).name)
+        job = exported.job
+        return cls(job.name, learner, load_model(exported, job), input_kind(job).name, roles=job.roles)
 
     def classify(self, files: Sequence[str]) -> list[Classification]:
         """The class of each file, in order. One that cannot be read has an `error`."""
         return [self._with_events(result) for result in self._predict(files, Classification.of)]
 
     def extract(self, texts: Sequence[str]) -> list[Extraction]:
-        """The entities of each text, in order."""
-        return self._predict(texts, Extraction.of)
+        """The entities of each text, in order, with their terms and their links."""
+        results = self._predict(texts, Extraction.of)
+        return [self._completed(text, result) for text, result in zip(texts, results, strict=True)]
+
+    def _completed(self, text: str, result: Extraction) -> Extraction:
+        """With the terms and the links that the learner has not given itself."""
+        entities = tuple(
+            replace(one, term=one.term or self.vocabulary.term(one.text or text[one.start : one.end], one.type))
+            for one in result.entities
+        )
+        if result.links_by:
+            return replace(result, entities=entities)
+        links = nearest_part_links(text, entities, self.roles)
+        return replace(result, entities=entities, links=links, links_by=BY_NEAREST_PART)
 
     def _with_events(self, result: Classification) -> Classification:
         """Any learner's windows of a recording make events, unless it has a key of that name itself."""
@@ -217,6 +235,7 @@ def _described(record: Record, kind: InputKind) -> ModelInfo:
         encoding=record.spec.files.encoding,
         label_rules=LabelRules.of(record.spec),
         learner=record.spec.learner.name,
+        roles_json="" if record.spec.roles == USUAL_ROLES else record.spec.roles.model_dump_json(exclude_none=True),
         **rows_to_follow(record.spec),
     )
 
@@ -228,7 +247,7 @@ def _classify(served: Served, files: Sequence[str]) -> list[Classification]:
 
 def _extract(served: Served, texts: Sequence[str]) -> list[Extraction]:
     with served.job.in_use() as (learner, model):
-        return Predictor(served.info.job, learner, model, together=True).extract(texts)
+        return Predictor(served.info.job, learner, model, together=True, roles=served.record.spec.roles).extract(texts)
 
 
 def _choose(served: Sequence[Served], job: str, kinds: Sequence[str], likely: Collection[str] = ()) -> Served:

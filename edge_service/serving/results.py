@@ -364,6 +364,22 @@ class Link(_Result):
     confidence: float | None = None
     """None for a link by the nearest-part rule."""
 
+    @staticmethod
+    def fits(given: object, entities: int) -> bool:
+        """Whether a learner's value is a link between two of that many entities."""
+        return (
+            isinstance(given, Mapping)
+            and isinstance(given.get("type"), str)
+            and all(isinstance(given.get(end), Integral) and 0 <= given[end] < entities for end in ("head", "tail"))
+            and given["head"] != given["tail"]
+            and (given.get("confidence") is None or 0 <= float(given["confidence"]) <= 1)
+        )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
+        confidence = None if given.get("confidence") is None else float(given["confidence"])
+        return super().of({**given, "head": int(given["head"]), "tail": int(given["tail"]), "confidence": confidence})
+
 
 @dataclass(frozen=True)
 class Extraction(_Result):
@@ -380,8 +396,16 @@ class Extraction(_Result):
     @classmethod
     def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:
         entities = tuple(map(Entity.of, given.get("entities") or ()))
-        links = {"links": tuple(map(Link.of, given["links"])), "links_by": BY_MODEL} if "links" in given else {}
-        return super().of({**given, "entities": entities, **links})
+        if not all(isinstance(entity.term, str) for entity in entities):
+            raise ValueError("an entity's term is a text: give your own value another key")
+        if (links := given.get("links")) is None:
+            return super().of({**given, "entities": entities, "links": (), "links_by": ""})
+        if not isinstance(links, list | tuple) or not all(Link.fits(link, len(entities)) for link in links):
+            raise ValueError(
+                "links is a list in which each has a type, a head and a tail that are two positions in entities, and "
+                "perhaps a confidence from 0 to 1: give anything else another key"
+            )
+        return super().of({**given, "entities": entities, "links": tuple(map(Link.of, links)), "links_by": BY_MODEL})
 
     def encode(self) -> pb.TextEntities:
         return pb.TextEntities(

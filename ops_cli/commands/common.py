@@ -42,6 +42,12 @@ StartFrom = Annotated[Path | None, typer.Option(metavar="DIR", help="An exported
 AskedExport = Annotated[Path | None, typer.Option(metavar="DIR", help="A folder from `run` or `model export`.")]
 AskedEdge = Annotated[Path | None, typer.Option(metavar="DIR", help="Ask the edge that runs in this folder.")]
 AskedSite = Annotated[Path | None, typer.Option(metavar="PROFILE", help="Ask the edge of this site.profile.")]
+TermLists = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--terms", metavar="FILE", help="A list of terms, for the entities' preferred names. Repeat it for more."
+    ),
+]
 AskedJob = Annotated[str, typer.Option(metavar="NAME", help="The job to ask, if the edge serves several.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a key of the job. Repeatable.")
