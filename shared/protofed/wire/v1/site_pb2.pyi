@@ -888,6 +888,7 @@ class ServedModel(_message.Message):
     LEARNER_FIELD_NUMBER: _builtins.int
     STARTING_ROWS_FIELD_NUMBER: _builtins.int
     WINDOW_ROWS_FIELD_NUMBER: _builtins.int
+    ROLES_JSON_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     version: _builtins.int
     model_sha256: _builtins.str
@@ -906,6 +907,8 @@ class ServedModel(_message.Message):
     """For recordings: how many rows of each machine must be read before its first answer is final."""
     window_rows: _builtins.int
     """For recordings: the rows of one window."""
+    roles_json: _builtins.str
+    """The job's key `roles`, as a JSON object. Empty if it has none."""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its classes or entity types, in order of name."""
@@ -935,10 +938,11 @@ class ServedModel(_message.Message):
         learner: _builtins.str = ...,
         starting_rows: _builtins.int = ...,
         window_rows: _builtins.int = ...,
+        roles_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label_rules", b"label_rules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoding", b"encoding", "ended", b"ended", "job", b"job", "label_rules", b"label_rules", "learner", b"learner", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "standing", b"standing", "starting_rows", b"starting_rows", "suffixes", b"suffixes", "version", b"version", "window_rows", b"window_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "encoding", b"encoding", "ended", b"ended", "job", b"job", "label_rules", b"label_rules", "learner", b"learner", "model_sha256", b"model_sha256", "plugin_kind", b"plugin_kind", "reads", b"reads", "roles_json", b"roles_json", "standing", b"standing", "starting_rows", b"starting_rows", "suffixes", b"suffixes", "version", b"version", "window_rows", b"window_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
