@@ -195,6 +195,6 @@ def labelled_texts(path: Path, encoding: str | None) -> Labelled[TextSample]:
     if not (part := next((part for part in _PREFERRED if part in parts.values()), None)):
         cause = f" ({reading.skipped[0]})" if reading.skipped else ""
         raise BadInput(f"{path} holds no annotated texts{cause}: give a file such as .conll, .jsonl, .json or .ann")
-    warnings = [f"dropped {reading.overlaps} spans that overlap a longer or earlier one"] * bool(reading.overlaps)
+    warnings = reading.warnings
     texts = getattr(assemble(path, reading.by_file(), warnings.append, encoding), part)
     return Labelled(texts, None if part == "train" else part, reading.skipped, warnings)

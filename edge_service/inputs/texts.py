@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from edge_service.inputs import folders
-from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, BlankCopy, declared_types
+from edge_service.inputs.annotations.base import DECLARATION, LINK_DECLARATION, AnnotatedText, BlankCopy, declared_types
+from edge_service.inputs.annotations.links import linked_types, with_links, with_merged_links
 from edge_service.inputs.annotations.reading import SUFFIXES, annotation_files, read_annotations
 from edge_service.inputs.base import DataSet, Entity, TextSample
 from edge_service.inputs.kinds import InputKind, Overview, require_a_site_for_each_share
@@ -69,8 +70,8 @@ def _corpus(root: Path, max_length: int | None, encoding: str | None) -> DataSet
         log.warning("skipped %s", skip)
     if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
         log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
-    if reading.overlaps:
-        log.warning("%s: dropped %d spans that overlap a longer or earlier one", root, reading.overlaps)
+    for warning in reading.warnings:
+        log.warning("%s: %s", root, warning)
     whole = assemble(root, reading.by_file(), log.warning, encoding)
     longest = max_length or limits.TEXT_LENGTH
     parts = (whole.train, whole.validation, whole.test)
@@ -90,8 +91,12 @@ def assemble(
     """
     files = _without_blank_copies(files, new, warn)
     types = _annotated_types(root, files, warn, encoding)
+    linked: dict[Path, frozenset[str]] = {}
+    for _, declared, members in _scopes(root, files, LINK_DECLARATION, encoding):
+        linked |= linked_types(members, declared, warn)
     parts = {file: part_of(file, root) for file in files}
-    samples = {part: _merged([f for f in files if parts[f] == part], files, types, warn) for part in folders.SPLITS}
+    labelled = {file: [_sample(text, types[file], linked[file]) for text in texts] for file, texts in files.items()}
+    samples = {part: _merged({f: labelled[f] for f in files if parts[f] == part}, warn) for part in folders.SPLITS}
     for part, held_out in samples.items():
         if len(held_out) > len(samples["train"]) > 0:
             names = some([str(file) for file in files if parts[file] == part])
@@ -126,17 +131,24 @@ def part_of(file: Path, root: Path) -> str:
     return next(filter(None, map(folders.split_named, reversed(words))), "train")
 
 
-def _annotated_types(root: Path, files: Files, warn: Warn, encoding: str | None) -> dict[Path, frozenset[str]]:
-    """The types that each file annotates: those of the nearest types.txt above it, or else all that occur."""
-    declared = cache(partial(declared_types, encoding=encoding))
+def _scopes(
+    root: Path, files: Files, declaration: str, encoding: str | None
+) -> list[tuple[Path | None, list[str] | None, Files]]:
+    """The files by the nearest folder above them that has this declaration, each group with that folder's types."""
+    declared = cache(partial(declared_types, encoding=encoding, file=declaration))
     scopes: dict[Path | None, dict[Path, Sequence[AnnotatedText]]] = {}
     for file, texts in files.items():
         above = (folder for folder in file.parents if folder.is_relative_to(root) and declared(folder))
         scopes.setdefault(next(above, None), {})[file] = texts
+    return [(folder, declared(folder) if folder else None, members) for folder, members in scopes.items()]
+
+
+def _annotated_types(root: Path, files: Files, warn: Warn, encoding: str | None) -> dict[Path, frozenset[str]]:
+    """The types that each file annotates: those of the nearest types.txt above it, or else all that occur."""
     types: dict[Path, frozenset[str]] = {}
-    for folder, members in scopes.items():
+    for folder, declared, members in _scopes(root, files, DECLARATION, encoding):
         found = _counts(text for texts in members.values() for text in texts)
-        annotated = frozenset((folder and declared(folder)) or found)
+        annotated = frozenset(declared or found)
         for name in sorted(found):
             if folder and folded(name) not in map(folded, annotated):
                 hint = suggestion(name, annotated)
@@ -161,23 +173,32 @@ def _warn_of_gaps(files: Files, found: Counter[str], warn: Warn) -> None:
             )
 
 
-def _merged(order: Sequence[Path], files: Files, types: Mapping[Path, frozenset[str]], warn: Warn) -> list[TextSample]:
+def _sample(text: AnnotatedText, types: frozenset[str], linked: frozenset[str]) -> TextSample:
+    sample = TextSample(text.text, text.entities, types)
+    return with_links(sample, text.links, linked) if linked and text.links is not None else sample
+
+
+def _merged(files: Mapping[Path, Sequence[TextSample]], warn: Warn) -> list[TextSample]:
     """Each text once. Its last copy holds for the types that it annotates, and earlier ones fill in the others."""
     samples: dict[str, tuple[TextSample, Path]] = {}
     disputes = Counter[tuple[Path, Path]]()
-    for file in order:
-        for text in files[file]:
-            sample = TextSample(text.text, text.entities, types[file])
+    unlinked = 0
+    for file, texts in files.items():
+        for text in texts:
+            sample = text
             if text.key in samples:
                 earlier, earlier_file = samples[text.key]
                 common = set(map(folded, earlier.annotated)) & set(map(folded, sample.annotated))
                 if _of_types(earlier, common) != _of_types(sample, common):
                     disputes[earlier_file, file] += 1
-                sample = _filled_in(sample, earlier)
+                sample = with_merged_links(_filled_in(text, earlier), text, earlier)
+                unlinked += bool(text.links or earlier.links) and not sample.linked
             samples[text.key] = sample, file
     for (first, second), count in disputes.items():
         where = f"twice in {first}" if first == second else f"in {first} and in {second}"
         warn(f"texts that are labelled differently {where}: {count}; the later labels are used")
+    if unlinked:
+        warn(f"texts whose links are left unlabelled, as another copy has other entities and no links: {unlinked}")
     return [sample for sample, _ in samples.values()]
 
 

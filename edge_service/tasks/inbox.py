@@ -58,7 +58,7 @@ class Inbox:
         self._min_samples = min_samples(job)
         self._intake: TextFiles | ClassFiles
         if self._of_texts:
-            self._intake = TextFiles(folder, lessons, ledger, self._files, references, job.files.encoding)
+            self._intake = TextFiles(folder, lessons, ledger, self._files, references, job)
         elif isinstance(learner, Preparing):
             self._intake = ClassFiles(folder, lessons, ledger, self._files, references, kind, learner.prepare)
         else:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_service.inputs.annotations.links import with_links
 from edge_service.inputs.base import (
     AnySample,
     DataSet,
@@ -335,11 +336,12 @@ def _by_content(samples: Sequence[TextSample]) -> list[TextSample]:
 def _deal(pool: list[TextSample], scenario: TextScenario, share: int) -> list[TextSample]:
     """The texts of one share. The shares draw from the pool in turn, and a list of sizes or types is repeated.
 
-    Pooled texts keep all their labels, as if one site had annotated them.
+    Pooled texts keep all their entities, as if one site had annotated them, and the links that their share labels.
     """
     for number, size in enumerate(_sizes(scenario, len(pool))[:share], 1):
         types = scenario.site_types[(number - 1) % len(scenario.site_types)] if scenario.site_types else None
-        views = [_as_labelled(sample, types) for sample in pool]
+        links = scenario.site_links[(number - 1) % len(scenario.site_links)] if scenario.site_links else None
+        views = [_as_labelled(sample, types, links) for sample in pool]
         if scenario.missing_types == "absent":
             views = [view for view, sample in zip(views, pool, strict=True) if view.entities == sample.entities]
         drawn = views[:size]
@@ -350,7 +352,7 @@ def _deal(pool: list[TextSample], scenario: TextScenario, share: int) -> list[Te
                 f"lower scenario.{'sizes' if scenario.sizes else 'shares'}, or give more data"
             )
         taken = {sample.key for sample in drawn}
-        whole = [sample for sample in pool if sample.key in taken]
+        whole = [_as_labelled(sample, None, links) for sample in pool if sample.key in taken]
         pool = [sample for sample in pool if sample.key not in taken]
     return whole if scenario.baseline == "pooled" else drawn
 
@@ -362,16 +364,18 @@ def _sizes(scenario: TextScenario, total: int) -> list[int]:
     return [int(size) for size in np.diff(np.round(ends / ends[-1] * total))]
 
 
-def _as_labelled(sample: TextSample, types: Collection[str] | None) -> TextSample:
-    """The text as a site that annotates only these types would have it."""
-    if types is None:
-        return sample
-    wanted = set(map(folded, types))
-    return replace(
-        sample,
-        entities=tuple(entity for entity in sample.entities if folded(entity.type) in wanted),
-        annotated=frozenset(name for name in sample.annotated if folded(name) in wanted),
-    )
+def _as_labelled(sample: TextSample, types: Collection[str] | None, links: Collection[str] | None) -> TextSample:
+    """The text as a site that labels only these types of entity and of link would have it. None stands for all."""
+    if types is not None:
+        wanted = set(map(folded, types))
+        sample = replace(
+            sample,
+            entities=tuple(entity for entity in sample.entities if folded(entity.type) in wanted),
+            annotated=frozenset(name for name in sample.annotated if folded(name) in wanted),
+            matches=tuple(match for match in sample.matches if folded(match.type) in wanted),
+        )
+    linked = [name for name in sample.linked if links is None or folded(name) in map(folded, links)]
+    return with_links(sample, sample.links, linked) if sample.linked else sample
 
 
 class Baseline:

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, declared_types
+from edge_service.inputs.annotations.base import DECLARATIONS, AnnotatedText, declared_types
 from edge_service.inputs.annotations.reading import Reading, read_annotations
 from edge_service.inputs.texts import Files as AnnotationFiles
 from edge_service.inputs.texts import assemble, part_of
@@ -22,6 +22,7 @@ from edge_service.tasks.queue import text_payload
 from edge_service.tasks.reference import REFERENCE_PER_CLASS, References
 from protofed.errors import BadInput
 from protofed.job.policies import UNLABELLED
+from protofed.job.spec import JobSpec
 from protofed.names import natural_order, printable, some
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,13 @@ class TextFiles:
     """Takes in annotation files. Their types and their corrections depend on one another, so all are read together."""
 
     def __init__(
-        self, folder: Path, lessons: Lessons, ledger: Ledger, files: Files, references: References, encoding: str | None
+        self, folder: Path, lessons: Lessons, ledger: Ledger, files: Files, references: References, job: JobSpec
     ) -> None:
         self._references = references
         self._folder = folder
         self._lessons = lessons
-        self._encoding = encoding
+        self._encoding = encoding = job.files.encoding
+        self._learns_links = bool(job.learner.settings.get("links"))
         self._ledger = ledger
         self._files = files
         ledger.rows("INSERT OR IGNORE INTO classes (name, spelling) VALUES ('', '')")
@@ -59,7 +61,7 @@ class TextFiles:
             if lost_a_reference and not self._files.signatures:
                 self._references.put("", "", {})
         due = (Verdict.NEW, Verdict.QUEUED if pool.room("") else Verdict.NEW)
-        declaring = any(Path(path).name.lower() == DECLARATION for path in changes.settling)
+        declaring = any(Path(path).name.lower() in DECLARATIONS for path in changes.settling)
         if not declaring and self._ledger.rows("SELECT 1 FROM files WHERE verdict IN (?, ?) LIMIT 1", *due):
             self._read(changes.settling, pool)
 
@@ -67,8 +69,7 @@ class TextFiles:
         warnings: list[str] = []
         try:
             reading = self._reading()
-            if reading.overlaps:
-                warnings.append(f"dropped {reading.overlaps} spans that overlap a longer or earlier one")
+            warnings += reading.warnings
             declarations = self._declarations()
             files = self._settled_files(reading, settling, "train")
             tests = self._settled_files(reading, settling, "test") if pool.scenario.reference else {}
@@ -106,11 +107,14 @@ class TextFiles:
         taught = {self._lessons.file(p): self._folder / p for p in paths if is_lesson(p) and label_of(p) != UNLABELLED}
         has_folder = self._folder.exists() or not all(map(is_lesson, paths))
         found = read_annotations([*[self._folder] * has_folder, *filter(Path.exists, taught)], self._encoding)
+        if not self._learns_links:  # or a change of links alone would teach the texts again
+            found.contents = {file: [replace(x, links=None) for x in texts] for file, texts in found.contents.items()}
         return Reading(
             [replace(skip, file=str(taught.get(Path(skip.file), skip.file))) for skip in found.skipped],
             found.overlaps,
             {taught.get(file, file): format_ for file, format_ in found.formats.items()},
             {taught.get(file, file): texts for file, texts in found.contents.items()},
+            found.unlinked,
         )
 
     def _undone_texts(self) -> set[str]:
@@ -160,13 +164,17 @@ class TextFiles:
         """The digest of each file whose texts or entities have changed. One that has only been moved is left out."""
         before = {os.fsdecode(path): digest for path, digest in self._ledger.rows("SELECT * FROM text_files")}
         known = set(before.values())
-        digests = {path: _hash(json.dumps(list(map(astuple, texts))).encode()) for path, texts in files.items()}
+        digests = {path: _hash(json.dumps(list(map(_labels, texts))).encode()) for path, texts in files.items()}
         return {path: d for path, d in digests.items() if (before[path] != d if path in before else d not in known)}
 
     def _declarations(self) -> str:
-        folders = sorted(Path(path).parent for path in self._files.signatures if Path(path).name.lower() == DECLARATION)
-        declared = {folder: declared_types(self._folder / folder, self._encoding) or () for folder in folders}
-        return ascii([(str(folder), sorted(declared[folder])) for folder in folders])
+        declared = []
+        for name in DECLARATIONS if self._learns_links else DECLARATIONS[:1]:
+            for folder in sorted(Path(p).parent for p in self._files.signatures if Path(p).name.lower() == name):
+                declared.append(
+                    (str(folder), sorted(declared_types(self._folder / folder, self._encoding, name) or ()))
+                )
+        return ascii(declared)
 
     def _verdicts(self, reading: Reading, read: Verdict, reference: bool) -> dict[str, tuple[Verdict, str]]:
         faults: dict[str, list[str]] = {}
@@ -186,6 +194,11 @@ class TextFiles:
             else:
                 verdicts[file] = Verdict.SKIPPED, f"its name marks it as {part} data: rename it to have it learnt from"
         return {os.path.relpath(file, self._folder): verdict for file, verdict in verdicts.items()}
+
+
+def _labels(text: AnnotatedText) -> tuple[object, ...]:
+    """What a file's digest covers. Without links, that is the text and its entities."""
+    return astuple(text)[: 3 if text.links else 2]
 
 
 def _hash(content: bytes) -> str:

@@ -63,6 +63,8 @@ ARCHIVE_MEMBERS = 10_000
 FILE_FAULTS = 250_000
 # The lengths of one text's spans, added up.
 MARKED_CHARACTERS = 2_000_000
+# In one annotated text.
+TEXT_LINKS = 10_000
 # Of lists and mappings in a plug-in's settings.
 SETTING_DEPTH = 32
 # An exported model's model.json.

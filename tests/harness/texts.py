@@ -47,3 +47,14 @@ def write_orders(path, *arguments, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{json.dumps(record)}\n" for record in work_orders(*arguments, **options)))
     return path
+
+
+LINKED_TEXT = "pump seal leaks"
+LINKED_SPANS = [(0, 4, "Part"), (5, 9, "Part"), (10, 15, "State")]
+
+
+def linked_record(*relations, text=LINKED_TEXT, spans=LINKED_SPANS, **more):
+    """A line of doccano. Each relation is two positions in `spans` and a type."""
+    entities = [{"id": 7 + n, "start_offset": s, "end_offset": e, "label": t} for n, (s, e, t) in enumerate(spans)]
+    links = [{"from_id": 7 + head, "to_id": 7 + tail, "type": name} for head, tail, name in relations]
+    return {"text": text, "entities": entities, "relations": links, **more}

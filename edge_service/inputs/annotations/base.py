@@ -2,18 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, product
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, islice, product
 from pathlib import Path
 
-from edge_service.inputs.base import Entity, content_key, read_text
+from edge_service.inputs.base import Entity, Link, content_key, read_text
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import check_class_name, folded
 
 DECLARATION = "types.txt"
 """The file in which a site lists the entity types that it annotates."""
+LINK_DECLARATION = "links.txt"
+"""The same for its types of link."""
+DECLARATIONS = (DECLARATION, LINK_DECLARATION)
 
 UNSPACED = re.compile("[\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef\U00020000-\U0003ffff]")
 """Chinese and Japanese, with their punctuation, are written without spaces."""
@@ -27,6 +30,8 @@ class AnnotatedText:
 
     text: str
     entities: tuple[Entity, ...]
+    links: tuple[Link, ...] | None = field(default=None, compare=False)
+    """Sorted. None if its format holds no relations, or if one of them is faulty."""
 
     @property
     def key(self) -> str:
@@ -38,6 +43,10 @@ class BlankCopy(AnnotatedText):
     """A text that is empty in one member's file of a doccano export, and labelled in another's."""
 
 
+Relation = tuple[int, int, str]
+"""The positions of its head and its tail among a record's spans, and its type."""
+
+
 @dataclass(frozen=True)
 class Record:
     """A text with its spans as they were marked: unchecked, in any order and perhaps overlapping."""
@@ -47,6 +56,7 @@ class Record:
     spans: Sequence[Entity]
     prefix: str = ""  # for messages, where the line does not tell records apart
     counting: str = "characters"  # what the offsets count, or empty if the file does not say
+    relations: Sequence[Relation] | str | None = None  # or what is wrong with them, or None if the format has none
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,17 @@ def check_marked(text: str, stretches: Iterable[tuple[int, int]]) -> None:
         )
 
 
+def checked_relations(read: Callable[[], Iterable[Relation]]) -> list[Relation] | str:
+    """What `read` gives, or why that cannot be used. The text's entities are sound either way."""
+    try:
+        found = list(islice(read(), limits.TEXT_LINKS + 1))
+        if len(found) > limits.TEXT_LINKS:
+            raise BadInput(f"it is past the limit of {limits.TEXT_LINKS:,} relations: split the text")
+        return [(head, tail, _type_name(name)) for head, tail, name in found]
+    except BadInput as error:
+        return str(error)
+
+
 def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
     """The record as a checked text. Raises BadInput.
 
@@ -100,9 +121,18 @@ def annotated(record: Record, spellings: dict[str, str]) -> AnnotatedText:
         if taken.find(1, span.start, span.end) < 0:
             taken[span.start : span.end] = b"\1" * (span.end - span.start)
             entities.append(span)
-    return AnnotatedText(
-        text, tuple(Entity(e.start, e.end, spellings.setdefault(folded(e.type), e.type)) for e in sorted(entities))
-    )
+    kept = {
+        (e.start, e.end): Entity(e.start, e.end, spellings.setdefault(folded(e.type), e.type)) for e in sorted(entities)
+    }
+    if record.relations is None or isinstance(record.relations, str):
+        return AnnotatedText(text, tuple(kept.values()))
+    ends = [kept.get((span.start, span.end)) for span in spans]  # a dropped span takes its links with it
+    links = {
+        Link(head, tail, spellings.setdefault(folded(name), name))
+        for first, second, name in record.relations
+        if (head := ends[first]) and (tail := ends[second]) and head != tail
+    }
+    return AnnotatedText(text, tuple(kept.values()), tuple(sorted(links)))
 
 
 def _checked(text: str, span: Entity) -> Entity:
@@ -111,8 +141,11 @@ def _checked(text: str, span: Entity) -> Entity:
     covered = text[span.start : span.end]
     if not covered.strip():
         raise BadInput(f"the span {span.start} to {span.end} covers only whitespace: remove it")
-    name = check_class_name(unicodedata.normalize("NFC", span.type).strip())
-    return Entity(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()), name)
+    return Entity(span.end - len(covered.lstrip()), span.start + len(covered.rstrip()), _type_name(span.type))
+
+
+def _type_name(name: str) -> str:
+    return check_class_name(unicodedata.normalize("NFC", name).strip())
 
 
 # Tools count characters in different ways. The text that they quote for each span shows which was used.
@@ -179,12 +212,12 @@ def bare(text: str) -> str:
     return re.sub(r"\s|\\n", "", text)
 
 
-def declared_types(folder: Path, encoding: str | None = None) -> list[str] | None:
-    """The types in the folder's types.txt, or None if it has none.
+def declared_types(folder: Path, encoding: str | None = None, file: str = DECLARATION) -> list[str] | None:
+    """The types in the folder's types.txt or links.txt, or None if it has none.
 
     They stand one to a line, or with commas, semicolons or tabs between them.
     """
-    path = next((path for path in folder.glob("*") if path.name.lower() == DECLARATION), None)
+    path = next((path for path in folder.glob("*") if path.name.lower() == file), None)
     if path is None:
         return None
     lines = [re.sub(r"(^|\s)#.*|^\s*[-*] ", "", line) for line in read_text(path, encoding).splitlines()]

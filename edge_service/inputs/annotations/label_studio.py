@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from edge_service.inputs.annotations import offsets
-from edge_service.inputs.annotations.base import Fault, Quoted, Record, bare, locate
+from edge_service.inputs.annotations.base import Fault, Quoted, Record, Relation, bare, checked_relations, locate
 from edge_service.inputs.annotations.json_exports import Value, attempted, offset
 from edge_service.inputs.base import Entity
 from protofed.errors import BadInput
@@ -30,6 +32,8 @@ class _Marked:
     fields: dict[str, str]
     """Those that the spans may lie in. The export names the tag that showed the text, but not the tag's field."""
     counting: str
+    relations: Sequence[Relation] | str | None
+    """As in a `Record`, which has a span for each of the `labels`."""
 
 
 def is_task(record: object) -> bool:
@@ -75,8 +79,10 @@ def _marked(value: Value) -> list[_Marked]:
     if not isinstance(task := value.content, dict):
         raise BadInput("this is not a Label Studio task: export the project again as JSON")
     if isinstance(data := task.get("data"), dict):
-        regions = _regions(task)
+        results = _results(task)
+        regions = _regions(results)
     else:
+        results = None  # JSON-MIN leaves relations out
         data, regions = task, {"": _min_regions(task)}
         if not regions[""] and not task.get("annotation_id"):
             raise BadInput(_UNANNOTATED)
@@ -89,8 +95,9 @@ def _marked(value: Value) -> list[_Marked]:
     marked = []
     for tag, own in regions.items():
         marks = [_mark(region) for region in _without_attributes(own)]
-        spans = [span for span, _ in marks]
-        marked.append(_Marked(value, spans, [labels for _, labels in marks], _fields(texts, tag, spans), counting))
+        spans, labels = [span for span, _ in marks], [names for _, names in marks]
+        relations = None if results is None else checked_relations(partial(_relations, results, tag, own, labels))
+        marked.append(_Marked(value, spans, labels, _fields(texts, tag, spans), counting, relations))
     return marked
 
 
@@ -108,29 +115,57 @@ def _min_regions(task: Object) -> list[Object]:
     return [item for item in items if _is_labelled(item) or {"start", "taxonomy"} <= item.keys()]
 
 
-def _regions(task: Object) -> dict[str, list[Object]]:
-    """By the name of the tag that showed their text."""
+def _results(task: Object) -> list[Object]:
+    """The regions and relations of the annotation that counts."""
     made = _objects(task.get("annotations", task.get("completions")))
     if not (kept := [one for one in made if not one.get("was_cancelled") and not one.get("skipped")]):
         raise BadInput(_UNANNOTATED)
+    return _objects(max(reversed(kept), key=_rank).get("result"))
+
+
+def _regions(results: list[Object]) -> dict[str, list[Object]]:
+    """By the name of the tag that showed their text."""
     regions: dict[str, list[Object]] = {}
-    for result in _objects(max(reversed(kept), key=_rank).get("result")):
+    for result in results:
         if isinstance(region := result.get("value"), dict) and (_is_labelled(region) or "start" in region):
             regions.setdefault(str(result.get("to_name", "")), []).append(region)
     return regions or {"": []}
 
 
+def _relations(results: list[Object], tag: str, regions: list[Object], labels: list[list[str]]) -> Iterator[Relation]:
+    """Those within the text of that tag."""
+    positions = dict(
+        zip(map(_place, _without_attributes(regions)), accumulate(map(len, labels), initial=0), strict=False)
+    )
+    ends = {
+        str(result.get("id")): positions.get(_place(region)) if str(result.get("to_name", "")) == tag else None
+        for result in results
+        if isinstance(region := result.get("value"), dict)
+    }
+    for result in (result for result in results if result.get("type") == "relation"):
+        ids, names = [str(result.get(key)) for key in ("from_id", "to_id")], result.get("labels")
+        if not all(id_ in ends for id_ in ids):
+            raise BadInput("a relation names a region that the task lacks: redo it")
+        if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+            raise BadInput("a relation has no label: give it one")
+        head, tail, direction = ends[ids[0]], ends[ids[1]], result.get("direction")
+        if head is not None and tail is not None:
+            yield from ((head, tail, name) for name in names if direction != "left")
+            yield from ((tail, head, name) for name in names if direction in ("left", "bi"))
+
+
+def _place(region: Object) -> str:
+    return f"{region.get('start')} {region.get('end')}"
+
+
 def _without_attributes(regions: list[Object]) -> list[Object]:
     """A choice or a note on a span repeats its offsets, and so does a taxonomy that refines its label."""
-
-    def place(region: Object) -> str:
-        return f"{region.get('start')} {region.get('end')}"
 
     def strength(region: Object) -> int:
         return 2 if _is_labelled(region) else "taxonomy" in region
 
-    strongest = {place(region): strength(region) for region in sorted(regions, key=strength)}
-    return [region for region in regions if strength(region) == strongest[place(region)]]
+    strongest = {_place(region): strength(region) for region in sorted(regions, key=strength)}
+    return [region for region in regions if strength(region) == strongest[_place(region)]]
 
 
 def _mark(region: Object) -> tuple[Quoted, list[str]]:
@@ -188,4 +223,4 @@ def _record(marked: _Marked, usual: Mapping[str, int]) -> Record:
     else:
         stretches, counting = [span.stretches[0] for span in marked.spans], marked.counting
     spans = [Entity(*where, name) for where, names in zip(stretches, marked.labels, strict=True) for name in names]
-    return Record(marked.task.line, text, spans, marked.task.prefix, counting)
+    return Record(marked.task.line, text, spans, marked.task.prefix, counting, marked.relations)

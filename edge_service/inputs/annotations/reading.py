@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from edge_service.inputs.annotations import brat, conll, doccano, label_studio, offsets
-from edge_service.inputs.annotations.base import DECLARATION, AnnotatedText, BlankCopy, Fault, Record, annotated
+from edge_service.inputs.annotations.base import DECLARATIONS, AnnotatedText, BlankCopy, Fault, Record, annotated
 from edge_service.inputs.annotations.json_exports import Value, json_values
 from edge_service.inputs.base import read_text
 from edge_service.inputs.folders import files_below
@@ -48,6 +48,7 @@ class Reading:
     overlaps: int = 0  # spans dropped because they overlap another
     formats: dict[Path, str] = field(default_factory=dict)
     contents: dict[Path, list[AnnotatedText]] = field(default_factory=dict)
+    unlinked: list[Skipped] = field(default_factory=list)  # texts whose entities are kept, without their relations
 
     @cached_property
     def texts(self) -> list[AnnotatedText]:
@@ -64,6 +65,22 @@ class Reading:
     def labels(self) -> dict[str, int]:
         """How many entities there are of each type, in order of name."""
         return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
+
+    @property
+    def links(self) -> dict[str, int]:
+        """The same for links."""
+        return dict(sorted(Counter(link.type for text in self.texts for link in text.links or ()).items()))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is left out of the texts that were read."""
+        faults: dict[str, list[Skipped]] = {}
+        for fault in self.unlinked:
+            faults.setdefault(fault.file, []).append(fault)
+        dropped = [f"dropped {self.overlaps} spans that overlap a longer or earlier one"] * bool(self.overlaps)
+        return dropped + [
+            f"texts whose links are left unlabelled: {len(own)}, such as {own[0]}" for own in faults.values()
+        ]
 
     def by_file(self) -> dict[Path, list[AnnotatedText]]:
         """Each file's texts with its blank copies, so that they do not change as other files come and go."""
@@ -87,7 +104,7 @@ def read_annotations(paths: Sequence[Path], encoding: str | None = None) -> Read
                 else:
                     reason = "not named as annotations are: if it holds some, end its name with .conll or .jsonl"
                     reading.skipped.append(Skipped(str(file), None, reason))
-        elif path.name.lower() == DECLARATION:
+        elif path.name.lower() in DECLARATIONS:
             raise BadInput(f"{path} declares types and holds no texts: name its folder")
         elif path.exists():
             files.append(_main_file(path))
@@ -112,7 +129,7 @@ def read_annotations(paths: Sequence[Path], encoding: str | None = None) -> Read
 
 def _candidates(folder: Path) -> list[Path]:
     files = dict.fromkeys(map(_main_file, files_below(folder)))
-    return [path for path in files if not _NOT_DATA.fullmatch(name := path.name.lower()) and name != DECLARATION]
+    return [path for path in files if not _NOT_DATA.fullmatch(name := path.name.lower()) and name not in DECLARATIONS]
 
 
 def _main_file(path: Path) -> Path:
@@ -150,6 +167,8 @@ def _texts(
             faults.append(Fault(record.line, f"{record.prefix}{error}"))
         else:
             reading.overlaps += len(record.spans) - len(texts[-1].entities)
+            if isinstance(record.relations, str):
+                reading.unlinked.append(Skipped(str(path), record.line, record.prefix + record.relations))
     if faults and texts and not any(text.entities for text in texts):
         reason = f"the texts that are left ({len(texts)}) have no entities, and alone would teach that there are none"
         faults.append(Fault(None, f"{reason}: correct what was skipped"))

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 from protofed import limits
 from protofed.errors import suggestion
 from protofed.job.policies import Seconds
-from protofed.job.settings import AnyCase, Settings, TypeNames, as_word
+from protofed.job.settings import AnyCase, LinkTypes, Settings, TypeNames, as_word
 
 ImageSource = Literal["digits", "cifar10", "tennessee-eastman", "folder", "sites", "own-folder"]
 TextSource = Literal["work-orders", "texts", "text-sites", "own-texts"]
@@ -155,6 +155,7 @@ class TextScenario(_Scenario):
     sizes: tuple[PositiveInt, ...] = ()
     proportions: tuple[PositiveFloat, ...] = ()
     site_types: tuple[TypeNames, ...] = ()
+    site_links: tuple[LinkTypes, ...] = Field((), exclude_if=lambda links: not links)
     missing_types: Annotated[Literal["unlabelled", "absent"], AnyCase] = "unlabelled"
     max_length: PositiveInt | None = None
 
@@ -162,9 +163,11 @@ class TextScenario(_Scenario):
     def _one_way_of_dealing(self) -> Self:
         if self.sizes and self.proportions:
             raise ValueError("give sizes or proportions, not both")
-        if not self.dealt and (self.sizes or self.proportions or self.site_types or self.missing_types == "absent"):
+        labels = self.site_types or self.site_links or self.missing_types == "absent"
+        if not self.dealt and (self.sizes or self.proportions or labels):
             raise ValueError(
-                "real sites keep their own texts and types: leave out sizes, proportions, site_types and missing_types"
+                "real sites keep their own texts and types: "
+                "leave out sizes, proportions, site_types, site_links and missing_types"
             )
         return self
 

@@ -230,12 +230,15 @@ class JobSpec(Settings):
             sources = ", ".join(get_args(ImageSource if scenario.holds_texts else TextSource))
             raise ValueError(f"the {learner} learner cannot read scenario.source {scenario.source}, only {sources}")
         if learner == "entities" and isinstance(scenario, TextScenario):
-            types = EntitySettings.check(self.learner.settings).types
-            for name in (name for site in scenario.site_types for name in site):
-                if folded(name) not in map(folded, types):
-                    raise ValueError(
-                        f"scenario.site_types: {name!r} is not in learner.types; {suggestion(name, types)}"
-                    )
+            settings = EntitySettings.check(self.learner.settings)
+            for key, sites, known in (
+                ("types", scenario.site_types, settings.types),
+                ("links", scenario.site_links, settings.links),
+            ):
+                for name in (name for site in sites for name in site):
+                    if folded(name) not in map(folded, known):
+                        hint = suggestion(name, known) if known else "list it there"
+                        raise ValueError(f"scenario.site_{key}: {name!r} is not in learner.{key}; {hint}")
         return self
 
     @property

@@ -2,9 +2,10 @@ import json
 import time
 
 import numpy as np
+import pytest
 
 from tests.harness.recordings import write_recording
-from tests.harness.texts import work_orders, write_orders
+from tests.harness.texts import linked_record, work_orders, write_orders
 
 WINDOWS = {"name": "statistics", "encoder": {"name": "window-statistics", "columns": ["row"], "window": 8, "stride": 2}}
 ENTITIES = {"name": "entities", "types": ["Part", "State", "Action"]}
@@ -144,3 +145,12 @@ def test_a_doccano_members_empty_file_erases_nothing_and_a_correction_does(site)
     assert put("ann.jsonl", range(3), [[0, 3, "Part"]]) == {"fan 0": 1, "fan 1": 1, "fan 2": 1}
     assert put("bo.jsonl", range(3), []) == {}
     assert put("fixed.jsonl", [1], []) == {"fan 1": 0}
+
+
+@pytest.mark.parametrize("links", [[], ["has"]])
+def test_a_change_of_links_is_taught_only_by_a_job_that_learns_them(site, links):
+    site = site(learner=ENTITIES | {"links": links})
+    (site.folder / "a.jsonl").write_text(json.dumps(linked_record((0, 1, "has"))))
+    assert [len(sample.links) for sample in site.round()] == [len(links)]
+    (site.folder / "a.jsonl").write_text(json.dumps(linked_record((1, 0, "has"))))
+    assert [sample.links[0].head.start for sample in site.round()] == [5] * len(links)

@@ -1,3 +1,6 @@
+import json
+from collections import Counter
+
 import pytest
 
 from edge_service.inputs.annotations.base import declared_types
@@ -7,11 +10,11 @@ from edge_service.tasks.scenario import open_stream
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec, read_job
 from tests.harness.command import ROOT
-from tests.harness.texts import WORDS, write_orders
+from tests.harness.texts import LINKED_TEXT, WORDS, linked_record, write_orders
 
 
-def streams(folder, seed=0, **scenario):
-    learner = {"name": "entities", "types": list(WORDS)}
+def streams(folder, seed=0, links=(), **scenario):
+    learner = {"name": "entities", "types": list(WORDS), "links": links}
     job = JobSpec.check(
         {"name": "j", "seed": seed, "rounds": 1, "scenario": {"source": "texts"} | scenario, "learner": learner}
     )
@@ -176,3 +179,24 @@ def test_the_bundled_work_orders_have_the_examples_six_types():
     reading = read_annotations([WORK_ORDERS])
     assert list(reading.labels) == read_job(ROOT / "examples/work-orders.yaml").learner.settings["types"]
     assert (len(reading.labels), reading.skipped, reading.overlaps) == (6, [], 0)
+
+
+def test_a_share_has_only_its_own_links_even_when_pooled(tmp_path):
+    records = [linked_record((0, 1, "has"), (2, 1, "of"), text=f"{LINKED_TEXT} {n}") for n in range(30)]
+    (tmp_path / "orders.jsonl").write_text("\n".join(map(json.dumps, records)))
+    dealt = {"site_links": [["HAS", "of"], ["of"], []], "site_types": [["Part"], ["Part", "State"]]}
+
+    def labels(samples):
+        return Counter((len(s.entities), *sorted(s.linked), "|", *(x.type for x in s.links)) for s in samples)
+
+    shares = streams(tmp_path, links=["has", "of"], **dealt)
+    assert [labels(share.task(0)) for share in shares] == [
+        {(2, "has", "of", "|", "has"): 8},
+        {(3, "of", "|", "of"): 8},
+        {(2, "|"): 8},
+    ]
+    assert labels(shares[2].held_out(1, [])) == {(3, "has", "of", "|", "has", "of"): 2}
+    pooled = streams(tmp_path, links=["has", "of"], baseline="pooled", **dealt)[0]
+    assert labels(pooled.task(0)) == {(3, "has", "of", "|", "has", "of"): 8, (3, "of", "|", "of"): 8, (3, "|"): 8}
+    with pytest.raises(BadInput, match=r"site_links: 'HAS' is not in learner\.links"):
+        streams(tmp_path, links=["of"], **dealt)
