@@ -9,12 +9,12 @@ from typing import Any
 
 from edge_service.inputs import folders
 from edge_service.inputs.annotations.base import declared_types
-from edge_service.inputs.annotations.reading import Reading, Skipped, read_annotations
+from edge_service.inputs.annotations.reading import Reading, Skipped, part_of, read_annotations
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import Findings, InputKind
 from edge_service.inputs.recordings import RecordingFindings, Recordings, common_rate, rates_note
 from edge_service.inputs.registry import input_kind, min_samples
-from edge_service.inputs.texts import Texts, assemble, part_of
+from edge_service.inputs.texts import Texts, assemble
 from ops_cli import data_preview
 from ops_cli.output import print_fields, print_json, print_lines, print_table, say
 from protofed.errors import BadInput

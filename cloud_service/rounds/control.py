@@ -14,7 +14,18 @@ from protofed.names import printable
 
 log = logging.getLogger(__name__)
 
-_CHANGEABLE = ("rounds", "scenario", "files", "classes", "unknown", "promotion", "quorum", "bounds", "retention")
+_CHANGEABLE = (
+    "rounds",
+    "scenario",
+    "files",
+    "roles",
+    "classes",
+    "unknown",
+    "promotion",
+    "quorum",
+    "bounds",
+    "retention",
+)
 
 
 class JobControl:

@@ -114,8 +114,8 @@ class JobRunner:
     def follow(self, membership: JobMembership) -> None:
         """Take on a standing job's settings and the cloud's count of this edge's tasks. Call it after every poll."""
         self.listed = True
-        if membership.job.files != self.record.job.files:  # an inbox that opens reads its skipped files again
-            self.close()
+        if (membership.job.files, membership.job.roles) != (self.record.job.files, self.record.job.roles):
+            self.close()  # an inbox that opens reads its skipped files again
         cancelled_at = (self.record.cancelled_at or time.time()) if membership.ended else None
         self.remember(job=membership.job, cancelled_at=cancelled_at)
         if membership.frozen_sha256:

@@ -9,13 +9,15 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from edge_service.inputs import folders
-from edge_service.inputs.annotations.reading import Skipped, annotation_files, read_annotations
+from edge_service.inputs.annotations.reading import Skipped, part_of
 from edge_service.inputs.base import TextSample
 from edge_service.inputs.images import Images
 from edge_service.inputs.labelling import window_labels
+from edge_service.inputs.orders import read_plant
 from edge_service.inputs.parts import Origin, named_group
 from edge_service.inputs.recordings import Recordings
-from edge_service.inputs.texts import assemble, part_of
+from edge_service.inputs.term_lists import JobTypes
+from edge_service.inputs.texts import assemble
 from edge_service.inputs.waveforms import Waveforms
 from edge_service.serving.model_info import LabelRules
 from edge_service.serving.results import RECORDINGS, Classification
@@ -190,7 +192,7 @@ def _origin(path: Path, kind: folders.FileType, group: str) -> Origin:
 
 def labelled_texts(path: Path, encoding: str | None) -> Labelled[TextSample]:
     """The texts to score in an annotation file, or in a folder of them. Raises BadInput if there are none."""
-    reading = read_annotations(annotation_files(path) if path.is_dir() else [path], encoding)
+    reading = read_plant(path, JobTypes(), FileRules(encoding=encoding)).annotations
     parts = {file: part_of(file, path) for file in reading.contents}
     if not (part := next((part for part in _PREFERRED if part in parts.values()), None)):
         cause = f" ({reading.skipped[0]})" if reading.skipped else ""

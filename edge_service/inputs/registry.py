@@ -6,6 +6,7 @@ from typing import Any
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import InputKind
 from edge_service.inputs.recordings import Recordings
+from edge_service.inputs.term_lists import JobTypes
 from edge_service.inputs.texts import Texts
 from edge_service.inputs.waveforms import Waveforms
 from protofed.errors import BadInput, ProtofedError
@@ -31,6 +32,8 @@ def input_kind(job: JobSpec) -> InputKind:
     kind.rules, kind.class_rules = job.files, job.classes
     if isinstance(kind, Recordings):
         kind.healthy_start = job.healthy_start
+    if isinstance(kind, Texts) and isinstance(types := job.learner.settings.get("types"), list | tuple):
+        kind.job_types = JobTypes(list(map(str, types)), job.roles)
     if isinstance(job.scenario, ImageScenario):  # so many that at least one share gets enough
         kind.least_kept = (min_samples(job) - 1) * job.scenario.shares_of_a_class + 1
     return kind

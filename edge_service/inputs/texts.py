@@ -1,9 +1,9 @@
-"""Annotated texts as a kind of input: makes one corpus of a folder's annotation files."""
+"""Texts as a kind of input: makes one corpus of a folder's annotation files, term lists and raw orders."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
@@ -11,11 +11,15 @@ from typing import Any, get_args
 from edge_service.inputs import folders
 from edge_service.inputs.annotations.base import DECLARATION, LINK_DECLARATION, AnnotatedText, BlankCopy, declared_types
 from edge_service.inputs.annotations.links import linked_types, with_links, with_merged_links
-from edge_service.inputs.annotations.reading import SUFFIXES, annotation_files, read_annotations
+from edge_service.inputs.annotations.reading import SUFFIXES, part_of
 from edge_service.inputs.base import DataSet, Entity, TextSample
 from edge_service.inputs.kinds import InputKind, Overview, require_a_site_for_each_share
+from edge_service.inputs.matching import Matcher
+from edge_service.inputs.orders import PlantFiles, read_plant, text_files
+from edge_service.inputs.term_lists import JobTypes, Term
 from protofed import limits
 from protofed.errors import BadInput, suggestion
+from protofed.job.policies import FileRules
 from protofed.job.scenarios import ImageScenario, TextScenario, TextSource
 from protofed.names import folded, some
 
@@ -30,6 +34,13 @@ Files = Mapping[Path, Sequence[AnnotatedText]]
 Warn = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class Corpus(DataSet[TextSample]):
+    """Its raw orders are in `train`, where they are the texts without `annotated` types."""
+
+    terms: Sequence[Term] = ()
+
+
 class Texts(InputKind):
     """Labels are in the annotation files, not in folders' names. A learner is given `TextSample`s, and predicts texts.
 
@@ -39,12 +50,13 @@ class Texts(InputKind):
     name = "texts"
     suffixes = SUFFIXES
     scenario_sources = (*get_args(TextSource), "inbox")
+    job_types = JobTypes()
 
     def load(self, scenario: ImageScenario | TextScenario, folder: Path) -> list[DataSet[Any]]:
         assert isinstance(scenario, TextScenario)
         roots = [WORK_ORDERS] if scenario.bundled else _roots(folder, sites=scenario.has_sites)
         require_a_site_for_each_share(len(roots), scenario, folder)
-        return [_corpus(root, scenario.max_length, self.rules.encoding) for root in roots]
+        return [_corpus(root, scenario.max_length, self.job_types, self.rules) for root in roots]
 
     def overview(self, scenario: ImageScenario | TextScenario, folder: Path) -> Overview:
         roots = _roots(folder, sites=scenario.has_sites)
@@ -52,34 +64,59 @@ class Texts(InputKind):
 
 
 def _roots(path: Path, *, sites: bool) -> list[Path]:
-    """The file or folder or, with `sites`, each folder in it. Each holds annotations, going by names alone."""
+    """The file or folder or, with `sites`, each folder in it. Each holds texts, going by names alone."""
     if not path.exists():
         raise BadInput(f"the data folder {path} does not exist")
     if sites and (path.is_file() or folders.has_splits(path) or not folders.subfolders(path)):
         raise BadInput(f"{path} does not hold a folder for each site: try --set scenario.source=texts")
     roots = folders.subfolders(path) if sites else [path]
     for root in roots:
-        if root.is_dir() and not annotation_files(root):
-            raise BadInput(f"{root} holds no annotation files, such as .conll, .jsonl, .json or .ann")
+        if root.is_dir() and not text_files(root):
+            raise BadInput(
+                f"{root} holds no annotation files, such as .conll, .jsonl, .json or .ann, and no term lists"
+            )
     return roots
 
 
-def _corpus(root: Path, max_length: int | None, encoding: str | None) -> DataSet[TextSample]:
-    reading = read_annotations(annotation_files(root) if root.is_dir() else [root], encoding)
+def _corpus(root: Path, max_length: int | None, job: JobTypes, rules: FileRules) -> Corpus:
+    plant = read_plant(root, job, rules)
+    reading = plant.annotations
     for skip in reading.skipped[:_SKIPS_SHOWN]:
         log.warning("skipped %s", skip)
     if (more := len(reading.skipped) - _SKIPS_SHOWN) > 0:
         log.warning("%s: skipped %d more, which `protofed data check` lists", root, more)
-    for warning in reading.warnings:
+    for warning in plant.warnings:
         log.warning("%s: %s", root, warning)
-    whole = assemble(root, reading.by_file(), log.warning, encoding)
+    whole = with_matches(assemble(root, reading.by_file(), log.warning, rules.encoding), plant, log.warning)
     longest = max_length or limits.TEXT_LENGTH
     parts = (whole.train, whole.validation, whole.test)
-    data = DataSet(*([sample for sample in part if len(sample.text) <= longest] for part in parts))
-    if not data.train:
+    train, validation, test = ([sample for sample in part if len(sample.text) <= longest] for part in parts)
+    if not train:
         cause = "none is within scenario.max_length" if whole.train else "`protofed data check` says why"
+        cause = "it has raw orders, but no list of terms with types" if plant.orders and not whole.train else cause
+        cause = "it has term lists, but no orders" if plant.lists and not plant.orders and not whole.train else cause
         raise BadInput(f"{root} gives no texts to train on: {cause}")
-    return data
+    return Corpus(train, validation, test, terms=whole.terms)
+
+
+def with_matches(annotated: DataSet[TextSample], plant: PlantFiles, warn: Warn) -> Corpus:
+    """The annotated texts with the matches of the plant's lists, and its raw orders if a list gives types."""
+    matcher, train = Matcher(plant.terms), annotated.train
+    if matcher.undecided:
+        warn(f"terms that are listed under more than one type, and so are no labels: {matcher.undecided}")
+    if matcher:
+        known = (sample.text for part in (train, annotated.validation, annotated.test) for sample in part)
+        train = [*map(matcher.matched, train), *matcher.raw(plant.texts, known)]
+        if not any(sample.matches for sample in train) and not annotated.train:
+            warn("the term lists label nothing yet: add the raw orders in which their terms occur")
+    elif plant.orders:
+        warn("the raw orders teach nothing yet: add a list of terms with their types, such as parts.txt")
+    return Corpus(train, annotated.validation, annotated.test, terms=plant.terms)
+
+
+def match_counts(texts: Iterable[TextSample]) -> dict[str, int]:
+    """How many matches there are of each type, in order of name."""
+    return dict(sorted(Counter(match.type for text in texts for match in text.matches).items()))
 
 
 def assemble(
@@ -123,12 +160,6 @@ def _without_blank_copies(files: Files, new: Collection[Path], warn: Warn) -> Fi
 def _revises(texts: Sequence[AnnotatedText], labelled: set[AnnotatedText]) -> bool:
     """A second export repeats most labels of the first. Another member's file does not."""
     return len(texts) == 1 or 2 * len(labelled.intersection(texts)) >= len(labelled)
-
-
-def part_of(file: Path, root: Path) -> str:
-    """The part that the file is of, by the last word that names one: test.conll, dev/1.ann or orders_train.jsonl."""
-    words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
-    return next(filter(None, map(folders.split_named, reversed(words))), "train")
 
 
 def _scopes(

@@ -57,8 +57,8 @@ class Inbox:
         self._references = references = References(ledger)
         self._min_samples = min_samples(job)
         self._intake: TextFiles | ClassFiles
-        if self._of_texts:
-            self._intake = TextFiles(folder, lessons, ledger, self._files, references, job)
+        if isinstance(kind, Texts):
+            self._intake = TextFiles(folder, state, ledger, self._files, references, job, kind.job_types)
         elif isinstance(learner, Preparing):
             self._intake = ClassFiles(folder, lessons, ledger, self._files, references, kind, learner.prepare)
         else:

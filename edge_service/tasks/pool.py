@@ -11,6 +11,9 @@ from edge_service.tasks.sides import note_origin, open_parts
 from protofed.job.policies import UNLABELLED, ClassNames
 from protofed.job.scenarios import InboxScenario
 
+RAW = "raw "
+"""Begins the revision of a raw order. Having no annotations to score on, it is never held out."""
+
 Change = tuple[str | None, str]
 """The class that samples leave, if they are corrections, and the class that they join."""
 
@@ -79,7 +82,9 @@ class Pool:
         self._least_room[label] -= len(taken)
         payloads = {place: pieces[place].payload() for place in taken}  # slow, so outside the transaction
         with self._ledger.transaction(synced=False):  # accepting the file syncs this too
-            arrived = sum(known[place] is None for place in taken)  # a moved sample has had its turn to be held out
+            # A moved sample has had its turn to be held out, and a raw order gets one when it is annotated.
+            scorable = (place for place in taken if not pieces[place].revision.startswith(RAW))
+            arrived = sum((old := known[place]) is None or old.revision.startswith(RAW) for place in scorable)
             self._ledger.sql("UPDATE classes SET arrived = arrived + ? WHERE name = ?", (arrived, label))
             for place in taken:
                 self._put(label, pieces[place], payloads[place])
@@ -109,12 +114,13 @@ class Pool:
 
     def drop(self, keys: Iterable[str]) -> None:
         """Forget those of the samples that were never taught, as if they had not arrived."""
-        untaught = "SELECT class, role FROM samples WHERE key = ? AND taught_as IS NULL"
+        untaught = "SELECT class, role, revision FROM samples WHERE key = ? AND taught_as IS NULL"
         uncount = "UPDATE classes SET arrived = max(arrived - 1, 0), ever_held_out = max(ever_held_out - ?, 0)"
         for key in keys:
-            for label, role in self._ledger.rows(untaught, key):
+            for label, role, revision in self._ledger.rows(untaught, key):
                 self._ledger.sql("DELETE FROM samples WHERE key = ?", (key,))
-                self._ledger.sql(f"{uncount} WHERE name = ?", (role == Role.HELD_OUT, label))
+                if not revision.startswith(RAW):
+                    self._ledger.sql(f"{uncount} WHERE name = ?", (role == Role.HELD_OUT, label))
 
     def keep_parts_whole(self) -> None:
         """Call this after the look's last offer. Files come one by one, so only then are their parts known."""
@@ -198,7 +204,9 @@ class Pool:
     def _hold_out_any(self, label: str) -> None:
         query = "SELECT key FROM samples WHERE (role, class) = (?, ?) AND taught_as IS NULL AND place IS NULL"
         if wanted := self._wanted(label):
-            rows = self._ledger.rows(f"{query} ORDER BY key LIMIT ?", Role.WAITING, label, wanted)
+            rows = self._ledger.rows(
+                f"{query} AND revision NOT LIKE '{RAW}%' ORDER BY key LIMIT ?", Role.WAITING, label, wanted
+            )
             self._hold_out(label, [key for (key,) in rows])
 
     def _hold_out_latest(self, label: str, pieces: Sequence[Piece], new: list[int], overlap: int) -> None:

@@ -27,7 +27,10 @@ from edge_service.inputs.base import (
     split,
     without_copies,
 )
+from edge_service.inputs.matching import wording
 from edge_service.inputs.registry import input_kind, min_samples
+from edge_service.inputs.texts import Corpus
+from edge_service.terms.vocabulary import keep_vocabulary
 from protofed.errors import BadInput
 from protofed.job.learners import LearnerChoice
 from protofed.job.policies import ClassNames
@@ -62,8 +65,11 @@ class Stream(Protocol):
         """
 
 
-def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
-    """Load the scenario's data from its folder. Returns the share's stream, and a hash of which samples there are."""
+def open_stream(job: JobSpec, folder: Path, share: int, state: Path | None = None) -> tuple[Stream, str]:
+    """Load the scenario's data from its folder. Returns the share's stream, and a hash of which samples there are.
+
+    A job on texts keeps the share's term lists and spellings in its `state` folder.
+    """
     scenario = job.scenario
     assert not isinstance(scenario, InboxScenario), "nothing is dealt in a standing job"
     data = input_kind(job).load(scenario, folder)
@@ -72,11 +78,18 @@ def open_stream(job: JobSpec, folder: Path, share: int) -> tuple[Stream, str]:
         deal = partial(TextStream, scenario, job.seed, data)
     else:
         deal = partial(ClassStream, job, data)
-    sha256 = _sha256(data)
+    numbers = range(1, scenario.shares + 1)
+    taught = numbers if scenario.baseline == "pooled" else [scenario.baseline or share]
     if scenario.baseline is None:
-        return deal(share), sha256
-    every = [deal(number) for number in range(1, scenario.shares + 1)]
-    return Baseline(every if scenario.baseline == "pooled" else [every[scenario.baseline - 1]], every), sha256
+        stream = deal(share)
+    else:
+        every = list(map(deal, numbers))
+        stream = Baseline([every[number - 1] for number in taught], every)
+    if state and isinstance(scenario, TextScenario):
+        own = [data[number - 1] for number in taught] if scenario.has_sites else data
+        terms = [term for corpus in own if isinstance(corpus, Corpus) for term in corpus.terms]
+        keep_vocabulary(state, [sample.text for sample in stream.task(0)], terms)
+    return stream, _sha256(data)
 
 
 def _sha256(data_sets: Sequence[DataSet[AnySample]]) -> str:
@@ -301,17 +314,21 @@ class TextStream:
     def __init__(self, scenario: TextScenario, seed: int, corpora: Sequence[DataSet[TextSample]], share: int) -> None:
         # Copies are sought within a corpus only: two sites may well label one text, each with its own types.
         corpora = [without_copies([corpus])[0] for corpus in corpora]
+        orders = [sample for sample in corpora[share - 1 if scenario.has_sites else 0].train if not sample.annotated]
+        corpora = [replace(corpus, train=[s for s in corpus.train if s.annotated]) for corpus in corpora]
         validate, fraction = scenario.score_on == "validation", scenario.held_out_fraction
         parts = [split(corpus, validate=validate, fraction=fraction) for corpus in corpora]
         tests = [split(corpus, validate=False, fraction=fraction) for corpus in corpora]
         held_out_anywhere = {sample.key for _, held_out in (*parts, *tests) for sample in held_out}
 
         train, held_out = parts[share - 1 if scenario.has_sites else 0]
-        self._texts = _by_content([sample for sample in train if sample.key not in held_out_anywhere])
+        scored = {wording(sample.text) for _, held_out in (*parts, *tests) for sample in held_out}
+        kept = [sample for sample in train if sample.key not in held_out_anywhere]
+        self._texts = _by_content(kept + [order for order in orders if wording(order.text) not in scored])
         self._held_out = _by_content(held_out)
         if not self._texts:
             raise BadInput(f"share {share} has nothing to train on: other sites hold out all of its texts for scores")
-        if shared := len(train) - len(self._texts) if scenario.has_sites and not validate else 0:
+        if shared := len(train) + len(orders) - len(self._texts) if scenario.has_sites and not validate else 0:
             log.warning("share %d does not train on %d of its texts, which other sites hold out", share, shared)
         if scenario.dealt:
             shuffled = [self._texts[i] for i in generator(seed, "shares").permutation(len(self._texts))]

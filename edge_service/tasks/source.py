@@ -90,7 +90,7 @@ class ScenarioSource:
 
     def __init__(self, job: JobSpec, folder: Path, share: int, store: JobStore) -> None:
         self._store = store
-        self.stream, data_sha256 = open_stream(job, folder, share)
+        self.stream, data_sha256 = open_stream(job, folder, share, store.folder)
         if store.pin("data_sha256", data_sha256) != data_sha256:  # trained samples could now be held-out ones
             raise BadInput(f"the samples in {folder} are not those that the job began with")
 

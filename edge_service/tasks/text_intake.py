@@ -1,4 +1,4 @@
-"""Takes an inbox's annotation files in, and offers their texts to the pool."""
+"""Takes an inbox's annotation files, term lists and raw orders in, and offers their texts to the pool."""
 
 import hashlib
 import json
@@ -11,15 +11,19 @@ from itertools import filterfalse
 from pathlib import Path
 
 from edge_service.inputs.annotations.base import DECLARATIONS, AnnotatedText, declared_types
-from edge_service.inputs.annotations.reading import Reading, read_annotations
+from edge_service.inputs.annotations.reading import Reading, part_of, read_annotations
+from edge_service.inputs.base import DataSet, TextSample
+from edge_service.inputs.orders import PlantFiles, read_plant
+from edge_service.inputs.term_lists import JobTypes
 from edge_service.inputs.texts import Files as AnnotationFiles
-from edge_service.inputs.texts import assemble, part_of
+from edge_service.inputs.texts import assemble, match_counts, with_matches
 from edge_service.tasks.intake import Changes
-from edge_service.tasks.ledger import Files, Ledger, Verdict
+from edge_service.tasks.ledger import MATCHES, UNANNOTATED, Files, Ledger, Verdict
 from edge_service.tasks.lessons import Lessons, is_lesson, label_of
-from edge_service.tasks.pool import Piece, Pool
+from edge_service.tasks.pool import RAW, Piece, Pool
 from edge_service.tasks.queue import text_payload
 from edge_service.tasks.reference import REFERENCE_PER_CLASS, References
+from edge_service.terms.vocabulary import keep_vocabulary
 from protofed.errors import BadInput
 from protofed.job.policies import UNLABELLED
 from protofed.job.spec import JobSpec
@@ -31,21 +35,31 @@ _TextsByFile = Mapping[str, Sequence[AnnotatedText]]
 
 
 class TextFiles:
-    """Takes in annotation files. Their types and their corrections depend on one another, so all are read together."""
+    """Takes in files of texts. Their types, corrections and matches depend on one another, so all are read together."""
 
     def __init__(
-        self, folder: Path, lessons: Lessons, ledger: Ledger, files: Files, references: References, job: JobSpec
+        self,
+        folder: Path,
+        state: Path,
+        ledger: Ledger,
+        files: Files,
+        references: References,
+        job: JobSpec,
+        types: JobTypes,
     ) -> None:
         self._references = references
         self._folder = folder
-        self._lessons = lessons
+        self._state = state
+        self._lessons = Lessons(state)
+        self._rules, self._types = job.files, types
         self._encoding = encoding = job.files.encoding
         self._learns_links = bool(job.learner.settings.get("links"))
         self._ledger = ledger
         self._files = files
         ledger.rows("INSERT OR IGNORE INTO classes (name, spelling) VALUES ('', '')")
         with ledger.transaction():
-            if ledger.note("encoding", encoding):
+            columns_and_roles = ascii([job.files.text_column, job.roles.model_dump(mode="json")])
+            if ledger.note("encoding", encoding) | ledger.note("columns_and_roles", columns_and_roles):
                 ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
@@ -62,14 +76,19 @@ class TextFiles:
                 self._references.put("", "", {})
         due = (Verdict.NEW, Verdict.QUEUED if pool.room("") else Verdict.NEW)
         declaring = any(Path(path).name.lower() in DECLARATIONS for path in changes.settling)
-        if not declaring and self._ledger.rows("SELECT 1 FROM files WHERE verdict IN (?, ?) LIMIT 1", *due):
+        sources = json.loads(self._ledger.fact(UNANNOTATED, "{}"))
+        if declaring or any(sources[path]["terms"] for path in sources.keys() & changes.settling):
+            return  # the labels would be wrong until it has settled
+        lost_one = any(path not in self._files.signatures for path in sources)
+        if lost_one or self._ledger.rows("SELECT 1 FROM files WHERE verdict IN (?, ?) LIMIT 1", *due):
             self._read(changes.settling, pool)
 
     def _read(self, settling: Set[str], pool: Pool) -> None:
         warnings: list[str] = []
         try:
-            reading = self._reading()
-            warnings += reading.warnings
+            plant = self._plant(settling)
+            reading = plant.annotations
+            warnings += plant.warnings
             declarations = self._declarations()
             files = self._settled_files(reading, settling, "train")
             tests = self._settled_files(reading, settling, "test") if pool.scenario.reference else {}
@@ -77,45 +96,103 @@ class TextFiles:
             order = sorted(files, key=lambda path: path in changed)  # of two labellings of a text, the later holds
             settled = {self._folder / path: files[path] for path in order}
             new = {self._folder / path for path in changed}
-            texts = assemble(self._folder, settled, warnings.append, self._encoding, new).train
+            annotated = assemble(self._folder, settled, warnings.append, self._encoding, new).train
+            held_out = [TextSample(text.text, (), frozenset()) for text in reading.texts]  # no raw order may be one
+            texts = with_matches(DataSet(annotated, test=held_out), plant, warnings.append).train
             self._set_references(settled, tests, warnings)
         except BadInput as error:  # such as a types.txt that names nothing: no file is safe to learn from
             with self._ledger.transaction():
                 for path in self._files.signatures:
                     self._files.judge(path, Verdict.SKIPPED, str(error))
+                self._ledger.note(UNANNOTATED, "{}")
             return
         # Only a new file speaks for its texts. Otherwise, deleting a correction would bring the mistake back.
         offered = changed if declarations == self._ledger.fact("declarations", declarations) else files
         keys = {text.key for path in offered for text in files[path]} | (undone := self._undone_texts())
-        stored = {text.key: text_payload(text) for text in texts if text.key in keys}
         with self._ledger.transaction():
-            pool.drop(undone - stored.keys())
-        whole = pool.offer("", [Piece(key, partial(bytes, stored[key]), _hash(stored[key])) for key in sorted(stored)])
+            pool.drop(undone - {text.key for text in annotated})
+        annotated, orders = texts[: len(annotated)], texts[len(annotated) :]
+        whole = pool.offer("", self._annotated_pieces(annotated, keys))
+        all_orders = pool.offer("", self._order_pieces(orders or self._unmatched(plant, pool)))
+        keep_vocabulary(self._state, [*(text.text for text in annotated), *plant.texts], plant.terms)
         verdicts = self._verdicts(reading, Verdict.ACCEPTED if whole else Verdict.QUEUED, pool.scenario.reference)
+        sources = self._sources(plant)
+        for path in sources:
+            skipped = verdicts.get(path, (Verdict.ACCEPTED, ""))[1]
+            verdicts[path] = Verdict.ACCEPTED if all_orders else Verdict.QUEUED, skipped and f"left out {skipped}"
         with self._ledger.transaction():
             for path in self._files.signatures:  # the rest are companions, such as brat's texts and types.txt
                 self._files.judge(path, *verdicts.get(path, (Verdict.ACCEPTED, "")))
             self._warn(list(map(printable, warnings)))
+            self._ledger.note(UNANNOTATED, json.dumps(sources))
+            self._ledger.note(MATCHES, json.dumps(match_counts(texts)))
             if whole:
                 self._ledger.note("declarations", declarations)
                 for path, digest in changed.items():
                     self._ledger.sql("INSERT OR REPLACE INTO text_files VALUES (?, ?)", (os.fsencode(path), digest))
 
-    def _reading(self) -> Reading:
+    def _annotated_pieces(self, texts: Sequence[TextSample], offered: Set[str]) -> list[Piece]:
+        """The `offered` texts, and those that the ledger has with the same labels, whose matches may differ."""
+        pieces, known = [], self._revisions()
+        for text in sorted(texts, key=lambda text: text.key):
+            labels = _hash(text_payload(replace(text, matches=())))
+            if text.key in offered or known.get(text.key, "").startswith(labels):
+                revision = labels + _hash(text_payload(text)) * bool(text.matches)
+                pieces.append(Piece(text.key, partial(text_payload, text), revision))
+        return pieces
+
+    def _order_pieces(self, orders: Sequence[TextSample]) -> list[Piece]:
+        """An order that has ever been annotated stays so, even when that file is gone."""
+        known = self._revisions()
+        return [
+            Piece(order.key, partial(text_payload, order), RAW + _hash(text_payload(order)))
+            for order in sorted(orders, key=lambda order: order.key)
+            if known.get(order.key, RAW).startswith(RAW)
+        ]
+
+    def _unmatched(self, plant: PlantFiles, pool: Pool) -> list[TextSample]:
+        """Without a list, the orders that wait are dropped. Returns those that were taught, now without matches."""
+        orders = {order.key: order for order in (TextSample(text, (), frozenset()) for text in plant.texts)}
+        with self._ledger.transaction():
+            pool.drop(key for key, revision in self._revisions().items() if key in orders and revision.startswith(RAW))
+        return [orders[key] for key in self._revisions() if key in orders]
+
+    def _revisions(self) -> dict[str, str]:
+        return dict(self._ledger.rows("SELECT key, revision FROM samples"))
+
+    def _sources(self, plant: PlantFiles) -> dict[str, dict[str, int]]:
+        """How many terms and raw orders each file has."""
+        return {
+            os.path.relpath(file, self._folder): {
+                "terms": len(plant.lists.get(file, ())),
+                "orders": len(plant.orders.get(file, ())),
+            }
+            for file in (*plant.lists, *plant.orders)
+        }
+
+    def _plant(self, settling: Set[str]) -> PlantFiles:
         """The inbox's files, and the lessons as if they were in it. A plant that has only lessons needs no folder."""
         paths = self._files.signatures
         taught = {self._lessons.file(p): self._folder / p for p in paths if is_lesson(p) and label_of(p) != UNLABELLED}
         has_folder = self._folder.exists() or not all(map(is_lesson, paths))
-        found = read_annotations([*[self._folder] * has_folder, *filter(Path.exists, taught)], self._encoding)
+        lessons = list(filter(Path.exists, taught))
+        if has_folder:
+            plant = read_plant(self._folder, self._types, self._rules, lessons)
+        else:
+            plant = PlantFiles(read_annotations(lessons, self._encoding))
+        found, settled = plant.annotations, {self._folder / path for path in paths.keys() - settling}
+        plant.lists = {file: terms for file, terms in plant.lists.items() if file in settled}
+        plant.orders = {file: texts for file, texts in plant.orders.items() if file in settled}
         if not self._learns_links:  # or a change of links alone would teach the texts again
             found.contents = {file: [replace(x, links=None) for x in texts] for file, texts in found.contents.items()}
-        return Reading(
+        plant.annotations = Reading(
             [replace(skip, file=str(taught.get(Path(skip.file), skip.file))) for skip in found.skipped],
             found.overlaps,
             {taught.get(file, file): format_ for file, format_ in found.formats.items()},
             {taught.get(file, file): texts for file, texts in found.contents.items()},
             found.unlinked,
         )
+        return plant
 
     def _undone_texts(self) -> set[str]:
         """The keys of the texts in lessons that have just been undone."""

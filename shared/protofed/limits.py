@@ -65,6 +65,9 @@ FILE_FAULTS = 250_000
 MARKED_CHARACTERS = 2_000_000
 # In one annotated text.
 TEXT_LINKS = 10_000
+# Rows in one term list, and characters in one term.
+LIST_TERMS = 200_000
+TERM_LENGTH = 100
 # Of lists and mappings in a plug-in's settings.
 SETTING_DEPTH = 32
 # An exported model's model.json.

@@ -11,7 +11,7 @@ from edge_service.inputs.annotations import brat, conll, doccano, label_studio, 
 from edge_service.inputs.annotations.base import DECLARATIONS, AnnotatedText, BlankCopy, Fault, Record, annotated
 from edge_service.inputs.annotations.json_exports import Value, json_values
 from edge_service.inputs.base import read_text
-from edge_service.inputs.folders import files_below
+from edge_service.inputs.folders import files_below, split_named
 from protofed import limits
 from protofed.errors import BadInput
 
@@ -87,27 +87,24 @@ class Reading:
         return self.contents
 
 
-def annotation_files(folder: Path) -> list[Path]:
-    """The files below a folder that are named as annotations, in order. A brat pair is listed as its .ann file."""
-    return [path for path in _candidates(folder) if path.suffix.lower() in SUFFIXES]
-
-
 def read_annotations(paths: Sequence[Path], encoding: str | None = None) -> Reading:
     """Read files and folders, which must exist. Whatever in them cannot be read is listed as skipped."""
     reading = Reading()
     files = []
     for path in paths:
         if path.is_dir():
-            for file in _candidates(path):
+            for file in candidates(path):
                 if file.suffix.lower() in SUFFIXES:
                     files.append(file)
                 else:
-                    reason = "not named as annotations are: if it holds some, end its name with .conll or .jsonl"
+                    reason = (
+                        "not named as texts are: end its name with .conll or .jsonl, or with .csv for terms or orders"
+                    )
                     reading.skipped.append(Skipped(str(file), None, reason))
         elif path.name.lower() in DECLARATIONS:
             raise BadInput(f"{path} declares types and holds no texts: name its folder")
         elif path.exists():
-            files.append(_main_file(path))
+            files.append(main_file(path))
         else:
             raise BadInput(f"{path} does not exist")
     spellings: dict[str, str] = {}
@@ -127,12 +124,19 @@ def read_annotations(paths: Sequence[Path], encoding: str | None = None) -> Read
     return reading
 
 
-def _candidates(folder: Path) -> list[Path]:
-    files = dict.fromkeys(map(_main_file, files_below(folder)))
+def candidates(folder: Path) -> list[Path]:
+    """The files below a folder that may hold data, in order. A brat pair is listed as its .ann file."""
+    files = dict.fromkeys(map(main_file, files_below(folder)))
     return [path for path in files if not _NOT_DATA.fullmatch(name := path.name.lower()) and name not in DECLARATIONS]
 
 
-def _main_file(path: Path) -> Path:
+def part_of(file: Path, root: Path) -> str:
+    """The part that the file is of, by the last word that names one: test.conll, dev/1.ann or orders_train.jsonl."""
+    words = re.findall("[a-z]+|..集", str(file.relative_to(root)).lower()) if root.is_dir() else []
+    return next(filter(None, map(split_named, reversed(words))), "train")
+
+
+def main_file(path: Path) -> Path:
     return (path.suffix.lower() == ".txt" and brat.partner(path, ".ann")) or path
 
 
@@ -177,6 +181,10 @@ def _texts(
     return texts
 
 
+def is_json(content: str) -> bool:
+    return re.match(r'\s*(\[\s*)?\{\s*"', content) is not None
+
+
 def _records(path: Path, encoding: str | None) -> tuple[str, Iterable[Record | Fault], frozenset[int | str]]:
     """The file's format, its records and, for doccano, their ids."""
     content = read_text(path, encoding)
@@ -184,7 +192,7 @@ def _records(path: Path, encoding: str | None) -> tuple[str, Iterable[Record | F
         return "brat", [brat.read(path, content, encoding)], frozenset()
     if not content.strip("[] \t\r\n"):
         raise BadInput("the file is empty")
-    if path.suffix.lower() not in _JSON_SUFFIXES and not re.match(r'\s*(\[\s*)?\{\s*"', content):
+    if path.suffix.lower() not in _JSON_SUFFIXES and not is_json(content):
         return "conll", conll.read(content), frozenset()
     values = list(_until_too_many_faults(json_values(content)))
     if any(isinstance(value, Value) and label_studio.is_task(value.content) for value in values):

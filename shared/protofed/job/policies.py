@@ -100,6 +100,8 @@ class FileRules(Settings):
     interval_start: _OneOrMore = ()
     interval_end: _OneOrMore = ()
     interval_fault: _OneOrMore = ()
+    text_column: _OneOrMore = Field((), exclude_if=lambda names: not names)
+    """The column of an export that holds its orders' texts."""
 
     @property
     def folders_only(self) -> bool:

@@ -18,13 +18,13 @@ class Preparer:
 class Site:
     """An inbox, and the cloud's part in using up its tasks."""
 
-    def __init__(self, root, stack, learner="statistics", classes=None, **scenario):
+    def __init__(self, root, stack, learner="statistics", classes=None, keys=None, **scenario):
         self.state, self.folder, self._stack = root / "state", root / "inbox", stack
         self.state.mkdir(exist_ok=True)
         self.folder.mkdir(exist_ok=True)
         scenario = {"source": "inbox", "settle_seconds": 0} | scenario
         job = {"name": "job", "rounds": 1, "scenario": scenario, "learner": learner, "classes": classes or {}}
-        self.job, self.done = JobSpec.check(job), 0
+        self.job, self.done = JobSpec.check(job | (keys or {})), 0
         self.restart()
 
     def restart(self, frozen_sha256="a"):

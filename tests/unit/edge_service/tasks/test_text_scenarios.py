@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from edge_service.inputs.annotations.base import declared_types
-from edge_service.inputs.annotations.reading import read_annotations
-from edge_service.inputs.texts import WORK_ORDERS, part_of
+from edge_service.inputs.annotations.reading import part_of, read_annotations
+from edge_service.inputs.texts import WORK_ORDERS
 from edge_service.tasks.scenario import open_stream
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec, read_job

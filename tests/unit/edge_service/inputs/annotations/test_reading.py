@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from edge_service.inputs.annotations.reading import annotation_files, read_annotations
+from edge_service.inputs.annotations.reading import candidates, read_annotations
 from protofed.errors import BadInput
 
 
@@ -21,7 +21,7 @@ def test_a_folder_is_read_in_natural_order_without_its_litter(tmp_path):
     assert [text.text for text in reading.texts] == ["two", "ten", "pump"]
     assert [file.format for file in reading.files] == ["conll", "conll", "brat"]
     assert reading.skipped == []
-    assert [path.name for path in annotation_files(tmp_path)] == ["a2.CONLL", "a10.bio", "c.ann"]
+    assert [path.name for path in candidates(tmp_path)] == ["a2.CONLL", "a10.bio", "c.ann"]
 
 
 def test_bad_files_are_reported_and_stop_nothing(tmp_path):
