@@ -80,11 +80,8 @@ def open_stream(job: JobSpec, folder: Path, share: int, state: Path | None = Non
         deal = partial(ClassStream, job, data)
     numbers = range(1, scenario.shares + 1)
     taught = numbers if scenario.baseline == "pooled" else [scenario.baseline or share]
-    if scenario.baseline is None:
-        stream = deal(share)
-    else:
-        every = list(map(deal, numbers))
-        stream = Baseline([every[number - 1] for number in taught], every)
+    every: list[Stream] = [deal(number) for number in ([share] if scenario.baseline is None else numbers)]
+    stream: Stream = every[0] if scenario.baseline is None else Baseline([every[n - 1] for n in taught], every)
     if state and isinstance(scenario, TextScenario):
         own = [data[number - 1] for number in taught] if scenario.has_sites else data
         terms = [term for corpus in own if isinstance(corpus, Corpus) for term in corpus.terms]
