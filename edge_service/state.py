@@ -1,8 +1,8 @@
 """An edge's state folder: its credential and its jobs, and how to erase a job or back the folder up.
 
     edge.json, edge.profile    the folder's format, and the edge's credential
-    jobs/ID/                   a job's stages, its inbox's ledger, its lessons, and standing.json
-    served/ID/                 the job's model in the model cache
+    jobs/ID/                   a job's stages, its inbox's ledger, its lessons, its vocabulary, and standing.json
+    served/ID/                 the job's model in the model cache, and an ended scenario's vocabulary
     afresh/ID                  an empty file, which says that the job's state is gone on purpose
     rules.yaml                 the plant's own rules
     private-data/NAME          an empty file, which says that a private job has read that data set, or @NAME's lessons
@@ -27,6 +27,7 @@ from edge_service.tasks.lessons import Lessons
 from protofed import limits, storage
 from protofed.errors import BadInput, NotFound, ProtofedError, suggestion
 from protofed.job.spec import JobSpec
+from protofed.model.exported import TERMS
 from protofed.model.tensor_file import Integrity
 from protofed.names import printable
 from protofed.wire.credentials import Profile, new_token, same_service
@@ -54,6 +55,7 @@ _BACKED_UP = (
     "jobs/*/round-[0-9c]*/stage.json",  # a numbered stage or a carried one, and not a draft
     "jobs/*/round-[0-9c]*/state.safetensors",
     "served/*/served.json",
+    f"served/*/{TERMS}",
     "served/*/version-*/*",
 )
 _BACKUP_ATTEMPTS, _BACKUP_PAUSE_SECONDS = 50, 0.1
@@ -117,8 +119,10 @@ class EdgeStore:
         return self._jobs / job_id
 
     def delete_job(self, job_id: str) -> None:
-        """Delete an ended job's state, which holds the plant's samples."""
+        """Delete an ended job's state, which holds the plant's samples. A served model keeps its vocabulary."""
         if job_id in self.job_ids():
+            if (served := served_folder(self.folder) / job_id).exists() and (self._jobs / job_id / TERMS).exists():
+                storage.publish(self._jobs / job_id / TERMS, served / TERMS)
             shutil.rmtree(self._jobs / job_id)
 
     def rename_job(self, job_id: str, new_id: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,7 +81,7 @@ def open_model(
 @contextmanager
 def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[AskedModel]:
     from edge_service.inputs.registry import input_kind
-    from protofed.model.exported import ExportedModel
+    from protofed.model.exported import TERMS, ExportedModel
 
     exported = ExportedModel.read(folder)
     if job and job != exported.job.name:
@@ -97,14 +97,17 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
         with _blaming_the_learner(exported.job):
             return predictor().classify(files)
 
-    def extract(vocabulary: "Vocabulary", texts: list[str]) -> list[Extraction]:
-        with _blaming_the_learner(exported.job):
-            return replace(predictor(), vocabulary=vocabulary).extract(texts)
-
     def extract_among(texts: Sequence[str], listed: Sequence["Term"]) -> Extract:
         from edge_service.terms.vocabulary import Vocabulary
 
-        return partial(extract, Vocabulary.of(texts, listed))
+        with _blaming_the_learner(exported.job):
+            naming = replace(predictor(), vocabulary=Vocabulary.of(texts, listed) + predictor().vocabulary)
+
+        def extract(batch: list[str]) -> list[Extraction]:
+            with _blaming_the_learner(exported.job):
+                return naming.extract(batch)
+
+        return extract
 
     with _blaming_the_learner(exported.job):
         kind = input_kind(exported.job)
@@ -116,7 +119,7 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
         encoding=exported.job.files.encoding,
         classes=sorted(map(str, types if isinstance(types, list) else exported.version.classifier or ())),
         label_rules=LabelRules.of(exported.job),
-        own_files=list(folder.glob("model.*")),
+        own_files=[*folder.glob("model.*"), *folder.glob(TERMS)],
         classify=classify,
         extract=lambda texts: extract_among(texts, ())(texts),
         extract_among=extract_among,

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from edge_service.serving.status import Record, served_folder
+from edge_service.serving.status import Record, served_folder, vocabulary_folders
 from protofed import storage
 from protofed.errors import BadInput, NotFound, WrongState, suggestion
 from protofed.job.spec import JobSpec
-from protofed.model.exported import BASELINE, ExportedModel
+from protofed.model.exported import BASELINE, TERMS, ExportedModel
 from protofed.wire.transfer import read_chunks
 
 ONNX_FILE = "model.onnx"
@@ -37,19 +37,21 @@ def served_at(state: Path, job: str) -> tuple[Path, Record]:
 
 
 def copy_served(folder: Path, record: Record, out: Path) -> ExportedModel:
-    """Export what `served_at` found, under the job's present rules and with the plant's baseline. The edge may run."""
+    """Export what `served_at` found, under the job's present rules, with the plant's baseline or vocabulary."""
     try:
         served = ExportedModel.read(folder)
         baseline = (folder / BASELINE).read_bytes() if record.baseline_sha256 else b""
         if record.baseline_sha256 not in ("", hashlib.sha256(baseline).hexdigest()):
             raise BadInput(f"{folder / BASELINE} does not match its hash")
+        kept = (place / TERMS for place in vocabulary_folders(folder.parent))
+        terms = next((path.read_bytes() for path in kept if path.exists()), b"")
     except (BadInput, FileNotFoundError):
         raise WrongState(
             f"the edge's copy of version {record.version} of {record.job} has just been replaced, or is damaged: "
             "try again, and if need be restart the edge, which then fetches it anew"
         ) from None
     exported = replace(served, folder=out, job=record.spec, baseline_sha256=record.baseline_sha256)
-    exported.write(read_chunks(served.tensors_path), baseline)
+    exported.write(read_chunks(served.tensors_path), baseline, terms)
     return exported
 
 

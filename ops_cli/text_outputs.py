@@ -1,11 +1,11 @@
-"""Gives the entities of texts as a table, JSON, CSV, a workbook or doccano's JSON Lines."""
+"""Gives the entities and links of texts as a table, JSON, CSV, a workbook or doccano's JSON Lines."""
 
 import io
 import json
 import os
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from itertools import count
@@ -14,7 +14,8 @@ from typing import Any
 
 from edge_service.inputs.annotations import offsets
 from edge_service.inputs.tables import Row
-from ops_cli.output import Format, print_json, print_lines, print_table
+from edge_service.serving.results import BY_MODEL
+from ops_cli.output import Format, print_json, print_lines, print_table, say
 from ops_cli.spreadsheets import Cell, as_csv, as_workbook
 from ops_cli.text_inputs import Table
 from protofed import storage
@@ -30,7 +31,7 @@ _BY_SUFFIX = {
     ".xlsx": Format.CSV,  # the same rows, in a workbook
     ".jsonl": Format.DOCCANO,
 }
-_FIELDS = ("type", "text", "start", "end", "confidence")
+_FIELDS = ("type", "text", "start", "end", "confidence", "term", "links", "links_by")
 
 
 def choose_format(named: Format | None, as_json: bool, out: Path | None) -> Format:
@@ -68,6 +69,8 @@ def write_results(format_: Format, tables: Sequence[Table], results: Results, ou
                 printed.write(as_csv(_sheet_rows(tables, results, typed=False)))
             case Format.DOCCANO:
                 print_lines(map(_doccano_line, results))
+    if format_ == Format.DOCCANO and any(result["links"] and result["links_by"] != BY_MODEL for result in results):
+        say("the model has learnt no links, and those of the nearest-part rule are no labels, so they are left out")
     content = printed.getvalue()
     if out:
         storage.write_bytes(out.resolve(), content.encode())
@@ -78,11 +81,20 @@ def write_results(format_: Format, tables: Sequence[Table], results: Results, ou
 
 
 def _entities(tables: Sequence[Table], results: Results) -> Iterator[tuple[int, Row, Mapping[str, Any]]]:
-    """Each entity with its table's index and its row. A text without any has one whose fields are empty."""
+    """Each entity with its table's index and its row. A text without any has one whose fields are empty.
+
+    An entity's `links` are those that it is the head of, each with the text and the start of its tail.
+    """
     rows = ((index, row) for index, table in enumerate(tables) for row in table.rows)
     for (index, row), result in zip(rows, results, strict=True):
-        for entity in result["entities"] or [dict.fromkeys(_FIELDS, "")]:
-            yield index, row, entity
+        entities, links = result["entities"], defaultdict(list)
+        for link in result["links"]:
+            tail = entities[link["tail"]]
+            links[link["head"]].append(f"{link['type']}: {tail['text']} ({tail['start']})")
+        for at, entity in enumerate(entities):
+            yield index, row, {**entity, "links": "; ".join(links[at]), "links_by": result["links_by"]}
+        if not entities:
+            yield index, row, dict.fromkeys(_FIELDS, "")
 
 
 def _table_rows(tables: Sequence[Table], results: Results) -> Iterator[dict[str, object]]:
@@ -91,7 +103,7 @@ def _table_rows(tables: Sequence[Table], results: Results) -> Iterator[dict[str,
         confidence = f"{entity['confidence']:.1%}" if entity["confidence"] else "-"  # a plug-in may give none
         shown = {"CONFIDENCE": confidence} if entity["type"] else {"TYPE": "-"}
         place = f"{source}:{row.number}" if source else row.number
-        yield {"INPUT": place} | {field.upper(): entity[field] for field in _FIELDS} | shown
+        yield {"INPUT": place} | {field.upper().replace("_", " "): entity[field] for field in _FIELDS} | shown
 
 
 def _sheet_rows(tables: Sequence[Table], results: Results, *, typed: bool) -> Iterator[list[Cell]]:
@@ -122,11 +134,29 @@ def _added_headings(headings: Sequence[str]) -> list[str]:
 
 
 def _doccano_line(result: Mapping[str, Any]) -> str:
-    """doccano's page counts UTF-16 units. Where that makes a difference the line says so, to be read back."""
+    """doccano's page counts UTF-16 units. Where that makes a difference the line says so, to be read back.
+
+    The rule's links are left out: once corrected, the line is a label, and would teach them.
+    """
     text = result["input"]
     units = offsets.in_utf_16(text)
     spans = [[units[entity["start"]], units[entity["end"]], entity["type"]] for entity in result["entities"]]
     counting = {offsets.KEY: offsets.UTF_16} if offsets.depends_on_counting(text) else {}
-    line = json.dumps({"text": text, "label": spans} | counting, ensure_ascii=False)
+    labels = _with_relations(spans, result["links"]) if result["links_by"] == BY_MODEL else {"label": spans}
+    line = json.dumps({"text": text} | labels | counting, ensure_ascii=False)
     # JSON allows U+0085, U+2028 and their kin unescaped, but many programs end a line at them.
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in line)
+
+
+def _with_relations(spans: Sequence[Sequence[object]], links: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """As a doccano project with relations imports and exports them."""
+    return {
+        "entities": [
+            {"id": at, "label": name, "start_offset": start, "end_offset": end}
+            for at, (start, end, name) in enumerate(spans)
+        ],
+        "relations": [
+            {"id": at, "from_id": link["head"], "to_id": link["tail"], "type": link["type"]}
+            for at, link in enumerate(links)
+        ],
+    }

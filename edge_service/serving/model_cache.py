@@ -21,7 +21,8 @@ from edge_service.inputs.texts import Texts
 from edge_service.learners.seam import Batching, Learner, Model, build_learner
 from edge_service.serving.batching import Batches
 from edge_service.serving.review import ReviewQueue
-from edge_service.serving.status import RECORD, Record, served_folder
+from edge_service.serving.status import RECORD, Record, served_folder, vocabulary_folders
+from edge_service.terms.vocabulary import KeptVocabulary, Vocabulary
 from protofed import storage
 from protofed.errors import BadInput, WrongState, cause_of
 from protofed.job.policies import ClassNames
@@ -69,6 +70,7 @@ class ServedJob:
         self._loaded: tuple[Version, Model] | None = None
         self._sound: bool | None = None  # whether the files match their hash; None until they have been read
         self._warmed = False
+        self._vocabulary = KeptVocabulary()
         self.record: Record | None = None
         if (folder / RECORD).exists():
             try:
@@ -136,6 +138,10 @@ class ServedJob:
         """The served version. Raises WrongState if there is none that can be read."""
         with self._swap:
             return (self._loaded or self._load(self._current(), self._integrity))[1]
+
+    def vocabulary(self) -> Vocabulary:
+        """The plant's, for the terms of entities. Call it within `in_use`."""
+        return self._vocabulary.current(vocabulary_folders(self._folder))
 
     def kind(self, job: JobSpec) -> InputKind:
         """The input kind of `job`, which is the one served here."""

@@ -25,12 +25,12 @@ from edge_service.serving.nearest_part import nearest_part_links
 from edge_service.serving.results import BY_NEAREST_PART, IMAGES, RECORDINGS, TEXTS, Classification, Event, Extraction
 from edge_service.serving.review import Note, ReviewQueue, pile_for
 from edge_service.serving.status import Record
-from edge_service.terms.vocabulary import Vocabulary
+from edge_service.terms.vocabulary import Vocabulary, read_vocabulary
 from protofed import storage
 from protofed.alerts import AlertKind
 from protofed.errors import BadInput, Busy, ProtofedError, cause_of
 from protofed.job.roles import USUAL_ROLES, Roles
-from protofed.model.exported import ExportedModel
+from protofed.model.exported import TERMS, ExportedModel
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,11 @@ class Predictor:
             version.check_frozen(learner.frozen_sha256)
         except BadInput as error:
             raise BadInput(f"this machine cannot use the model in {exported.folder}: {error}") from None
-        job = exported.job
-        return cls(job.name, learner, load_model(exported, job), input_kind(job).name, roles=job.roles)
+        job, terms = exported.job, exported.folder / TERMS
+        vocabulary = read_vocabulary(terms) if terms.exists() else Vocabulary()
+        return cls(
+            job.name, learner, load_model(exported, job), input_kind(job).name, roles=job.roles, vocabulary=vocabulary
+        )
 
     def classify(self, files: Sequence[str]) -> list[Classification]:
         """The class of each file, in order. One that cannot be read has an `error`."""
@@ -247,7 +250,10 @@ def _classify(served: Served, files: Sequence[str]) -> list[Classification]:
 
 def _extract(served: Served, texts: Sequence[str]) -> list[Extraction]:
     with served.job.in_use() as (learner, model):
-        return Predictor(served.info.job, learner, model, together=True, roles=served.record.spec.roles).extract(texts)
+        roles, vocabulary = served.record.spec.roles, served.job.vocabulary()
+        return Predictor(served.info.job, learner, model, together=True, roles=roles, vocabulary=vocabulary).extract(
+            texts
+        )
 
 
 def _choose(served: Sequence[Served], job: str, kinds: Sequence[str], likely: Collection[str] = ()) -> Served:

@@ -69,6 +69,11 @@ def served_folder(state: Path) -> Path:
     return state / "served"
 
 
+def vocabulary_folders(served_job: Path) -> tuple[Path, Path]:
+    """Where a served job's vocabulary is: with the job's state, and beside its model once that is gone."""
+    return served_job.parents[1] / "jobs" / served_job.name, served_job
+
+
 def served_models(state: Path) -> list[ServedModel]:
     """The models in an edge's state folder, in order of their jobs' names."""
     models = []

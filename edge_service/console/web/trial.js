@@ -38,11 +38,13 @@ function tryFile(chosen) {
 
 function tryText() {
   const text = byId("text").value;
-  if (text.trim()) attempt(async () => [annotation(text, (await callJob(job, "extract", { text })).entities)]);
+  if (text.trim()) attempt(async () => [annotation(text, await callJob(job, "extract", { text }))]);
 }
 
 /** The text's entities, which can be corrected and then taught. */
-function annotation(text, entities) {
+function annotation(text, { entities, links, links_by }) {
+  const linked = links.map(({ type, head, tail }) => ({ type, head: entities[head], tail: entities[tail] }));
+  const standing = () => linked.filter(({ head, tail }) => entities.includes(head) && entities.includes(tail));
   const [own, card] = [job, element("div.card.annotation")];
   const change = (changed) => {
     entities = changed.toSorted((one, other) => one.start - other.start);
@@ -72,13 +74,18 @@ function annotation(text, entities) {
   const row = (entity) => [
     entity.text,
     entity.type,
+    entity.term ?? "",
+    standing()
+      .filter(({ head }) => head === entity)
+      .map(({ type, tail }) => `${type}: ${tail.text}`)
+      .join("; "),
     entity.confidence === undefined ? "marked by you" : percent(entity.confidence),
     own.teachable && button("button", () => change(entities.filter((one) => one !== entity)), "Remove"),
   ];
   const draw = () => {
     const types = own.classes.map((type) => button("button", () => mark(type), element("span", type)));
     const found = entities.length
-      ? table(["Entity", "Type", "Confidence", ""], entities.map(row))
+      ? table(["Entity", "Type", "Term", "Links", "Confidence", ""], entities.map(row))
       : element("p.note", "It has no entities.");
     const tools = element(
       "div.buttons",
@@ -86,7 +93,9 @@ function annotation(text, entities) {
       types,
       button("button.primary", teach, "Teach this text"),
     );
-    fill(card, marked(text, entities, own.classes), own.teachable && tools, found);
+    const byRule = links_by === "nearest-part" && standing().length > 0;
+    const rule = byRule && element("p.note", "The model has learnt no links, so these go to the nearest part.");
+    fill(card, marked(text, entities, own.classes), own.teachable && tools, found, rule);
   };
   draw();
   return card;

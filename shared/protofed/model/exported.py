@@ -18,6 +18,8 @@ from protofed.model.version import Version
 
 FORMAT = 3  # format 1 has no radii, and neither that nor format 2 has an encoder's commit, calibration or baseline
 BASELINE = "baseline.safetensors"
+TERMS = "vocabulary.json"
+"""A plant's vocabulary: in a job's folder at its edge, and in a model that was exported from there."""
 _DESCRIPTION = "model.json"
 _TENSORS = "model.safetensors"
 _CARD = "model.md"
@@ -66,7 +68,7 @@ class ExportedModel:
     def tensors_path(self) -> Path:
         return self.folder / _TENSORS
 
-    def write(self, chunks: Iterable[bytes], baseline: bytes = b"") -> None:
+    def write(self, chunks: Iterable[bytes], baseline: bytes = b"", terms: bytes = b"") -> None:
         """Store the description, and the tensor file that `chunks` make up. An earlier export there is replaced."""
         self._refuse_foreign_files()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,15 +76,16 @@ class ExportedModel:
         try:
             with draft.open("wb") as file:
                 file.writelines(chunks)
-            self.adopt(draft, Integrity())
+            self.adopt(draft, Integrity(), with_terms=bool(terms))
         finally:
             draft.unlink(missing_ok=True)
-        if baseline:
-            storage.write_bytes(self.folder / BASELINE, baseline)
-        else:
-            (self.folder / BASELINE).unlink(missing_ok=True)
+        for name, content in ((BASELINE, baseline), (TERMS, terms)):
+            if content:
+                storage.write_bytes(self.folder / name, content)
+            else:
+                (self.folder / name).unlink(missing_ok=True)
 
-    def adopt(self, tensors: Path, integrity: Integrity) -> None:
+    def adopt(self, tensors: Path, integrity: Integrity, *, with_terms: bool = False) -> None:
         """Store the description, and move the tensor file in beside it."""
         if not integrity.holds(tensors, self.version.tensors):
             raise Damaged(f"version {self.version.number} does not match its hash: export it again")
@@ -90,11 +93,12 @@ class ExportedModel:
         storage.sync(tensors)
         tensors.replace(self.tensors_path)  # writing the card syncs the folder
         card = model_card(self.job, self.version, self.metrics, self.unscored, of_a_plant=bool(self.baseline_sha256))
+        card += f"- `{TERMS}` has the term lists of the plant that it was exported from, and its words.\n" * with_terms
         storage.write_bytes(self.folder / _CARD, card.encode())
 
     def _refuse_foreign_files(self) -> None:
         """Other tools use the same file names, and their models must not be overwritten."""
-        if any((self.folder / name).exists() for name in (_TENSORS, _DESCRIPTION, _CARD, BASELINE)):
+        if any((self.folder / name).exists() for name in (_TENSORS, _DESCRIPTION, _CARD, BASELINE, TERMS)):
             try:
                 storage.read_document(self.folder / _DESCRIPTION, FORMAT, "model")
             except BadInput:

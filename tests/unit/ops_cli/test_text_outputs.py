@@ -8,24 +8,27 @@ import pytest
 
 from edge_service.inputs.annotations.base import AnnotatedText
 from edge_service.inputs.annotations.reading import read_annotations
-from edge_service.inputs.base import Entity
+from edge_service.inputs.base import Entity, Link
 from edge_service.inputs.tables import Row
 from ops_cli.output import Format
 from ops_cli.text_inputs import Table
 from ops_cli.text_outputs import choose_format, write_results
 from protofed.errors import BadInput
 
-ADDED = ["entity_type", "entity_text", "entity_start", "entity_end", "entity_confidence"]
+ADDED = [f"entity_{name}" for name in ("type", "text", "start", "end", "confidence", "term", "links", "links_by")]
 
 
 def table(headings, *rows):
     return Table("a.csv", headings, [Row(number, cells) for number, cells in enumerate(rows, 2)])
 
 
-def result(text, *spans):
+def result(text, *spans, links=(), by="nearest-part"):
+    entities = [{"type": t, "text": text[s:e], "start": s, "end": e, "confidence": 0.98765} for s, e, t in spans]
     return {
         "input": text,
-        "entities": [{"type": t, "text": text[s:e], "start": s, "end": e, "confidence": 0.98765} for s, e, t in spans],
+        "entities": [entity | {"term": entity["text"].lower()} for entity in entities],
+        "links": [{"type": name, "head": head, "tail": tail} for name, head, tail in links],
+        "links_by": by,
     }
 
 
@@ -45,12 +48,12 @@ def cells(content):
 
 def test_csv_has_a_row_for_each_entity_and_for_each_text_without(written):
     orders = table(["text", "id"], ["水泵\n漏水", "1"], ["", "2"])
-    results = [result("水泵\n漏水", (0, 2, "DEVICE"), (3, 5, "FAULT")), result("")]
+    results = [result("水泵\n漏水", (0, 2, "DEVICE"), (3, 5, "FAULT"), links=[("fault-of", 1, 0)]), result("")]
     assert cells(written(Format.CSV, [orders], results)) == [
         ["text", "id", *ADDED],
-        ["水泵\n漏水", "1", "DEVICE", "水泵", "0", "2", "0.9877"],
-        ["水泵\n漏水", "1", "FAULT", "漏水", "3", "5", "0.9877"],
-        ["", "2", "", "", "", "", ""],
+        ["水泵\n漏水", "1", "DEVICE", "水泵", "0", "2", "0.9877", "水泵", "", "nearest-part"],
+        ["水泵\n漏水", "1", "FAULT", "漏水", "3", "5", "0.9877", "漏水", "fault-of: 水泵 (0)", "nearest-part"],
+        ["", "2", *[""] * 8],
     ]
 
 
@@ -81,6 +84,16 @@ def test_doccano_has_one_line_a_text_and_reads_back(written, tmp_path):
     assert read_annotations([tmp_path / "out"]).texts == expected
 
 
+def test_a_models_links_read_back_as_relations_and_the_rules_are_no_labels(written, tmp_path, capsys):
+    text, spans = "🔥水泵漏水", [(1, 3, "DEVICE"), (3, 5, "FAULT")]
+    part, fault = (Entity(*span) for span in spans)
+    for by, links in (("model", (Link(fault, part, "of"),)), ("nearest-part", None)):
+        written(Format.DOCCANO, [table(["text"], [text])], [result(text, *spans, links=[("of", 1, 0)], by=by)])
+        (read,) = read_annotations([tmp_path / "out"]).texts
+        assert (read.entities, read.links) == ((part, fault), links)
+        assert ("nearest-part rule" in capsys.readouterr().err) == (links is None)
+
+
 def test_json_is_the_results_as_they_are(written):
     results = [result("水泵", (0, 2, "DEVICE"))]
     assert json.loads(written(Format.JSON, [table(["text"], ["水泵"])], results)) == results
@@ -89,8 +102,8 @@ def test_json_is_the_results_as_they_are(written):
 def test_the_table_shows_each_entity_by_its_place(written):
     content = written(Format.TABLE, [table(["text"], ["[red]x"], ["b"])], [result("[red]x", (0, 6, "P")), result("b")])
     assert [line.split() for line in content.splitlines()] == [
-        ["INPUT", "TYPE", "TEXT", "START", "END", "CONFIDENCE"],
-        ["a.csv:2", "P", "[red]x", "0", "6", "98.8%"],
+        ["INPUT", "TYPE", "TEXT", "START", "END", "CONFIDENCE", "TERM", "LINKS", "LINKS", "BY"],
+        ["a.csv:2", "P", "[red]x", "0", "6", "98.8%", "[red]x", "nearest-part"],
         ["a.csv:3", "-"],
     ]
 

@@ -140,7 +140,9 @@ def test_alerts_are_raised_and_cleared_and_unreadable_inputs_and_texts_are_answe
         predictor.classify(b"no image", "broken.png")
         predictor.extract(["pump leaks", "水泵漏水"])
         assert "broken.png" in subscriber.wait(topic + "answers/tanks")[0]["error"]
-        assert inputs(subscriber.wait(topic + "answers/orders", 2)) == ["pump leaks", "水泵漏水"]
+        assert inputs(answers := subscriber.wait(topic + "answers/orders", 2)) == ["pump leaks", "水泵漏水"]
+        assert answers[0]["links_by"] == "nearest-part"
+        assert all(entity["term"] for entity in answers[0]["entities"])
         for count, message in enumerate(["drifts", "drifts further", ""], 1):
             alerts.set("id-tanks", "drift", AlertKind.DRIFT, message)
             changes = subscriber.wait(topic + "alerts", count)

@@ -38,18 +38,19 @@ OF_FILES = """[
 OF_TEXTS = """[
     {
         "urgent": True,
-        "entities": [{"type": "part", "text": text, "start": 0, "end": 1, "confidence": 1.0, "term": "pump"}],
+        "entities": [{"type": "part", "text": text, "start": 0, "end": 1, "confidence": 1.0, "term": "pump", "n": 2}],
     }
     for text in inputs
 ]"""
+TWO_ENTITIES = "'entities': [{'type': 'Teil', 'start': 0, 'end': 5}, {'type': 'Fehler', 'start': 6, 'end': 10}]"
 
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch, model_cache, classes):
     """Serves and exports the job `own`, whose learner returns `results`."""
 
-    def serve(results, source="inbox", code=""):
-        promoted = classes(3).but(name="own", learner="own-results", scenario={"source": source})
+    def serve(results, source="inbox", code="", **keys):
+        promoted = classes(3).but(name="own", learner="own-results", scenario={"source": source}, **keys)
         plugin = PLUGIN.replace("RESULTS", results).replace("FROZEN_SHA256", repr(promoted.version.frozen_sha256))
         installed = installed_here(tmp_path / "packages", plugin + code, learner="own-results = Learner")
         stack.enter_context(installed)
@@ -80,10 +81,48 @@ def test_a_learners_own_fields_of_a_file_reach_the_client_and_the_command(edge, 
 def test_a_learners_own_fields_of_a_text_reach_the_client_and_the_command(edge, serve):
     serve(OF_TEXTS, "texts")
     (answer,) = edge.extract(["泵"])
-    assert (answer.extra, answer.entities[0].extra) == ({"urgent": True}, {"term": "pump"})
-    entity = {"type": "part", "text": "泵", "start": 0, "end": 1, "confidence": 1.0, "term": "pump"}
+    assert (answer.extra, answer.entities[0].extra) == ({"urgent": True}, {"n": 2})
+    entity = {"type": "part", "text": "泵", "start": 0, "end": 1, "confidence": 1.0, "term": "pump", "n": 2}
     expected = {"input": "泵", "entities": [entity], "version": 3, "job": "own", "urgent": True}
+    expected |= {"links": [], "links_by": "nearest-part"}
     assert printed("--state edge 泵") == printed("--model model 泵") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("own", "links", "by"),
+    [
+        ("", [{"type": "fault-of", "head": 1, "tail": 0, "confidence": None}], "nearest-part"),
+        ("'links': []", [], "model"),
+        (
+            "'links': [{'type': 'has', 'head': np.int64(0), 'tail': 1, 'confidence': np.float32(0.5), 'n': 2}]",
+            [{"type": "has", "head": 0, "tail": 1, "confidence": 0.5, "n": 2}],
+            "model",
+        ),
+    ],
+)
+def test_the_rule_links_by_the_jobs_roles_only_if_the_learner_gives_no_links(edge, serve, own, links, by):
+    serve(f"[{{{TWO_ENTITIES}, {own}}}]", "texts", roles={"part": "Teil", "fault": "Fehler"})
+    (answer,) = printed("--state edge 'Pumps leak'")
+    assert [answer] == printed("--model model 'Pumps leak'")
+    assert (answer["links"], answer["links_by"]) == (links, by)
+    assert [entity["term"] for entity in answer["entities"]] == ["pump", "leak"]
+    assert json.loads(edge.models()[0].roles_json) == {"part": ["Teil"], "fault": ["Fehler"]}
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        "['a page']",
+        "{}",
+        "[{'head': 0, 'tail': 1}]",
+        *(f"[{{'type': 'has', 'head': 0, 'tail': {tail}}}]" for tail in (2, -1, 0, 1.0)),
+        "[{'type': 'has', 'head': 0, 'tail': 1, 'confidence': float('nan')}]",
+    ],
+)
+def test_links_of_another_shape_are_blamed_on_the_learner(serve, links):
+    serve(f"[{{{TWO_ENTITIES}, 'links': {links}}}]", "texts")
+    with pytest.raises(ProtofedError, match="gave results that cannot be used: links is a list in which"):
+        printed("--model model 'Pumps leak'")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +154,7 @@ def test_a_plug_ins_exception_is_an_error_of_the_command(serve, results, code):
     ("results", "source", "cells"),
     [
         ("[{'label': 'crack', 'runners_up': [{'label': 'dent'}]}]", "inbox", ["crack", "-", "no", "dent", "3"]),
-        ("[{'entities': [{'type': 'part', 'text': 'p', 'end': 1}]}]", "texts", ["part", "p", "0", "1", "-"]),
+        ("[{'entities': [{'type': 'part', 'text': 'p', 'end': 1}]}]", "texts", ["0", "1", "-", "p", "nearest-part"]),
     ],
 )
 def test_a_confidence_that_the_learner_leaves_out_is_not_shown_as_zero(serve, results, source, cells):
