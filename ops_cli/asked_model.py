@@ -60,6 +60,14 @@ class AskedModel:
 
         return Roles.model_validate_json(self.roles_json or "{}")
 
+    def read_terms(self, paths: Sequence[Path]) -> list["Term"]:
+        """The lists of --terms, read as the job's edges would read them."""
+        if not paths:
+            return []
+        from edge_service.inputs.term_lists import read_terms
+
+        return read_terms(paths, self.classes, self.roles, self.encoding)
+
 
 def open_model(
     model: Path | None,

@@ -106,5 +106,5 @@ class ModelInfo:
         described = (model.job, model.version, model.model_sha256, reads, tuple(model.classes))
         rules = LabelRules.decode(model.label_rules) if model.HasField("label_rules") else None
         reading = (tuple(model.suffixes), model.encoding or None, rules)
-        answering = (model.learner, model.window_rows, model.starting_rows, model.roles_json)
-        return cls(*described, model.standing, model.ended, *reading, *answering)
+        answering = (model.learner, model.window_rows, model.starting_rows)
+        return cls(*described, model.standing, model.ended, *reading, *answering, roles_json=model.roles_json)

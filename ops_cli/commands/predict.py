@@ -11,7 +11,7 @@ from edge_service.serving.model_info import ModelInfo
 from edge_service.serving.results import IMAGES, RECORDINGS, TEXTS
 from ops_cli.asked_model import INSPECTION, AskedModel, open_model
 from ops_cli.class_outputs import PAGE_SUFFIXES, check_suffix, print_tables, write_file
-from ops_cli.commands.common import AsJson, AskedEdge, AskedExport, AskedJob, AskedSite, Device, ModelsFolder
+from ops_cli.commands.common import AsJson, AskedEdge, AskedExport, AskedJob, AskedSite, Device, ModelsFolder, TermLists
 from ops_cli.output import Format, print_json, say
 from protofed.errors import BadInput
 
@@ -32,6 +32,7 @@ def predict(
     column: Annotated[str | None, typer.Option(metavar="NAME", help="The table's column that holds the texts.")] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
     literal: Annotated[bool, typer.Option("--literal", help="Take every INPUT as a text, never a file.")] = False,
+    terms: TermLists = None,
     format_: Annotated[Format | None, typer.Option("--format", help="How to give the entities of texts.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a .csv, .xlsx or .html file.")] = None,
     heat_maps: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw each image's defects here.")] = None,
@@ -43,8 +44,8 @@ def predict(
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Name the class of each image, the events of each recording, or the entities in each text."""
-    options = {"--column": column, "--sheet": sheet, "--literal": literal, "--format": format_}
+    """Name the class of each image, the events of each recording, or the entities and links in each text."""
+    options = {"--column": column, "--sheet": sheet, "--literal": literal, "--terms": terms, "--format": format_}
     for_texts = [option for option, value in options.items() if value]
 
     if not (inputs := inputs or ["-"] * follow):
@@ -80,9 +81,11 @@ def predict(
 
         format_ = choose_format(format_, as_json, out)
         tables = read_inputs(inputs, column, sheet, literal, chosen.encoding)
+        listed = chosen.read_terms(terms or ())
         if out:
-            check_destination(out, [*map(Path, files_among(inputs, literal)), *chosen.own_files])
-        results = chosen.extract([text for table in tables for text in table.texts])
+            check_destination(out, [*map(Path, files_among(inputs, literal)), *chosen.own_files, *(terms or ())])
+        texts = [text for table in tables for text in table.texts]
+        results = chosen.extract_among(texts, listed)(texts)
         write_results(format_, tables, [result.document() for result in results], out)
 
 

@@ -80,7 +80,7 @@ def test_a_mistake_is_found_before_the_model_runs(model, arguments, cause):
     assert (model.calls, Path("orders.csv").read_text("utf-8")) == ([], ORDERS)
 
 
-@pytest.mark.parametrize("option", ["--column a", "--sheet a", "--literal", "--format csv"])
+@pytest.mark.parametrize("option", ["--column a", "--sheet a", "--literal", "--format csv", "--terms a"])
 def test_an_image_model_refuses_the_options_for_texts(model, option):
     model.job = job()
     assert predict("a.png").split()[6:] == ["a.png", "crack", "50.0%", "no", "-", "2"]

@@ -14,6 +14,7 @@ from edge_service.state import EdgeStore, backup_files, forget_job
 from edge_service.terms.vocabulary import keep_vocabulary
 from ops_cli.main import app
 from protofed import storage
+from protofed.errors import BadInput
 
 ASKED = ["hydralic pumps", "牙箱"]
 NAMED = ["hydraulic pump", "减速箱"]
@@ -81,3 +82,14 @@ def test_only_an_export_from_the_edge_carries_it(job_folder, entities, host):
     assert "term lists" in Path("model/model.md").read_text()
     entities.export(Path("model"))
     assert printed(f"--model model --models {host.models}") == ["hydralic pump", "牙箱"]
+
+
+def test_a_command_takes_terms_from_its_own_texts_and_lists(job_folder, edge, entities, host):
+    Path("names.csv").write_text("term,preferred\n牙箱,齿轮箱\n")
+    Path("parts.txt").write_text("Hydraulic pump\n")
+    model = f"--model {entities.export(Path('model'))} --models {host.models}"
+    assert printed(f"hydraulic {model}") == ["hydraulic pump", "牙箱", "hydraulic"]
+    for asked in (model, "--state edge"):
+        assert printed(f"{asked} --terms names.csv --terms parts.txt") == ["Hydraulic pump", "齿轮箱"]
+    with pytest.raises(BadInput, match="one of the inputs"):
+        printed(f"{model} --terms names.csv --out names.csv")
