@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from edge_service.inputs import folders
-from edge_service.inputs.annotations.base import declared_types
-from edge_service.inputs.annotations.reading import Reading, Skipped, part_of, read_annotations
+from edge_service.inputs.annotations.base import DECLARATION, LINK_DECLARATION, declared_types
+from edge_service.inputs.annotations.reading import Skipped, candidates, part_of, read_annotations
 from edge_service.inputs.images import Images
 from edge_service.inputs.kinds import Findings, InputKind
+from edge_service.inputs.orders import PlantFiles, read_plant
 from edge_service.inputs.recordings import RecordingFindings, Recordings, common_rate, rates_note
 from edge_service.inputs.registry import input_kind, min_samples
-from edge_service.inputs.texts import Texts, assemble
+from edge_service.inputs.term_lists import JobTypes
+from edge_service.inputs.text_tables import SUFFIXES as TABLE_SUFFIXES
+from edge_service.inputs.texts import Texts, assemble, link_counts, match_counts, with_matches
 from ops_cli import data_preview
 from ops_cli.output import print_fields, print_json, print_lines, print_table, say
 from protofed.errors import BadInput
@@ -41,16 +44,35 @@ def check_data(path: Path, job: JobSpec | None, *, show: bool, as_json: bool) ->
     """Report on `path` as the job would read it or, without a job, as the built-in kind that it seems to hold."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
-    kind = _kind_of_job(job) if job else None
-    if not job and path.is_file() and path.suffix.lower() not in (*_OF_ANNOTATIONS_TOO, ".dat"):
-        kind = _kind_of_files(path)
-    if not kind or isinstance(kind, Texts):
-        encoding = job.files.encoding if job else None
-        reading = read_annotations([path], encoding)
-        if job or reading.texts or not (kind := _kind_of_files(path)):
-            _report_annotations(path, reading, encoding, show, as_json)
-            return
-    _report_classes(path, kind, job, show, as_json)
+    kind = _kind_of_job(job) if job else _likely_kind(path)
+    if isinstance(kind, Texts):
+        plant = read_plant(path, kind.job_types, kind.rules)
+        if (
+            not job and (plant.lists or plant.annotations.skipped) and plant.annotations.labels
+        ):  # the job would have the annotations' types
+            plant = read_plant(path, JobTypes(plant.annotations.labels))
+        _report_texts(path, plant, kind.rules.encoding, show, as_json)
+    else:
+        _report_classes(path, kind, job, show, as_json)
+
+
+def _likely_kind(path: Path) -> InputKind:
+    if not (kind := _kind_of_files(path)):
+        return Texts()
+    may_be_annotations = path.is_dir() or path.suffix.lower() in (*_OF_ANNOTATIONS_TOO, ".dat")
+    if may_be_annotations and read_annotations([path]).texts:
+        return Texts()
+    files = candidates(path) if path.is_dir() else [path]
+    tried = [file for file in files if kind.holds(file)][:_TRIED] if isinstance(kind, Recordings) else []
+    return Texts() if 2 * sum(map(_holds_texts, tried)) > len(tried) else kind
+
+
+def _holds_texts(path: Path) -> bool:
+    """Whether a file that is named as a recording is a term list or raw orders."""
+    if path.suffix.lower() not in TABLE_SUFFIXES or _holds_numbers(path):
+        return False
+    plant = read_plant(path, JobTypes())
+    return bool(plant.lists or plant.orders)
 
 
 def _kind_of_job(job: JobSpec) -> InputKind:
@@ -311,34 +333,63 @@ def _print(report: dict[str, Any], unit: str) -> None:
     print_fields(fields | {key: len(report[key]) for key in ("duplicates", "conflicts", "skipped")})
 
 
-# Annotated texts.
+# Annotated texts, term lists and raw orders.
 
 
-def _report_annotations(path: Path, reading: Reading, encoding: str | None, show: bool, as_json: bool) -> None:
-    if not reading.texts and len(reading.skipped) == 1:
+def _report_texts(path: Path, plant: PlantFiles, encoding: str | None, show: bool, as_json: bool) -> None:
+    reading, has_any = plant.annotations, bool(plant.annotations.texts or plant.lists or plant.orders)
+    if not has_any and len(reading.skipped) == 1:
         raise BadInput(str(reading.skipped[0]))
-    _say_skipped(reading.skipped, in_json=bool(reading.texts))
-    if not reading.texts:
-        expected = "expected CoNLL, doccano, Label Studio or brat files, or class folders of images or recordings"
+    _say_skipped(reading.skipped, in_json=has_any)
+    if not has_any:
+        expected = (
+            "expected CoNLL, doccano, Label Studio or brat files, term lists and raw orders, "
+            "or class folders of images or recordings"
+        )
         step = "correct what was skipped" if reading.skipped else expected
         raise BadInput(f"no annotated text could be read from {path}: {step}")
-    warnings = []
+    warnings = plant.warnings
     if reading.overlaps:
-        warnings.append(f"overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)")
-    corpus = assemble(path, reading.by_file(), warnings.append, encoding)
+        warnings[0] = f"overlapping spans dropped: {reading.overlaps} (the longest wins, then the earliest)"
+    corpus = with_matches(assemble(path, reading.by_file(), warnings.append, encoding), plant, warnings.append)
     _say_warnings(warnings)
     files = [asdict(file) | {"part": part_of(Path(file.file), path)} for file in reading.files]
+    for format_, held in (("term list", plant.lists), ("raw orders", plant.orders)):
+        files += [{"file": str(f), "format": format_, "samples": len(own), "part": "train"} for f, own in held.items()]
     counts = {"samples": len(reading.texts), "entities": sum(reading.labels.values()), "overlaps": reading.overlaps}
-    declared = declared_types(path, encoding) if path.is_dir() else None
+    links = link_counts((*corpus.train, *corpus.validation, *corpus.test))
+    terms = dict(sorted(Counter(term.type for term in plant.terms).items()))
+    matches = match_counts(corpus.train)
+    orders = {"raw_orders": len(plant.texts), "matched_texts": sum(bool(sample.matches) for sample in corpus.train)}
+    declared = {
+        key: declared_types(path, encoding, name) if path.is_dir() else None
+        for key, name in (("declared_types", DECLARATION), ("declared_links", LINK_DECLARATION))
+    }
+    shown = data_preview.text_entries(corpus, plant) if show else []
     if as_json:
-        details = {"labels": reading.labels, "declared_types": declared, "files": files, "warnings": warnings}
-        shown = {"texts": data_preview.text_entries(corpus)} if show else {}
-        print_json({"kind": "annotations", **counts, **details, "skipped": list(map(asdict, reading.skipped)), **shown})
+        by_type = {"labels": reading.labels, "links": links, "terms": terms, "matches": matches}
+        details = {**declared, "files": files, "warnings": warnings, "skipped": list(map(asdict, reading.skipped))}
+        listed = {"texts": shown, "listed": list(map(asdict, plant.terms))} if show else {}
+        print_json({"kind": "annotations", **counts, **orders, **by_type, **details, **listed})
         return
     print_table([{key.upper(): value for key, value in file.items()} for file in files])
+    columns = {"ENTITIES": reading.labels} if reading.texts else {}
+    columns |= {"TERMS": terms, "MATCHES": matches} if terms else {}
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    if columns:
+        print_lines([""])
+        rows = [{"TYPE": name or "(none)"} | {key: own.get(name, 0) for key, own in columns.items()} for name in names]
+        print_table(rows, "No text has an entity.")
+    if links:
+        print_lines([""])
+        print_table([{"LINK": name, "COUNT": count} for name, count in links.items()])
     print_lines([""])
-    print_table([{"TYPE": name, "ENTITIES": n} for name, n in reading.labels.items()], "No text has an entity.")
-    print_lines([""])
-    print_fields({**counts, "skipped": len(reading.skipped), "declared types": ", ".join(declared or [])})
+    fields = (
+        counts
+        | orders
+        | {"skipped": len(reading.skipped)}
+        | {key: ", ".join(own or []) for key, own in declared.items()}
+    )
+    print_fields({key.replace("_", " "): value for key, value in fields.items()})
     if show:
-        data_preview.print_texts(data_preview.text_entries(corpus))
+        data_preview.print_texts(shown, plant.terms)

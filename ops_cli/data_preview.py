@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from edge_service.inputs.base import DataSet, LazyList, TextSample
+from edge_service.inputs.base import DataSet, Entity, LazyList, TextSample
 from edge_service.inputs.kinds import InputKind
+from edge_service.inputs.matching import Matcher
+from edge_service.inputs.orders import PlantFiles
 from edge_service.inputs.recordings import Recordings
-from edge_service.serving.results import IMAGES, RECORDINGS, Entity
+from edge_service.inputs.term_lists import Term
+from edge_service.serving.results import IMAGES, RECORDINGS
 from ops_cli.output import print_lines, print_table
 from protofed.names import folded, printable
 
@@ -31,15 +34,29 @@ def files_document(kind: InputKind, files: Files) -> dict[str, Any]:
     return {key: list(map(_plain, _entries(kind, files)))}
 
 
-def text_entries(data: DataSet[TextSample]) -> list[Entry]:
-    """Each text with the entities that are learnt from it or scored, in the form that `predict` gives."""
+def text_entries(data: DataSet[TextSample], plant: PlantFiles) -> list[Entry]:
+    """Each text with the labels that are learnt from it or scored, in the form that `predict` gives.
+
+    It has `links` if it was labelled for some, and `matches` if it is a raw order or has any.
+    """
     entries: list[Entry] = []
-    for sample in (*data.train, *data.validation, *data.test):
+    samples = [*data.train, *data.validation, *data.test]
+    if all(sample.annotated for sample in samples):  # the orders wait for a list
+        samples += Matcher([]).raw(plant.texts, (sample.text for sample in samples))
+    for sample in samples:
         annotated = set(map(folded, sample.annotated))
-        used = (entity for entity in sample.entities if folded(entity.type) in annotated)
-        entities = [Entity(e.type, sample.text[e.start : e.end], e.start, e.end, 1.0).document() for e in used]
-        entries.append({"text": sample.text, "entities": entities})
+        places = {e: n for n, e in enumerate(e for e in sample.entities if folded(e.type) in annotated)}
+        entry = {"text": sample.text, "entities": [_span(sample, e) | {"confidence": 1.0} for e in places]}
+        if sample.linked:
+            entry["links"] = [{"type": x.type, "head": places[x.head], "tail": places[x.tail]} for x in sample.links]
+        if sample.matches or (plant.orders and not annotated):
+            entry["matches"] = [_span(sample, match) for match in sample.matches]
+        entries.append(entry)
     return entries
+
+
+def _span(sample: TextSample, span: Entity) -> dict[str, Any]:
+    return {"type": span.type, "text": sample.text[span.start : span.end], "start": span.start, "end": span.end}
 
 
 def print_files(kind: InputKind, files: Files) -> None:
@@ -56,8 +73,19 @@ def print_files(kind: InputKind, files: Files) -> None:
         print_lines(["and more, which --json lists"])
 
 
-def print_texts(entries: Sequence[Entry]) -> None:
-    print_lines(["", *(printable(_abridged(_marked(entry))) for entry in entries[:_ENTRIES])])
+def print_texts(entries: Sequence[Entry], terms: Sequence[Term]) -> None:
+    if terms:
+        print_lines([""])
+        shown = terms[:: -(-len(terms) // _ENTRIES)]  # some of each list
+        print_table(
+            [{"TERM": term.text, "TYPE": term.type or "-", "PREFERRED": term.preferred or "-"} for term in shown]
+        )
+        print_lines([f"and {len(terms) - len(shown)} more, which --json lists"] * (len(terms) > len(shown)))
+    print_lines([""] * bool(entries))
+    for entry in entries[:_ENTRIES]:
+        words = [entity["text"] for entity in entry["entities"]]
+        links = [f"  {words[x['head']]} -{x['type']}-> {words[x['tail']]}" for x in entry.get("links", ())[:_ENTRIES]]
+        print_lines([printable(_abridged(line)) for line in (_marked(entry), *links)])
     if (more := len(entries) - _ENTRIES) > 0:
         print_lines([f"and {more} more, which --json lists"])
 
@@ -107,10 +135,11 @@ def _reading(value: float | None) -> str:
 
 
 def _marked(entry: Entry) -> str:
-    """Such as: replace the [air filter](Part)"""
+    """Such as: replace the [air filter](Part). A match has braces in place of the brackets."""
     pieces, end = [], 0
-    for entity in entry["entities"]:
-        pieces.append(f"{entry['text'][end : entity['start']]}[{entity['text']}]({entity['type']})")
+    spans = [(span, marks) for key, marks in (("entities", "[]"), ("matches", "{}")) for span in entry.get(key, ())]
+    for entity, (opening, closing) in sorted(spans, key=lambda pair: pair[0]["start"]):
+        pieces.append(f"{entry['text'][end : entity['start']]}{opening}{entity['text']}{closing}({entity['type']})")
         end = entity["end"]
     return "".join([*pieces, entry["text"][end:]])
 

@@ -91,6 +91,10 @@ def _print_job(job: Document) -> None:
             "inbox": job["inbox"],
             "files": ", ".join(f"{count} {verdict}" for verdict, count in job["files"].items() if count),
             "lessons": job["lessons"] and f"{job['lessons']} of the files, kept in the state folder",
+            **{
+                key.replace("_", " "): some([f"{name} ({count:,})" for name, count in job[key].items()], _NOTES_SHOWN)
+                for key in ("term_lists", "raw_orders", "matches", "links")
+            },
         }
     )
     for warning in job["warnings"]:

@@ -15,6 +15,7 @@ from protofed.wire.v1 import ops_pb2 as pb
 LABELS_SHOWN = 20
 _EDGES_SHOWN = 8
 _ACCURACIES = {"accuracy": "accuracy", "old_accuracy": "old", "new_accuracy": "new"}
+_LINK_DETAILS = ("link_precision", "link_recall")
 # In a log there is no bar, so a wait is reported once it has lasted this long.
 _LONG_WAIT_SECONDS = 15
 
@@ -27,7 +28,9 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
     spec = json.loads(job.job_json)
     learner = spec["learner"]
     types = learner["types"] if learner["name"] == "entities" and job.metrics else []
-    unscored = [name for name in types if name not in by_label]
+    by_link = [f"{label} {values['link_f1']:.1%}" for label, values in by_label.items() if "link_f1" in values]
+    unscored = [name for name in types if "f1" not in by_label.get(name, ())]
+    unscored += [name for name in learner.get("links", ()) if types and "link_f1" not in by_label.get(name, ())]
     print_fields(
         {
             "job": job.name + " (private)" * spec.get("private", False),
@@ -38,6 +41,7 @@ def print_job(job: pb.Job, more: Mapping[str, object] | None = None) -> None:
             "serving": serving(job) if job.standing or job.promoted_version != job.round else "",
             **score_fields(job.metrics),
             "f1 by type": some(by_type, LABELS_SHOWN),
+            "link f1 by type": some(by_link, LABELS_SHOWN),
             "not scored": f"{some(unscored, LABELS_SHOWN)} (no site annotates it in held-out texts)"
             if unscored
             else unscored_text(job.unscored_classes),
@@ -77,6 +81,8 @@ def scores_text(metrics: Mapping[str, float]) -> str:
     names = {name: headline.title(name) for name in headline.leading(metrics) or headline.in_reading_order(metrics)}
     if "accuracy" in metrics and headline.HEADLINE not in metrics:
         names = _ACCURACIES
+    if "link_f1" in metrics:  # `score_fields` has the rest
+        names = {key: name for key, name in names.items() if key not in _LINK_DETAILS}
     figures = {name: headline.figure(metrics, key) if key in metrics else "-" for key, name in names.items()}
     return "  ".join(f"{name} {figure:>6}" for name, figure in figures.items())
 
@@ -84,7 +90,8 @@ def scores_text(metrics: Mapping[str, float]) -> str:
 def score_fields(metrics: Mapping[str, float]) -> dict[str, str]:
     """A line for each leading metric that says what it means, and one for the plain accuracies."""
     if headline.HEADLINE not in metrics:
-        return {"scores": scores_text(metrics)}
+        details = {key: metrics[key] for key in _LINK_DETAILS if key in metrics and "link_f1" in metrics}
+        return {"scores": scores_text(metrics)} | ({"links": scores_text(details)} if details else {})
     fields = {
         headline.title(name): f"{headline.figure(metrics, name)}: {headline.MEANINGS[name]}"
         for name in headline.leading(metrics)

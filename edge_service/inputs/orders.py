@@ -54,7 +54,7 @@ def text_files(folder: Path) -> list[Path]:
 def read_plant(root: Path, job: JobTypes, rules: FileRules = NO_RULES, lessons: Sequence[Path] = ()) -> PlantFiles:
     """Read a file or a folder, and some more files of annotations. Whatever cannot be read is listed as skipped."""
     reading = read_annotations([root, *lessons], rules.encoding)
-    plant, reader = PlantFiles(reading), SheetReader(job.is_type, rules.text_column, rules.encoding)
+    plant, reader = PlantFiles(reading), SheetReader(job.meant_by, rules.text_column, rules.encoding)
     files = candidates(root) if root.is_dir() else [annotations.main_file(root)]
     brat_folders = {file.parent for file in files if file.suffix.lower() == ".ann"}
     faults: dict[str, list[Skipped]] = {}
@@ -105,7 +105,7 @@ def _add(
             plant.lists.setdefault(file, []).extend(found.terms)
             plant.notes += [Skipped(str(file), None, where + note) for note in found.notes]
             return
-        orders = _orders(sheet, rules)
+        orders = _orders(sheet, naming, rules)
     except BadInput as error:
         faults.append(Skipped(str(file), None, f"{where}{error}"))
         return
@@ -153,7 +153,7 @@ def _text_columns(sheet: Sheet, rules: FileRules) -> list[int]:
     return _named_columns(sheet, rules) or sheet.under(Heading.TEXT)
 
 
-def _orders(sheet: Sheet, rules: FileRules) -> list[tuple[int, str]]:
+def _orders(sheet: Sheet, naming: Naming, rules: FileRules) -> list[tuple[int, str]]:
     """Each row's number and text."""
     if not sheet.head and 2 * sum(row.width == 1 for row in sheet.rows) > len(sheet.rows):  # its commas are its own
         joint = f"{sheet.separator} " if sheet.separator else " "
@@ -161,7 +161,8 @@ def _orders(sheet: Sheet, rules: FileRules) -> list[tuple[int, str]]:
     places = _text_columns(sheet, rules)
     if not places:
         long = list(filter(sheet.is_long, sheet.wordy))
-        places = sheet.wordy if len(sheet.wordy) == 1 else long if set(long) <= set(sheet.under(Heading.NOTE)) else []
+        alone = len(sheet.wordy) == 1 and (long or naming.orders)
+        places = sheet.wordy if alone else [place for place in long if place in sheet.under(Heading.NOTE)]
     if len(places) != 1:
         cause = "several columns may hold" if places else "it is not clear which column holds"
         raise BadInput(f"{cause} the orders' texts: give its heading in the job's files.text_column")

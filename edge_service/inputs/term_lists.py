@@ -43,15 +43,12 @@ class TermList:
 
 
 class JobTypes:
-    """Finds which of a job's entity types a word stands for. Without types, a role's usual name stands for itself."""
+    """Finds which of a job's entity types a word stands for. Without types, each role is one."""
 
     def __init__(self, types: Collection[str] = (), roles: Roles = USUAL_ROLES) -> None:
         self.types, self._roles = types, roles
         self._spelt = {letters(name) or name: name for name in types}
         self.meant_by = lru_cache(4096)(self._meant_by)
-
-    def is_type(self, word: str) -> bool:
-        return bool(self.meant_by(word))
 
     def _meant_by(self, word: str) -> tuple[str, ...]:
         """The type of that name, or else those of the role that the word names."""
@@ -62,7 +59,7 @@ class JobTypes:
             return (name,)
         if not (role := USUAL_ROLES.of(re.sub("ies$", "y", key))):
             return ()
-        return tuple(name for name in self.types if self._roles.of(name) == role) if self.types else (word.strip(),)
+        return tuple(name for name in self.types if self._roles.of(name) == role) if self.types else (str(role),)
 
     def named_in(self, name: str) -> tuple[str, ...]:
         """As `meant_by`, for the last such word in the name of a file, a sheet or a column, as in `spare parts`."""
@@ -121,7 +118,7 @@ def read_terms(
             raise BadInput(f"{path} {'holds no term list' if path.exists() else 'does not exist'}: give a .csv file")
         for file in files:
             try:
-                for sheet in SheetReader(job.is_type, encoding=encoding).read(file, is_list=True):
+                for sheet in SheetReader(job.meant_by, encoding=encoding).read(file, is_list=True):
                     naming = Naming.of([sheet.name, file.stem, file.parent.name, "terms"], job)
                     found = terms_of(sheet, naming, job, needs_types=False)
                     terms += found.terms
@@ -164,6 +161,8 @@ def terms_of(sheet: Sheet, naming: Naming, job: JobTypes, *, needs_types: bool =
     if len(sheet.rows) > limits.LIST_TERMS:
         raise BadInput(f"it is past the limit of {limits.LIST_TERMS:,} terms: keep those that orders mention")
     if by_column := column_types(sheet, job):
+        if len(by_column) == 1 and naming.types not in ((), *by_column.values()):
+            raise BadInput("its name and its first row name different types: head its column `term`, or rename it")
         return _checked([(row.cell(place), types, "") for place, types in by_column.items() for row in sheet.rows], job)
     types = (sheet.head and job.named_in(sheet.head.cell(column))) or naming.types
     typed = sheet.type_column

@@ -27,7 +27,7 @@ from protofed.errors import BadInput
 from protofed.names import folded
 
 SUFFIXES = (".txt", ".csv", ".tsv", *WORKBOOK_SUFFIXES)
-_SAMPLE_ROWS = 500
+_SAMPLE_ROWS, _COLUMNS = 500, 500  # that are looked at
 _TERM_WORDS = 3  # on average. Lists have about two, and orders about five
 _CHARACTERS_A_WORD = 2.5  # in Chinese
 _TAG = re.compile(r"O|[BIMES][-_][^\W\d].*", re.IGNORECASE)
@@ -56,7 +56,7 @@ class Heading(Enum):
         return len(cell) <= 60 and re.fullmatch(self.value, letters(cell)) is not None
 
 
-_TELLING = [heading for heading in Heading if heading is not Heading.OF_AN_ORDER]
+_WEAK = {Heading.TYPE, Heading.NOTE, Heading.OF_AN_ORDER}  # `label`, `problem` and `date` may be terms too
 
 
 def letters(name: str) -> str:
@@ -87,7 +87,7 @@ class Sheet:
     @cached_property
     def _holds(self) -> list[Holds]:
         width = max((row.width for row in self._sample), default=0)
-        kinds = (Counter(map(_held_in, self.cells(place))) for place in range(width))
+        kinds = (Counter(map(_held_in, self.cells(place))) for place in range(min(width, _COLUMNS)))
         return [max(own, key=own.__getitem__, default=Holds.NOTHING) for own in kinds]
 
     @property
@@ -133,8 +133,8 @@ def _words(text: str) -> float:
 
 @dataclass(frozen=True)
 class SheetReader:
-    is_type: Callable[[str], bool]
-    """Whether a cell names an entity type."""
+    types: Callable[[str], tuple[str, ...]]
+    """The entity types that a cell names."""
     text_column: Sequence[str] = ()
     encoding: str | None = None
 
@@ -179,8 +179,9 @@ class SheetReader:
         usual = max(filled, key=lambda count: (filled.count(count), count), default=0)
         end = next((n for n, count in enumerate(filled, 1) if count >= usual), 0)
         # Titles are narrower than the table. Below one that is not, a single known word is no proof of headings.
-        above = [row for n, row in enumerate(first[: end + 3]) if self._known(row) > (n >= end)]
-        above = [row for row in above if types is None or not self.is_type(row.cell(types))]
+        above = [row for row in first[:end] if self._known(row) or self._names_types(row)]
+        above += [row for row in first[end : end + 3] if self._known(row) > 1]
+        above = [row for row in above if types is None or not self.types(row.cell(types))]
         head = max(above, key=lambda row: (row.width > 1, self._known(row)), default=None)
         if head and head.width == 1 < usual:
             head = None
@@ -190,14 +191,18 @@ class SheetReader:
 
     def _known(self, row: Row) -> int:
         """How many of the row's cells are known headings."""
-        cells = [cell for cell in row.cells if cell.strip()]
-        if all(map(self.is_type, cells)):
-            return len(cells)
-        named = set(map(folded, self.text_column))
-        return sum(folded(cell) in named or any(heading.fits(cell) for heading in _TELLING) for cell in cells)
+        named, cells = set(map(folded, self.text_column)), [cell for cell in row.cells[:_COLUMNS] if cell.strip()]
+        fits = [{Heading.TEXT} if folded(c) in named else {one for one in Heading if one.fits(c)} for c in cells]
+        known = [own for own in fits if own]
+        return 0 if len(known) == 1 < len(cells) and known[0] <= _WEAK else len(known)
+
+    def _names_types(self, row: Row) -> bool:
+        """Whether each cell names a type of its own."""
+        types = [self.types(cell) for cell in row.cells[:_COLUMNS] if cell.strip()]
+        return all(types) and len(set(types)) == len(types)
 
     def _type_column(self, rows: Sequence[Row]) -> int | None:
         """A list may have types that the job lacks, so a third of its rows will do."""
-        rows = [row for row in rows if row.width > 1 and not all(map(self.is_type, filter(None, row.cells)))]
-        counts = Counter(place for row in rows for place, cell in enumerate(row.cells) if self.is_type(cell))
+        rows = [row for row in rows if row.width > 1 and not self._names_types(row)]
+        counts = Counter(place for row in rows for place, cell in enumerate(row.cells[:_COLUMNS]) if self.types(cell))
         return next((place for place, count in counts.most_common(1) if 3 * count >= len(rows)), None)

@@ -119,6 +119,10 @@ def match_counts(texts: Iterable[TextSample]) -> dict[str, int]:
     return dict(sorted(Counter(match.type for text in texts for match in text.matches).items()))
 
 
+def link_counts(texts: Iterable[TextSample]) -> dict[str, int]:
+    return dict(sorted(Counter(link.type for text in texts for link in text.links).items()))
+
+
 def assemble(
     root: Path, files: Files, warn: Warn, encoding: str | None = None, new: Collection[Path] = ()
 ) -> DataSet[TextSample]:

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 FILE_NAME = "inbox.db"
-UNANNOTATED, MATCHES = "unannotated", "matches"
-"""Facts of a job on texts: how many terms and raw orders each file has, and how many matches each type has."""
+UNANNOTATED, MATCHES, LINKS = "unannotated", "matches", "links"
+"""Facts of a job on texts: how many terms and raw orders each file has, and the matches and links by type."""
 
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);

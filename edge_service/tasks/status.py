@@ -8,12 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edge_service.tasks.ledger import FILE_NAME, Ledger, Role, Verdict
+from edge_service.tasks.ledger import FILE_NAME, LINKS, MATCHES, UNANNOTATED, Ledger, Role, Verdict
 from edge_service.tasks.lessons import Lessons
 from edge_service.tasks.pool import Change, releasable, touches, waiting_changes
 from protofed.job.policies import UNLABELLED, ClassNames
 from protofed.job.spec import JobSpec
-from protofed.names import natural_order
+from protofed.names import natural_order, printable
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,12 @@ class InboxStatus:
     warnings: list[str] = field(default_factory=list)
     lessons: int = 0
     """How many of the files were taught over HTTP or on the edge's page, undone ones included."""
+    term_lists: dict[str, int] = field(default_factory=dict)
+    """By file: how many terms it has."""
+    raw_orders: dict[str, int] = field(default_factory=dict)
+    matches: dict[str, int] = field(default_factory=dict)
+    """By type, in the texts that are now in the folder. So are the links."""
+    links: dict[str, int] = field(default_factory=dict)
 
 
 def read_status(state: Path, job: JobSpec) -> InboxStatus:
@@ -59,12 +65,17 @@ def read_status(state: Path, job: JobSpec) -> InboxStatus:
         verdicts = Counter(dict(ledger.rows("SELECT verdict, count(*) FROM files GROUP BY verdict")))
         rows = ledger.rows("SELECT path, verdict, reason FROM files WHERE reason != ''")
         notes = [FileNote(os.fsdecode(path), verdict, reason) for path, verdict, reason in rows]
+        sources = json.loads(ledger.fact(UNANNOTATED, "{}"))
         return InboxStatus(
             classes=_classes(ledger, job),
             files={"settling": ledger.fact("settling", 0)} | {str(verdict): verdicts[verdict] for verdict in Verdict},
             notes=sorted(notes, key=lambda note: (note.verdict != Verdict.SKIPPED, natural_order(note.file))),
             warnings=[line for kind in ("problems", "warnings") for line in json.loads(ledger.fact(kind, "[]"))],
             lessons=Lessons(state).usage()[0],
+            term_lists={printable(path): counts["terms"] for path, counts in sources.items() if counts["terms"]},
+            raw_orders={printable(path): counts["orders"] for path, counts in sources.items() if counts["orders"]},
+            matches=json.loads(ledger.fact(MATCHES, "{}")),
+            links=json.loads(ledger.fact(LINKS, "{}")),
         )
 
 

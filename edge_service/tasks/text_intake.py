@@ -16,9 +16,9 @@ from edge_service.inputs.base import DataSet, TextSample
 from edge_service.inputs.orders import PlantFiles, read_plant
 from edge_service.inputs.term_lists import JobTypes
 from edge_service.inputs.texts import Files as AnnotationFiles
-from edge_service.inputs.texts import assemble, match_counts, with_matches
+from edge_service.inputs.texts import assemble, link_counts, match_counts, with_matches
 from edge_service.tasks.intake import Changes
-from edge_service.tasks.ledger import MATCHES, UNANNOTATED, Files, Ledger, Verdict
+from edge_service.tasks.ledger import LINKS, MATCHES, UNANNOTATED, Files, Ledger, Verdict
 from edge_service.tasks.lessons import Lessons, is_lesson, label_of
 from edge_service.tasks.pool import RAW, Piece, Pool
 from edge_service.tasks.queue import text_payload
@@ -126,6 +126,7 @@ class TextFiles:
             self._warn(list(map(printable, warnings)))
             self._ledger.note(UNANNOTATED, json.dumps(sources))
             self._ledger.note(MATCHES, json.dumps(match_counts(texts)))
+            self._ledger.note(LINKS, json.dumps(link_counts(texts)))
             if whole:
                 self._ledger.note("declarations", declarations)
                 for path, digest in changed.items():

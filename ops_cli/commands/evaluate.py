@@ -1,5 +1,6 @@
 """`protofed evaluate`: scores an exported model, or a running edge, on labelled files."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ _SHOWN = 10
 _MISTAKES_SHOWN = 4
 _TEXT_SHOWN = 80
 _PERCENTAGES = ("escapes", "false_rejects", "false_alarms", "accuracy", "file_accuracy", "f1", "precision", "recall")
+_LINK_SCORES = ("link_f1", "link_precision", "link_recall")
 
 Report = Mapping[str, Any]
 _Result = TypeVar("_Result")
@@ -49,7 +51,7 @@ def evaluate(
         print_json(report)
         return
     print_fields(_fields(report, path))
-    for rows in (list(_class_rows(report)), list(map(_worst_row, report["worst"][:_SHOWN]))):
+    for rows in (list(_class_rows(report)), _link_rows(report), list(map(_worst_row, report["worst"][:_SHOWN]))):
         if rows:
             print_lines([""])
             print_table(rows)
@@ -80,7 +82,10 @@ def _of_texts(asked: AskedModel, path: Path) -> Report:
     from edge_service.evaluation.texts import score_texts
 
     labelled = labelled_texts(path, asked.encoding)
-    return score_texts(labelled, _with_progress(asked.extract, [text.text for text in labelled.items]), asked.classes)
+    results = _with_progress(asked.extract, [text.text for text in labelled.items])
+    return score_texts(
+        labelled, results, asked.classes, json.loads(asked.label_rules.files_json or "{}").get("links", ())
+    )
 
 
 def _with_progress(ask: Callable[[list[str]], list[_Result]], inputs: list[str]) -> list[_Result]:
@@ -110,11 +115,14 @@ def _fields(report: Report, path: Path) -> dict[str, object]:
         mean, low, high = (report[f"balanced_accuracy{end}"] for end in ("", "_low", "_high"))
         fields["balanced accuracy"] = f"{mean:.1%} (95% interval {low:.1%} to {high:.1%})"
     fields |= {key.replace("_", " "): f"{report[key]:.1%}" for key in _percentages(report)}
+    fields |= {key.replace("_", " "): f"{report[key]:.1%}" for key in _LINK_SCORES if key in report}
     decimals = (key for key in ("auroc", "calibration_error") if report.get(key) is not None)
     fields |= {key.replace("_", " "): f"{report[key]:.3f}" for key in decimals}
     counted = "left out" if "texts" in report else "counted as wrong"
     if unlearnt := report["unlearnt_classes"]:
         fields["not learnt"] = f"{some(unlearnt, _SHOWN)} (not in the model; {counted})"
+    if links := report.get("unlearnt_links"):
+        fields["links not learnt"] = f"{some(links, _SHOWN)} (not in the model; left out)"
     if unscored := report["unscored_classes"]:
         fields["not scored"] = f"{some(unscored, _SHOWN)} (not in the data)"
     return fields
@@ -138,6 +146,13 @@ def _class_rows(report: Report) -> Iterator[dict[str, object]]:
             **{key.upper().replace("_", " "): f"{scores[key]:.1%}" if key in scores else "-" for key in keys},
             "TAKEN FOR": some(mistakes, _MISTAKES_SHOWN) or "-",
         }
+
+
+def _link_rows(report: Report) -> list[dict[str, object]]:
+    return [
+        {"LINK": name, "COUNT": scores["count"]} | {key[5:].upper(): f"{scores[key]:.1%}" for key in _LINK_SCORES}
+        for name, scores in report.get("by_link", {}).items()
+    ]
 
 
 def _worst_row(entry: Mapping[str, Any]) -> dict[str, object]:

@@ -22,9 +22,9 @@ from protofed.wire.documents import Document
 FORMAT = 1
 
 _JSON, _MARKDOWN, _CSV = "comparison.json", "comparison.md", "comparison.csv"
-_ENTITY_METRICS = ("f1", "precision", "recall")
+_ENTITY_METRICS = ("f1", "precision", "recall", "link_f1")
 _HEADINGS = {"old_accuracy": "old", "new_accuracy": "new", "local_old_accuracy": "old", "local_new_accuracy": "new"}
-_HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1"}
+_HEADINGS |= {"bytes_sent": "MB sent", "f1": "F1", "link_f1": "link F1"}
 
 Metrics = Mapping[str, float]
 

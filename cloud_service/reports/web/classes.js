@@ -3,18 +3,21 @@
 const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "cross", "x", "triangle-down", "star", "pentagon", "hourglass"];
 const MOST_LABELLED = 30;
 
-/** `order` is that of the classes in the other views. */
-function scoresByLabel(job, order) {
+/** `order` is that of the classes in the other views. Types of link have a view of their own, with `ofLinks`. */
+function scoresByLabel(job, order, ofLinks = false) {
   const rank = new Map(order.map((label, index) => [label, index]));
-  const rows = Object.entries(job.metrics_by_label).sort(([a], [b]) => rank.get(a) - rank.get(b) || naturalOrder(a, b));
+  const wanted = (name) => name.startsWith("link_") === ofLinks;
+  const rows = Object.entries(job.metrics_by_label)
+    .filter(([, metrics]) => Object.keys(metrics).some(wanted))
+    .sort(([a], [b]) => rank.get(a) - rank.get(b) || naturalOrder(a, b));
   if (!rows.length) return null;
-  const present = inUsualOrder(rows.flatMap(([, metrics]) => Object.keys(metrics)));
+  const present = inUsualOrder(rows.flatMap(([, metrics]) => Object.keys(metrics).filter(wanted)));
   const names = present.includes("accuracy") ? ["accuracy"] : present;
   const series = names.map((name, index) => ({
     name: metricTitle(name), color: colour(index), values: rows.map(([, metrics]) => metrics[name] ?? null),
   }));
-  const title = names[0] === "f1" ? "F1 by type" : `${metricTitle(names[0])} by class`;
-  return { id: "labels", title, note: "In the latest scored round.", chart: labelBars(rows.map(([label]) => label), series) };
+  const title = `${metricTitle(names[0])} by ${names[0].endsWith("f1") ? "type" : "class"}`;
+  return { id: ofLinks ? "links" : "labels", title, note: "In the latest scored round.", chart: labelBars(rows.map(([label]) => label), series) };
 }
 
 /** Each of the `series` has a `name`, a `color` and `values` for the labels, and maybe their `spreads`. */

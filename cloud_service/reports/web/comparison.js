@@ -7,7 +7,7 @@ function comparisonViews(comparison) {
   const nth = (arm) => comparison.arms.filter(({ kind }) => kind === arm.kind).indexOf(arm);
   const shade = (arm) => ({ federated: colour(nth(arm)), alone: GREYS[nth(arm) % GREYS.length] })[arm.kind] ?? themed("ink");
   const coloured = { ...comparison, arms: comparison.arms.map((arm) => ({ ...arm, color: shade(arm) })) };
-  const views = [comparisonHeading, armTable, armCurves, aloneAgainstFederated, armsByLabel, runTable];
+  const views = [comparisonHeading, armTable, armCurves, aloneAgainstFederated, armsByLabel, armsByLink, runTable];
   return withoutGaps(views.map((view) => view(coloured)));
 }
 
@@ -100,6 +100,11 @@ function aloneAgainstFederated({ arms, headline }) {
   };
 }
 
+function armsByLink({ arms }) {
+  const view = armsByLabel({ arms, headline: "link_f1" });
+  return view && { ...view, id: "links" };
+}
+
 function armsByLabel({ arms, headline }) {
   const metric = headline === HEADLINE ? "accuracy" : headline;
   const byLabel = arms.map((arm) => new Map(Object.entries(arm.metrics_by_label).map(([label, all]) => [label, all[metric]])));
@@ -110,7 +115,7 @@ function armsByLabel({ arms, headline }) {
     values: labels.map((label) => byLabel[index].get(label)?.mean ?? null),
     spreads: labels.length <= MOST_LABELLED ? labels.map((label) => byLabel[index].get(label)?.std ?? 0) : [],
   }));
-  const title = `${metricTitle(metric)} by ${metric === "f1" ? "type" : "class"}`;
+  const title = `${metricTitle(metric)} by ${metric.endsWith("f1") ? "type" : "class"}`;
   return { id: "labels", wide: true, title, note: "The mean over the seeds.", chart: labelBars(labels, series) };
 }
 

@@ -49,6 +49,7 @@ const METRIC_TITLES = new Map([
   ["accuracy", "Accuracy"], ["old_accuracy", "Old classes"], ["new_accuracy", "New classes"],
   ["local_accuracy", "Local accuracy"], ["local_old_accuracy", "Local, old"], ["local_new_accuracy", "Local, new"],
   ["f1", "F1"], ["precision", "Precision"], ["recall", "Recall"], ["token_accuracy", "Token accuracy"],
+  ["link_f1", "Link F1"], ["link_precision", "Link precision"], ["link_recall", "Link recall"],
   ["forgetting", "Forgetting"], ["bytes_sent", "Sent"],
 ]);
 

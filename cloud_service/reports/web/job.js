@@ -10,6 +10,7 @@ function jobViews({ job, classes, edges, caption, lacking, recordings = [] }) {
     ...recordingViews(recordings, classes?.histograms.filter((own) => !own.is_good).map((own) => own.label)),
     scoresByRound(job),
     scoresByLabel(job, classes?.classes ?? []),
+    scoresByLabel(job, [], true),
     ...(classes ? classViews(classes) : []),
     weightsByRound(job),
     credibilityByRound(job),
@@ -30,7 +31,7 @@ function tiles(figures) {
 
 /** The leading metrics. Texts have none, nor has a run that was stored without them, so they show all that they have. */
 function scoreTiles(metrics) {
-  const leads = (name) => (HEADLINE in metrics ? MEANINGS.has(name) : !/^local_(old|new)_/.test(name));
+  const leads = (name) => (HEADLINE in metrics ? MEANINGS.has(name) : !/^(local_(old|new)_|link_(precision|recall))/.test(name));
   const bounds = (name) => name === HEADLINE && `95% interval: ${interval(BOUNDS.map((bound) => metrics[bound]))}`;
   const names = inUsualOrder(Object.keys(metrics)).filter(leads);
   return names.map((name) => [metricTitle(name), percent(metrics[name]), bounds(name), MEANINGS.get(name)]);

@@ -10,7 +10,7 @@ function scoresByRound(job) {
   const traces = names.map((name, index) => {
     const scored = job.rounds.filter((round) => Object.hasOwn(round.metrics, name));
     const line = { color: colour(index), ...(name.startsWith("local_") && { dash: "dot" }) };
-    const shown = balanced ? /^(balanced|transfer|old|new)_accuracy$/.test(name) : !/^local_(old|new)_/.test(name);
+    const shown = balanced ? /^(balanced|transfer|old|new)_accuracy$/.test(name) : !/^(local_(old|new)_|link_(precision|recall))/.test(name);
     const more = { visible: shown || "legendonly", zorder: index ? 0 : 1 };
     const title = name === "accuracy" ? "All samples" : metricTitle(name);
     return curve(title, scored.map((round) => [round.round, round.metrics[name]]), line, more);

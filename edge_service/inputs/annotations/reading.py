@@ -67,11 +67,6 @@ class Reading:
         return dict(sorted(Counter(entity.type for text in self.texts for entity in text.entities).items()))
 
     @property
-    def links(self) -> dict[str, int]:
-        """The same for links."""
-        return dict(sorted(Counter(link.type for text in self.texts for link in text.links or ()).items()))
-
-    @property
     def warnings(self) -> list[str]:
         """What is left out of the texts that were read."""
         faults: dict[str, list[Skipped]] = {}

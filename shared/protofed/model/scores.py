@@ -14,7 +14,7 @@ AGREEMENT = "agreement"
 """The same under a trained network, which has seen the samples: it shows wrong labels, and predicts no new plant."""
 WITH_MEMORY = "with_memory"
 """The gate's count of a class's held-out and remembered samples together. Every class has some of those."""
-_RECALLS = ("accuracy", "recall", WITH_MEMORY)  # by class, by entity type, and by class again
+_RECALLS = ("accuracy", "recall", "link_recall", WITH_MEMORY)  # by class, entity type, link type, and class again
 BINS_PER_DOUBLING = 16
 BINS = range(-6 * BINS_PER_DOUBLING, 10 * BINS_PER_DOUBLING + 1)
 """Bin b has the scores above 2^((b - 1) / 16), up to 2^(b / 16). The first and the last have all beyond them too."""

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from ops_cli.main import main
-from tests.harness.texts import write_orders
+from tests.harness.texts import linked_record, write_orders
 
 
 @pytest.fixture
@@ -53,7 +53,11 @@ def test_the_report_shows_users_text_as_text(check, export):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("notes.txt", "not annotations"), ("crack/1.jpg", "no image could be read"), ("README", "no annotated text")],
+    [
+        ("notes.txt", "may be terms or orders"),
+        ("crack/1.jpg", "no image could be read"),
+        ("README", "no annotated text"),
+    ],
 )
 def test_nothing_to_read_is_an_error_with_its_cause(check, tmp_path, name, cause):
     (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -87,3 +91,15 @@ def test_the_jobs_encoding_is_used(check, tmp_path):
     job = {"name": "j", "rounds": 1, "scenario": {"source": "inbox"}, "files": {"encoding": "cp850"}}
     (tmp_path / "job.yaml").write_text(json.dumps(job | {"learner": {"name": "entities", "types": ["Part"]}}))
     assert check(tmp_path / "a.conll", "--job", tmp_path / "job.yaml", "--show")[1].endswith("[Lüfter](Part)\n")
+
+
+def test_links_lists_orders_and_matches_are_counted_and_shown(check, tmp_path):
+    (tmp_path / "parts.csv").write_text("fan\nbrg,bearing")
+    (tmp_path / "export.csv").write_text("Date,Cost,Description\n2024-01-01,12,replace the brg of fan 2\n")
+    report = json.loads(check(tmp_path, "--json")[1])
+    assert (report["terms"], report["matches"], report["raw_orders"]) == ({"part": 2}, {"part": 2}, 1)
+    (tmp_path / "a.jsonl").write_text(json.dumps(linked_record((2, 1, "of"))))
+    report = json.loads(check(tmp_path, "--show", "--json")[1])
+    assert (report["links"], report["texts"][0]["links"]) == ({"of": 1}, [{"type": "of", "head": 2, "tail": 1}])
+    assert report["texts"][1]["matches"][0] == {"type": "Part", "text": "brg", "start": 12, "end": 15}
+    assert check(tmp_path, "--show")[1].endswith("  leaks -of-> seal\nreplace the {brg}(Part) of {fan}(Part) 2\n")

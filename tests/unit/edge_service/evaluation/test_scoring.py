@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from edge_service.evaluation.texts import score_texts
 from edge_service.inputs.images import Images
 from edge_service.inputs.parts import Origin
 from edge_service.serving.model_info import LabelRules
-from edge_service.serving.results import Classification, Entity, Extraction
+from edge_service.serving.results import Classification, Entity, Extraction, Link
 from protofed.errors import BadInput
 from protofed.model.scores import Tally, balanced_accuracy
 from tests.harness.pictures import write_classes
+from tests.harness.texts import LINKED_SPANS, linked_record
 
 NO_RULES = LabelRules()
 
@@ -117,3 +119,18 @@ def test_texts_are_scored_on_the_types_that_they_annotate(tmp_path):
     assert (report["unscored_classes"], report["unlearnt_classes"]) == (["Action"], ["Time"])
     with pytest.raises(BadInput, match=r"none of the model's types \(Tool\)"):
         score_texts(labelled, [Extraction("")] * 2, ["Tool"])
+
+
+def test_links_are_scored_on_the_types_that_the_model_learns_and_the_texts_label(tmp_path):
+    (tmp_path / "a.jsonl").write_text(
+        json.dumps(linked_record((0, 1, "has"), (2, 1, "of"), (2, 0, "of"), (1, 0, "in")))
+    )
+    entities = tuple(Entity(name, "", start, end) for start, end, name in LINKED_SPANS)
+    links = (Link("HAS", 0, 1), Link("of", 2, 1), Link("of", 1, 2), Link("near", 0, 2))
+    labelled, types = labelled_texts(tmp_path, None), ["Part", "State"]
+    report = score_texts(labelled, [Extraction("", entities, links=links)], types, ["HAS", "of", "near"])
+    assert (report["f1"], report["link_f1"], report["unlearnt_links"]) == (1, 2 / 3, ["in"])
+    assert report["by_link"]["of"] == {"link_f1": 0.5, "link_precision": 0.5, "link_recall": 0.5, "count": 2}
+    assert "link_f1" not in score_texts(
+        labelled, [Extraction("", entities, links=links, links_by="nearest-part")], types
+    )

@@ -58,6 +58,12 @@ def read(tmp_path):
         ("orders/parts.txt", "pump", [PUMP]),
         ("terms/faults.txt", "fails to start on demand", [Term("fails to start on demand", "Observation")]),
         ("spellings.csv", "brg, bearing,\nbrng, bearing", [Term("brg", "", "bearing"), Term("brng", "", "bearing")]),
+        (
+            "spellings.csv",
+            "/part, part\na,b\nc,d\ne,f",
+            [Term(*row) for row in [("/part", "", "part"), ("a", "", "b"), ("c", "", "d"), ("e", "", "f")]],
+        ),
+        ("parts.csv", "label,sticker\nbrg,bearing", [Term("label", "Item", "sticker"), BRG]),
         ("a.csv", "别名,标准名称\n泵,水泵", [Term("泵", "", "水泵")]),
     ],
 )
@@ -108,6 +114,8 @@ def test_raw_orders_are_read_from_lines_and_exports(read, name, content, expecte
         ("faults.txt", "\n".join(ORDERS), "has long texts"),
         ("parts.csv", "Description,Cost\npump leaks,12", "has dates, costs or assets"),
         ("terms/a.csv", EXPORT, "as orders have"),
+        ("parts.txt", "fault\npump", "name different types"),
+        ("a.csv", "Time,Machine\n2024-01-01 10:00,press", "files.text_column"),
         ("terms.txt", "pump\nfan", "have no type"),
         ("terms.csv", "pump,Teil\nfan,Teil", "not clear what its columns hold"),
         ("a.csv", "term,type\npump,Teil", "whose type is none of Item, Observation"),

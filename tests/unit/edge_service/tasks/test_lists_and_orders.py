@@ -39,6 +39,9 @@ def test_orders_wait_for_a_list_and_follow_it_as_it_changes_and_goes(site):
         {"pump"},
     )
     assert (site.held_out, site.status.warnings, site.reasons, site.round()) == ([], [], {}, [])
+    status = site.status
+    assert (status.term_lists, status.raw_orders) == ({"parts.txt": 1, "spellings.csv": 1}, {"export.csv": 31})
+    assert status.matches == {"Part": 30}
     assert "pmp" in (site.state / "terms.json").read_text()
     save(site.folder, {"parts.txt": "pump\nnote"})
     assert [sample.text for sample in site.round()] == ORDERS[-1:]
