@@ -137,7 +137,11 @@ def _reading(value: float | None) -> str:
 def _marked(entry: Entry) -> str:
     """Such as: replace the [air filter](Part). A match has braces in place of the brackets."""
     pieces, end = [], 0
-    spans = [(span, marks) for key, marks in (("entities", "[]"), ("matches", "{}")) for span in entry.get(key, ())]
+    spans = [
+        (span, marks)
+        for key, marks in (("entities", ("[", "]")), ("matches", ("{", "}")))
+        for span in entry.get(key, ())
+    ]
     for entity, (opening, closing) in sorted(spans, key=lambda pair: pair[0]["start"]):
         pieces.append(f"{entry['text'][end : entity['start']]}{opening}{entity['text']}{closing}({entity['type']})")
         end = entity["end"]

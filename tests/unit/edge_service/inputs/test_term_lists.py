@@ -115,7 +115,7 @@ def test_raw_orders_are_read_from_lines_and_exports(read, name, content, expecte
         ("parts.csv", "Description,Cost\npump leaks,12", "has dates, costs or assets"),
         ("terms/a.csv", EXPORT, "as orders have"),
         ("parts.txt", "fault\npump", "name different types"),
-        ("a.csv", "Time,Machine\n2024-01-01 10:00,press", "files.text_column"),
+        ("a.csv", "Time,Machine" + "\n2024-01-01 10:00,press" * 3, "files.text_column"),
         ("terms.txt", "pump\nfan", "have no type"),
         ("terms.csv", "pump,Teil\nfan,Teil", "not clear what its columns hold"),
         ("a.csv", "term,type\npump,Teil", "whose type is none of Item, Observation"),
