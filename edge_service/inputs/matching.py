@@ -12,6 +12,7 @@ from protofed.names import folded
 _UNSPACED = "\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff66-\uff9d\U00020000-\U0003ffff"
 # A word, or one character of Chinese, Japanese or punctuation. Full-width letters and digits are parts of words.
 _TOKEN = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0300-\u036f])+|\\S[\u3099\u309a\uff9e\uff9f]?")
+_PLAIN_MARKS = str.maketrans("\u2019\u2010\u2013", "'--")
 _NO_TYPE = ""
 
 
@@ -86,7 +87,7 @@ def wording(text: str) -> str:
 
 @lru_cache(65536)
 def _folded(token: str) -> str:
-    return folded(token).replace("\u2019", "'")
+    return folded(token).translate(_PLAIN_MARKS)
 
 
 def _key(term: str) -> str:

@@ -128,7 +128,7 @@ def _is_list(sheet: Sheet, naming: Naming, job: JobTypes, rules: FileRules) -> b
     texts = _text_columns(sheet, rules)
     if naming.orders and not (has_types or naming.types):
         return False
-    named_by_heading = sheet.head and not texts and job.named_in(sheet.head.cell(column))
+    named_by_heading = sheet.head and is_short and not texts and job.named_in(sheet.head.cell(column))
     if has_types or naming.types or named_by_heading or sheet.under(Heading.PREFERRED):
         if is_short and not (naming.orders and texts):
             return True

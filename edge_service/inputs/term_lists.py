@@ -135,6 +135,9 @@ def term_column(sheet: Sheet, job: JobTypes) -> int | None:
     free = [place for place in sheet.wordy if place not in taken]
     typed = [place for place in free if sheet.head and job.named_in(sheet.head.cell(place))]
     named = [place for place in typed if place in sheet.under(Heading.SOME_NAME)]
+    if not sheet.head and len(free) == 2:  # where a name repeats beside different ones, it is the preferred one
+        first, second = map(sheet.cells, free)
+        free = free[::-1] if len(set(first)) < 0.8 * len(set(second)) else free
     choices = (sheet.under(Heading.TERM), sheet.under(Heading.NAME), named, sheet.under(Heading.TEXT), typed, free)
     return next((places[0] for places in (*choices, sheet.wordy) if places), None)
 

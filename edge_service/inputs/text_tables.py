@@ -185,7 +185,8 @@ class SheetReader:
         head = max(above, key=lambda row: (row.width > 1, self._known(row)), default=None)
         if head and head.width == 1 < usual:
             head = None
-        start = head.number if head else first[end - 1].number - 1 if first and usual > 1 and types is not None else 0
+        has_title = usual > 1 and (types is not None or (len(first) > end + 3 and min(filled[end:]) > 1))
+        start = head.number if head else first[end - 1].number - 1 if has_title else 0
         body = [row for row in rows if row.number > start and not (head and row.cells == head.cells)]
         return Sheet(name, head, body, types, separator)
 

@@ -64,6 +64,8 @@ def read(tmp_path):
             [Term(*row) for row in [("/part", "", "part"), ("a", "", "b"), ("c", "", "d"), ("e", "", "f")]],
         ),
         ("parts.csv", "label,sticker\nbrg,bearing", [Term("label", "Item", "sticker"), BRG]),
+        ("parts.csv", "Our parts\n" + "brg,bearing\n" * 5, [BRG]),
+        ("parts.csv", "bearing,brg\nbearing,brng", [BRG, Term("brng", "Item", "bearing")]),
         ("a.csv", "别名,标准名称\n泵,水泵", [Term("泵", "", "水泵")]),
     ],
 )
