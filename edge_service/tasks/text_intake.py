@@ -119,7 +119,8 @@ class TextFiles:
         sources = self._sources(plant)
         for path in sources:
             skipped = verdicts.get(path, (Verdict.ACCEPTED, ""))[1]
-            verdicts[path] = Verdict.ACCEPTED if all_orders else Verdict.QUEUED, skipped and f"left out {skipped}"
+            verdict = Verdict.QUEUED if sources[path]["orders"] and not all_orders else Verdict.ACCEPTED
+            verdicts[path] = verdict, skipped and f"left out {skipped}"
         with self._ledger.transaction():
             for path in self._files.signatures:  # the rest are companions, such as brat's texts and types.txt
                 self._files.judge(path, *verdicts.get(path, (Verdict.ACCEPTED, "")))

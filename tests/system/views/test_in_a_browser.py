@@ -120,14 +120,17 @@ def test_an_entities_job_has_f1_by_round_by_type_and_by_edge(browser, shared_clo
     )
     edge.upload(filled(1), samples=9)
     edge.next(Phase.SEALING).link.report_prototypes(edge.step, {})
-    edge.next(Phase.SCORING).link.report_scores(edge.step, [Tally("f1", 3, 4, NAMES[0]), Tally("f1", 0, 2, NAMES[1])])
+    tallies = [Tally("f1", 3, 4, NAMES[0]), Tally("f1", 0, 2, NAMES[1]), Tally("link_f1", 1, 2, "hasPart")]
+    edge.next(Phase.SCORING).link.report_scores(edge.step, tallies)
     wait_for(lambda: shared_cloud.rounds("orders"))
     report("orders", tmp_path / "orders.html", shared_cloud.profile)
     with opened(browser, (tmp_path / "orders.html").as_uri()) as page:
         expect(page.locator("h2")).to_have_text(
-            ["F1 by round", "F1 by type", "Type by edge", "Weight by round", "Edges"]
+            ["F1 by round", "F1 by type", "Link F1 by type", "Type by edge", "Weight by round", "Edges"]
         )
         expect(view(page, "map").locator(".textpoint")).to_have_text(["0%", "75%"])
+        expect(view(page, "links")).to_contain_text("hasPart")
+        expect(view(page, "labels")).not_to_contain_text("hasPart")
 
 
 def test_a_run_on_recordings_shows_signatures_and_a_held_out_recording_for_as_long_as_its_data_is_there(

@@ -36,6 +36,11 @@ def recall(before, after, total=20):
     return Scores([Tally("accuracy", after, total, "crack")], [Tally("accuracy", before, total, "crack")])
 
 
+def test_the_gate_guards_the_recall_of_each_type_of_link():
+    scores = Scores([Tally("link_recall", 5, 20, "hasPart")], [Tally("link_recall", 20, 20, "hasPart")])
+    assert objection({"berlin": scores}, 0.1) == "recall falls: 'hasPart' at berlin from 20 to 5 of 20"
+
+
 def test_the_gate_looks_at_each_plant_alone_and_names_the_worst_fall_first():
     scores = {"berlin": recall(20, 17), "suzhou": recall(20, 5), "toledo": recall(0, 200, 200)}
     assert objection(scores, 0.1) == (

@@ -16,6 +16,7 @@ NORMAL = {"escapes": 0.25, "false_rejects": 0.04, "false_alarms": 0.04}
         (HEADLINE | NORMAL, "balanced accuracy 71.2% (62.0 to 79.1) escapes 25.0% false rejects 4.0%"),
         ({"accuracy": 0.985, "new_accuracy": 0.5}, "accuracy 98.5% old - new 50.0%"),
         ({"recall": 0.5, "f1": 0.6}, "f1 60.0% recall 50.0%"),
+        ({"f1": 0.6, "link_f1": 0.4, "link_recall": 0.3}, "f1 60.0% link f1 40.0%"),
         ({}, ""),
     ],
 )
