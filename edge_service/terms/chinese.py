@@ -17,7 +17,7 @@ _TELLING = frozenset(
 _GRAMMAR = frozenset("不无未没非了的得地着过到在是有和与及或被把将")
 """Beside one of these, a lone character is a word of its own: 不凉 is no typo of 不良."""
 _MUCH_COMMONER = 10
-_LONGEST_WORD = 8
+_LONGEST_WORD, _LONGEST_TERM = 8, 40
 _TRADITIONAL_SHARE = 0.15  # about a third of the characters of a traditional text have a simplified form
 
 
@@ -71,7 +71,7 @@ class Chinese:
 
     def corrected(self, text: str) -> str:
         """For a run of simplified characters. Each correction is judged on the text as it was typed."""
-        if len(text) < 2 or text in self._listed or not self._counts:
+        if not 2 <= len(text) <= _LONGEST_TERM or text in self._listed or not self._counts:
             return text
         bounds = [0, *accumulate(map(len, _dictionary_words(text)))]
         characters = list(text)

@@ -273,6 +273,17 @@ def test_a_recording_and_a_text_are_tried_and_taught(browser, plant, shared_clou
         assert labels(plant, [id_of(leak.read_bytes())], "pumps") == ["leak"]
 
         page.get_by_label("Job").select_option("orders")
+        part = {"type": "Part", "text": "Pumps", "start": 0, "end": 5, "confidence": 0.9, "term": SCRIPT}
+        fault = {"type": "State", "text": "leak", "start": 6, "end": 10, "confidence": 0.8, "term": "leak"}
+        links = {"links": [{"type": "fault-of", "head": 1, "tail": 0}], "links_by": "nearest-part"}
+        page.route("**/extract", lambda route: route.fulfill(json={"entities": [part, fault], **links}), times=1)
+        page.get_by_label("Text").fill("Pumps leak")
+        page.keyboard.press("Enter")
+        expect(page.locator(".annotation tbody tr")).to_contain_text([SCRIPT, "fault-of: Pumps"])
+        expect(page.locator(".annotation")).to_contain_text("nearest part")
+        page.get_by_role("button", name="Remove").first.click()
+        expect(page.locator(".annotation")).not_to_contain_text("fault-of")
+
         page.get_by_label("Text").fill("𠮷 <b>水泵</b>")
         page.keyboard.press("Enter")
         expect(page.locator(".marked")).to_contain_text("𠮷")
