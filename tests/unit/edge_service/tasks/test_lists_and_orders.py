@@ -6,6 +6,7 @@ import pytest
 from edge_service.tasks.scenario import open_stream
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec
+from protofed.model.exported import TERMS
 from tests.harness.texts import linked_record
 
 LEARNER = {"name": "entities", "types": ["Part", "State"]}
@@ -42,7 +43,7 @@ def test_orders_wait_for_a_list_and_follow_it_as_it_changes_and_goes(site):
     status = site.status
     assert (status.term_lists, status.raw_orders) == ({"parts.txt": 1, "spellings.csv": 1}, {"export.csv": 31})
     assert status.matches == {"Part": 30}
-    assert "pmp" in (site.state / "terms.json").read_text()
+    assert "pmp" in (site.state / TERMS).read_text()
     save(site.folder, {"parts.txt": "pump\nnote"})
     assert [sample.text for sample in site.round()] == ORDERS[-1:]
     (site.folder / "parts.txt").unlink()
@@ -127,4 +128,4 @@ def test_a_site_matches_only_its_own_lists_and_trains_on_no_text_that_another_sc
     a, b = stream(tmp_path, 1, state, source="text-sites", shares=2), stream(tmp_path, 2, source="text-sites", shares=2)
     assert {sample.text for sample in a.task(0)} == set(ORDERS) - {ORDERS[9]}
     assert (matched(a.task(0)), matched(b.task(0))) == ({"seal"}, {"leaks"})
-    assert "secret" not in (state / "terms.json").read_text()
+    assert "secret" not in (state / TERMS).read_text()
