@@ -17,7 +17,7 @@ from typing import Annotated
 
 import typer
 
-from ops_cli.commands import access, cloud, data, doctor, edge, evaluate, job, key, model, predict, run
+from ops_cli.commands import access, cloud, data, doctor, edge, evaluate, job, key, model, predict, records, run
 from ops_cli.commands.common import ProfileFile, ProxyUrl
 from ops_cli.output import say
 from protofed.errors import BadInput, ProtofedError
@@ -30,7 +30,7 @@ _EDGE_PACKAGES = {"torch", "joblib", "PIL", "safetensors", "charset_normalizer",
 _EDGE_PACKAGES |= {"huggingface_hub", "chardetng_py", "openpyxl", "onnx", "onnxruntime", "onnxscript"}
 
 # In the order of `protofed --help`.
-_LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict, evaluate.evaluate)
+_LOCAL_COMMANDS = (run.run, run.compare, run.report, predict.predict, records.records, evaluate.evaluate)
 _CLOUD_COMMANDS = (cloud.dashboard, access.invite, access.audit, doctor.doctor)
 _JOB_GROUPS = (job.app, job.round_app, model.app, data.app)
 _SETUP_GROUPS = (cloud.app, edge.app, key.app, model.encoder_app, access.operator_app, run.example_app)

@@ -21,20 +21,32 @@ class Page:
 
 
 def report_page(title: str, report: Mapping[str, object]) -> Page:
-    # With no "<" in it, no text can end the element.
-    data = json.dumps(report, ensure_ascii=True, separators=(",", ":")).replace("<", "\\u003c")
-    body = f'<script type="application/json" id="report">{data}</script>'
-    return _page(f"{title} · protofed", body, ("comparison.js", "report.js"), connect="'none'")
+    return _charted_page(f"{title} · protofed", _as_element(report), ("comparison.js", "report.js"), connect="'none'")
 
 
 def dashboard_page() -> Page:
     """It holds no data: the page asks for that once someone has signed in."""
-    return _page("protofed", _read("sign-in.html"), ("dashboard.js",), connect="'self'")
+    return _charted_page("protofed", _read("sign-in.html"), ("dashboard.js",), connect="'self'")
 
 
-def _page(title: str, body: str, own_scripts: tuple[str, ...], connect: str) -> Page:
+def plain_page(title: str, report: Mapping[str, object], script: str, style: str) -> Page:
+    """A page without plotly. Its own `script` may use elements.js, and its `style` follows the shared one."""
+    return _page(f"{title} · protofed", _as_element(report), [_read("elements.js"), script], "'none'", own_style=style)
+
+
+def _as_element(report: Mapping[str, object]) -> str:
+    # With no "<" in it, no text can end the element.
+    data = json.dumps(report, ensure_ascii=True, separators=(",", ":")).replace("<", "\\u003c")
+    return f'<script type="application/json" id="report">{data}</script>'
+
+
+def _charted_page(title: str, body: str, own_scripts: tuple[str, ...], connect: str) -> Page:
     library = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
-    script, style = "\n".join(['"use strict";', *map(_read, _VIEWS + own_scripts)]), _read("style.css")
+    return _page(title, body, list(map(_read, _VIEWS + own_scripts)), connect, library)
+
+
+def _page(title: str, body: str, scripts: list[str], connect: str, library: str = "", own_style: str = "") -> Page:
+    script, style = "\n".join(['"use strict";', *scripts]), _read("style.css") + own_style
     # The library adds an empty style element and attributes, and fills them by script. It draws heat maps as images.
     policy = (
         f"default-src 'none'; script-src {_hash(library)} {_hash(script)}; style-src {_hash(style)} {_hash('')}; "

@@ -48,6 +48,8 @@ TEXT_FILE_BYTES = 64 * 1024**2
 TEXT_LENGTH = 100_000
 # Rows times columns, empty cells included.
 TABLE_CELLS = 5_000_000
+# In one export, for `protofed records`.
+ORDERS = 250_000
 # Unpacked, as a workbook is usually a zip file.
 WORKBOOK_BYTES = 256 * 1024**2
 # A sheet is held as a full grid, however few of its cells are filled. The rest grows with the unpacked file.
