@@ -11,7 +11,7 @@ from functools import cache
 from edge_service.inputs.numbers import BadCell, decimal_marks, loose_number
 from edge_service.inputs.tables import StoredNumber
 
-ZERO = Decimal(0)
+ZERO, CENT = Decimal(0), Decimal("0.01")
 
 _LONGEST = 48  # characters
 _LARGEST = 10**13  # with its cents, that is the 15 digits that a spreadsheet keeps

@@ -7,7 +7,7 @@ themselves are evidence, and one column may mix spellings, as a sheet does that 
 import datetime
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from edge_service.inputs.numbers import BadCell
 from edge_service.inputs.times import read_times
@@ -32,7 +32,7 @@ def read_months(cells: Sequence[str], order: DateOrder | None = None) -> list[st
     """Empty for a cell that is no date. Raises BadCell for one that may be in either of two months."""
     days = list(map(_without_clock, cells))
     readings = {day: _readings(day) for day in set(days)}
-    orders = [order] if order else _possible_orders([own for own in readings.values() if own])
+    orders = [order] if order else _possible_orders({day: own for day, own in readings.items() if own})
     months = []
     for index, day in enumerate(days):
         own = {one: month for one, month in readings[day].items() if one in orders}
@@ -56,24 +56,24 @@ def _without_clock(cell: str) -> str:
     return _CLOCK.sub("", unicodedata.normalize("NFKC", cell).strip().lstrip("'")) if len(cell) <= _LONGEST else ""
 
 
-def _possible_orders(dates: Collection[Readings]) -> list[DateOrder]:
+def _possible_orders(dates: Mapping[str, Readings]) -> list[DateOrder]:
     """Those that fit every date. Of 24/03/01 and 24/03/15, the year is the field that hardly changes."""
-    fitting = [order for order in DateOrder if all(order in own for own in dates)]
-    doubtful = [own for own in dates if len(set(own.values())) > 1]
+    fitting = [order for order in DateOrder if all(order in own for own in dates.values())]
+    doubtful = {day: own for day, own in dates.items() if len(set(own.values())) > 1}
+    if DateOrder.DMY in fitting and all(re.search(r"\d\. ?\d+\.", day) for day in doubtful):
+        fitting = [order for order in fitting if order != DateOrder.MDY]  # those who write dots put the day first
     if not fitting or not doubtful:
         return fitting or list(DateOrder)
-    years = {order: [int(own[order][:4]) for own in doubtful] for order in fitting}
+    years = {order: [int(own[order][:4]) for own in doubtful.values()] for order in fitting}
     spans = {order: max(own) - min(own) + 1 for order, own in years.items()}
     return [order for order, span in spans.items() if span < 2 * min(spans.values()) + 2]
 
 
 def _readings(day: str) -> Readings:
     if (match := _FIELDS.search(day)) and len(match[1]) < 3:
-        first, separator, middle, last = match.groups()
-        months = {DateOrder.DMY: _month(last, middle, first), DateOrder.YMD: _month(first, middle, last)}
-        if separator != "." or not months[DateOrder.DMY]:  # with dots, the day comes before the month if it can
-            months[DateOrder.MDY] = _month(last, first, middle)
-        return {order: months[order] for order in DateOrder if months.get(order)}
+        first, _, middle, last = match.groups()
+        months = (_month(last, middle, first), _month(last, first, middle), _month(first, middle, last))
+        return {order: month for order, month in zip(DateOrder, months, strict=True) if month}
     month = _month(match[1], match[3], match[4]) if match else _certain_month(day)
     return dict.fromkeys(DateOrder, month) if month else {}
 

@@ -13,7 +13,7 @@ from edge_service.inputs.numbers import BadCell
 from edge_service.inputs.tables import Row
 from ops_cli.records import DateOrder
 from ops_cli.records.columns import Columns, find_columns
-from ops_cli.records.costs import ZERO, is_blank, one_currency, read_costs, split_amount
+from ops_cli.records.costs import CENT, ZERO, is_blank, one_currency, read_costs, split_amount
 from ops_cli.records.months import is_date, read_months
 from ops_cli.text_inputs import Table, files_among, read_inputs
 from protofed import limits
@@ -21,10 +21,11 @@ from protofed.errors import BadInput
 from protofed.names import folded
 
 _TOTAL = (
-    r"(?:(?:grand|sub|overall)[- ]?)?(?:totals?|sum|summe|gesamt(?:summe)?|result|[合总總小共累] *[计計]|[汇匯][总總])"
+    r"(?:(?:grand|sub|overall)[- ]?)?(?:totals?|sum|summe|gesamt(?:summe)?|result|average"
+    r"|[合总總小共累] *[计計]|[汇匯][总總]|平均值?) ?(?:costs?|amount|费用|金额)?"
 )
-_ONLY_A_TOTAL = re.compile(rf"\W*{_TOTAL} ?(?:costs?|amount|费用|金额)?\W*")
-_TOTAL_OF_SOMETHING = re.compile(rf"^\W*{_TOTAL}(?![a-z])|(?<![a-z]){_TOTAL}\W*$")
+_ONLY_A_TOTAL = re.compile(rf"\W*{_TOTAL}\W*")
+_TOTAL_OF_SOMETHING = re.compile(rf"^\W*{_TOTAL}(?! ?(?!for\b|of\b)[a-z])|(?<![a-z]){_TOTAL}\W*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,28 +141,30 @@ def _signs(row: Row, columns: Columns) -> list[str]:
 
 
 def _are_totals(rows: Sequence[Row], costs: Sequence[Decimal | None], text: int, columns: Columns) -> Iterator[bool]:
-    """A row of totals has no date, and either says only that it is one or adds up the orders above it.
-
-    So `Total loss of power` is an order, and so is a cost that comes with no text.
-    """
     whole, section, count = ZERO, ZERO, 0
     for row, cost in zip(rows, costs, strict=True):
-        own = folded(row.cells[text])
-        if own:
-            says_so, may_be = bool(_ONLY_A_TOTAL.fullmatch(own)), bool(_TOTAL_OF_SOMETHING.search(own))
-        else:
-            labels = [folded(cell) for cell in row.cells if cell.strip()]
-            says_so = any(map(_ONLY_A_TOTAL.fullmatch, labels))
-            may_be = count > 1 or any(map(_TOTAL_OF_SOMETHING.search, labels))
-        is_total = says_so or (may_be and cost is not None and count > 0 and cost in (whole, section))
-        if is_total and not says_so and not cost:  # that it equals a sum of nothing proves nothing
-            is_total = not own and any(map(_TOTAL_OF_SOMETHING.search, labels))
-        if is_total and (columns.date is None or not is_date(row.cells[columns.date])):
+        adds_up = count > 1 and any(cost and abs(cost - above) < CENT for above in (whole, section))
+        yield (is_total := _is_total(row, text, columns, adds_up=adds_up))
+        if is_total:
             section = ZERO
-            yield True
         else:
             whole, section, count = whole + (cost or 0), section + (cost or 0), count + 1
-            yield False
+
+
+def _is_total(row: Row, text: int, columns: Columns, *, adds_up: bool) -> bool:
+    """It takes two signs, as `Total loss of power` is an order, and so is a cost that comes without a text.
+
+    `adds_up` says that its cost is the sum of all the orders above it, or of those since the last total.
+    """
+    own = folded(row.cells[text])
+    has_text = bool(own) and not _ONLY_A_TOTAL.fullmatch(own)
+    if has_text and not adds_up:
+        return False
+    date, asset, number = (_cells([row], place)[0].strip() for place in (columns.date, columns.asset, columns.number))
+    if any(_TOTAL_OF_SOMETHING.search(folded(cell)) for cell in row.cells):
+        return not is_date(date) or (adds_up and not has_text)
+    # A subtotal may name its asset, which only the lack of a date then tells from an order.
+    return adds_up and not (has_text or date or number or (asset and columns.date is None))
 
 
 def _commonest_spellings(names: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_service.serving.results import BY_MODEL
 from ops_cli.output import print_fields, print_lines, print_table, say
-from ops_cli.records.costs import spelt
+from ops_cli.records.costs import CENT, spelt
 from ops_cli.records.findings import Findings, Tally
 from ops_cli.records.orders import Export
 from protofed.job.roles import Role, Roles
@@ -28,7 +28,7 @@ def say_what_was_read(export: Export, roles: Roles, types: Sequence[str], turned
     if export.totals:
         say(f"left out as totals, and not orders: row {some([str(row.number) for row, _ in export.totals], 10)}")
         row, stated = export.totals[-1]
-        if len(export.totals) == 1 and stated is not None and abs(stated - export.cost) >= Decimal("0.01"):
+        if len(export.totals) == 1 and stated is not None and abs(stated - export.cost) >= CENT:
             sums = f"a total of {spelt(stated)}, and the orders add up to {spelt(export.cost)}"
             say(f"warning: row {row.number} states {sums}", "yellow")
     by_role = {role: [name for name in types if roles.of(name) == role] for role in (*Role, None)}

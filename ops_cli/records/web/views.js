@@ -57,7 +57,7 @@ function card(kind, title, note, ...content) {
  * `bars` are the measures that get a bar. With `faults`, a line also names its most frequent and most costly fault.
  */
 function breakdown(records, field, { sort, bars = MEASURES, faults = false, lines = FIRST_LINES, sortable = true }) {
-  const found = groups(records, field), box = element("div.breakdown");
+  const found = groups(records, field), box = element(`div.breakdown${bars.length > 1 ? ".two-bars" : ""}`);
   const largest = Object.fromEntries(MEASURES.map((measure) => [measure, largestOf(found, measure)]));
   const ofOrder = field === "asset" || field === "month";
   const lacking = [
@@ -193,7 +193,7 @@ function notices() {
   if (report.totals.length) {
     const [row, stated] = report.totals.at(-1), rows = report.totals.map(([row]) => row);
     const differs = rows.length === 1 && stated !== null && money(BigInt(stated)) !== money(figure(allRecords).cost);
-    said.push(element(`p.notice${differs ? ".warn" : ""}`, words.totalRows(rows.slice(0, 10).join(", ") + (rows.length > 10 ? " …" : "")),
+    said.push(element(differs ? "p.notice.warn" : "p.note", words.totalRows(rows.slice(0, 10).join(", ") + (rows.length > 10 ? " …" : "")),
       differs && ` ${words.otherTotal(row, money(BigInt(stated)))}`));
   }
   return said;
@@ -212,6 +212,7 @@ function tiles(records) {
 
 function figures(records) {
   const sort = MEASURES.at(-1), months = has("date") && records.some((record) => record.month) && everyMonth(records);
+  const events = ["fault", "action"].filter((field) => records.some((record) => record[field]));
   const by = (kind, field, options, note, ...above) => set(card(kind, words.by[field], note, ...above, breakdown(records, field, { sort, ...options })), { id: field });
   return [
     tiles(records),
@@ -220,8 +221,8 @@ function figures(records) {
     records.some((record) => record.assemblies.length) && by(".wide", "assembly", { faults: true }, words.assemblyNote),
     has("asset") && by(".wide", "asset", { faults: true }),
     months && by(".wide", "month", { faults: true, sort: "newest", lines: 12 }, "", MEASURES.map((measure) => monthChart(months, measure))),
-    ...(records.some((record) => record.action) ? rankings(records, "partAction", FIRST_LINES) : []),
-    ...["fault", "action"].filter((field) => records.some((record) => record[field])).map((field) => by("", field, { sort: "orders", bars: ["orders"] })),
+    ...(events.includes("action") ? rankings(records, "partAction", FIRST_LINES) : []),
+    ...events.map((field) => by(events.length > 1 ? "" : ".wide", field, { sort: "orders", bars: ["orders"] })),
     set(card(".wide", words.nothing, words.nothingNote, orderList(records.filter((record) => record.nothing), FIRST_LINES)), { id: "nothing" }),
   ].filter(Boolean);
 }

@@ -163,6 +163,7 @@ def test_anything_else_is_no_date(cell):
         (["01/02/2024", "02/25/2024"], "2024-01"),
         (["2024-02-01", "25/02/2024"], "2024-02"),
         (["01/02/24", "25/02/24"], "2024-02"),
+        (["01.02.2024", "02.25.2024"], "2024-01"),
         (["24/02/01", "24/02/25"], "2024-02"),
     ],
 )
@@ -212,16 +213,35 @@ def test_every_column_in_doubt_is_named_at_once(read):
 
 @pytest.mark.parametrize(
     "last",
-    ["Total|||30", "|Grand total:||30", "||合计|30", "|||30", "Total (2 orders)|||30", "|P1 Total||30", "总计|||99"],
+    [
+        "Total|||30",
+        "|Grand total:||30",
+        "||合计|30",
+        "|||30",
+        "Total (2 orders)|||30",
+        "|P1 Total||30",
+        "总计|||99",
+        "2 orders|Total||30",
+        "Total||2024-03-31|30",
+        "|Average||15",
+        "|P1||30",
+    ],
 )
 def test_a_row_of_totals_is_no_order(read, last):
     export = read("text|asset|date|cost", "a|P1|2024-03-01|10", "b|P1|2024-03-02|20", last)
     assert (len(export.orders), export.cost, [row.number for row, _ in export.totals]) == (2, 30, [4])
 
 
-@pytest.mark.parametrize("last", ["Total loss of power|P1||31", "|P1|2024-03-03|30", "|P1||31", "pump|P1||30"])
+@pytest.mark.parametrize(
+    "last", ["Total loss of power|P1||30", "|P1|2024-03-03|30", "|P1||31", "pump|P1||30", "Total loss|P1|2024-03-03|30"]
+)
 def test_an_order_may_look_a_little_like_a_total(read, last):
     assert len(read("text|asset|date|cost", "a|P1|2024-03-01|10", "b|P1|2024-03-02|20", last).orders) == 3
+
+
+def test_without_dates_an_asset_or_a_number_shows_that_a_sum_is_chance(read):
+    assert read("text|asset|cost", "a|P1|10", "b|P1|20", "|P2|30").cost == 60
+    assert read("text|order|cost", "a|1|10", "b|2|20", "|3|30").cost == 60
 
 
 def test_subtotals_units_rules_and_repeated_headings_are_no_orders(read):
