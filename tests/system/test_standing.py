@@ -12,7 +12,7 @@ from protofed.wire.v1 import ops_pb2 as pb
 from tests.harness.command import sets, wait_for
 from tests.harness.plants import CONV4, INBOX, STATISTICS, drop, promote, settled
 from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
-from tests.harness.texts import write_encoder, write_orders
+from tests.harness.texts import WORDS, work_orders, write_encoder, write_orders
 
 
 def job_file(cloud, tmp_path):
@@ -191,6 +191,20 @@ def test_annotations_in_one_inbox_teach_every_plant_to_extract(cloud, plants, tm
     assert settled(cloud, everyone).metrics["f1"] > 0.9
     (found,) = suzhou.client.extract(["replace the pump"])
     assert [(entity.type, entity.text) for entity in found.entities] == [("Action", "replace"), ("Part", "pump")]
+
+
+def test_a_term_list_and_raw_orders_alone_get_a_version_past_the_gate(cloud, plants, tmp_path):
+    models = write_encoder(tmp_path / "models/tiny").parent
+    learner = {"name": "entities", "types": ["Part", "State"], "encoder": "tiny", "trained_layers": "all"}
+    learner |= {"learning_rate": 0.003, "head_learning_rate": 0.01, "lstm_width": 16, "epochs": 2}
+    (berlin,) = plants("berlin", models=models, learner=learner, rounds=3, promotion="gated")
+    berlin.inbox.mkdir(parents=True, exist_ok=True)
+    (berlin.inbox / "orders.txt").write_text("\n".join(order["text"] for order in work_orders(100)))
+    (berlin.inbox / "parts.txt").write_text("\n".join(WORDS["Part"]))
+    job = settled(cloud, [berlin])
+    assert (job.promoted_version, dict(job.metrics), list(job.alerts)) == (3, {}, [])
+    (found,) = berlin.client.extract(["replace the pump"])
+    assert ("Part", "pump") in [(entity.type, entity.text) for entity in found.entities]
 
 
 def test_an_idle_job_writes_nothing(cloud, plants):
