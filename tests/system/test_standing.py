@@ -9,7 +9,7 @@ import pytest
 
 from protofed.errors import WrongState
 from protofed.wire.v1 import ops_pb2 as pb
-from tests.harness.command import sets, wait_for
+from tests.harness.command import protofed_json, sets, wait_for
 from tests.harness.plants import CONV4, INBOX, STATISTICS, drop, promote, settled
 from tests.harness.recordings import COLUMNS, signal, write_recording, write_recordings
 from tests.harness.texts import WORDS, work_orders, write_encoder, write_orders
@@ -191,6 +191,10 @@ def test_annotations_in_one_inbox_teach_every_plant_to_extract(cloud, plants, tm
     assert settled(cloud, everyone).metrics["f1"] > 0.9
     (found,) = suzhou.client.extract(["replace the pump"])
     assert [(entity.type, entity.text) for entity in found.entities] == [("Action", "replace"), ("Part", "pump")]
+    (tmp_path / "export.csv").write_text("text,cost\npump leaks,5\nreplace the pump,7\n")
+    asked = ("--state", suzhou.state, "export.csv", "--column", "text", "--out", "records.csv")
+    top = protofed_json("records", *asked, cwd=tmp_path)["most_costly"]
+    assert [(line["part"], line["cost"]) for line in top] == [("pump", 5)]
 
 
 def test_a_term_list_and_raw_orders_alone_get_a_version_past_the_gate(cloud, plants, tmp_path):
