@@ -23,7 +23,7 @@ class LabelRules:
     normal: str = ""
     group: str = ""
     files_json: str = ""
-    """The job's `files` keys and, under `encoder`, how it cuts recordings into windows."""
+    """The job's `files` keys, its types of `links` and, under `encoder`, how it cuts recordings into windows."""
 
     @classmethod
     def of(cls, job: "JobSpec") -> Self:
@@ -32,7 +32,8 @@ class LabelRules:
         encoder = {key: settings[key] for key in ("columns", "window", "stride", "rate") if key in settings}
         start = {"healthy_start": job.healthy_start} if job.healthy_start else {}
         named = encoder | {"name": job.encoder.name} if job.encoder and encoder else encoder
-        files = json.dumps({"files": job.files.model_dump(mode="json"), "encoder": named, **start})
+        links = {"links": types} if (types := job.learner.settings.get("links")) else {}
+        files = json.dumps({"files": job.files.model_dump(mode="json"), "encoder": named, **start, **links})
         return cls(job.classes.same, job.classes.retired, job.classes.normal or "", group or "", files)
 
     @classmethod

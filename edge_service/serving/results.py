@@ -391,7 +391,7 @@ class Extraction(_Result):
     job: str = ""
     links: tuple[Link, ...] = ()
     links_by: str = ""
-    """`BY_MODEL`, or `BY_NEAREST_PART` if the learner gave no `links`."""
+    """`model`, or `nearest-part` if the model has learnt no links."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any], normal: str = "") -> Self:

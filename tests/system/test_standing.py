@@ -188,9 +188,13 @@ def test_annotations_in_one_inbox_teach_every_plant_to_extract(cloud, plants, tm
     learner |= {"learning_rate": 0.003, "head_learning_rate": 0.01, "lstm_width": 16, "epochs": 2}
     berlin, suzhou = everyone = plants("berlin", "suzhou", models=models, learner=learner, rounds=3)
     write_orders(berlin.inbox / "week-1.jsonl", 100)
+    (berlin.inbox / "spellings.csv").write_text("term,preferred\npump,Kreiselpumpe\n")
     assert settled(cloud, everyone).metrics["f1"] > 0.9
     (found,) = suzhou.client.extract(["replace the pump"])
     assert [(entity.type, entity.text) for entity in found.entities] == [("Action", "replace"), ("Part", "pump")]
+    assert ([(link.head, link.tail) for link in found.links], found.links_by) == ([(0, 1)], "nearest-part")
+    terms = [plant.client.extract(["replace the pump"])[0].entities[1].term for plant in everyone]
+    assert terms == ["Kreiselpumpe", "pump"]  # a list stays at its plant
     (tmp_path / "export.csv").write_text("text,cost\npump leaks,5\nreplace the pump,7\n")
     asked = ("--state", suzhou.state, "export.csv", "--column", "text", "--out", "records.csv")
     top = protofed_json("records", *asked, cwd=tmp_path)["most_costly"]
