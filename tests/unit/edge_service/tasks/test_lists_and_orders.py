@@ -86,11 +86,10 @@ def test_an_order_that_is_a_reference_is_not_taught(site):
 
 def test_a_change_of_roles_matches_the_orders_again(site):
     first = site(learner=LEARNER)
-    save(first.folder, {"a.txt": ORDERS, "parts.txt": "seal"})
+    save(first.folder, {"a.txt": ORDERS, "components.txt": "seal"})
     assert {match.type for sample in first.round() for match in sample.matches} == {"Part"}
     second = site(learner=LEARNER, keys={"roles": {"part": "State"}})
     second.done = 1
-    (second.folder / "parts.txt").rename(second.folder / "components.txt")
     assert {match.type for sample in second.round() for match in sample.matches} == {"State"}
 
 

@@ -55,7 +55,11 @@ def test_a_job_stored_without_its_encoders_later_keys_is_the_same_job(read):
 def test_a_stored_job_has_every_default_written_out(source):
     job = JobSpec.check({"name": "job", "rounds": 1, "scenario": {"source": source}, "learner": {"recipe": "paper"}})
     stored = json.loads(job.model_dump_json())
-    with_defaults = JobSpec.model_fields.keys() - {"files", "private"}  # each of its keys is either given or not
+    with_defaults = JobSpec.model_fields.keys() - {
+        "files",
+        "roles",
+        "private",
+    }  # each of its keys is either given or not
     assert (stored.keys(), stored["learner"]["recipe"]) == (with_defaults, "paper")
     expected = ("gated", 20) if source == "inbox" else ("automatic", None)
     assert (stored["promotion"]["mode"], stored["retention"]["versions"]) == expected
