@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from edge_service.inputs.text_tables import letters
 from edge_service.serving.nearest_part import nearest_part_links
 from edge_service.serving.results import BY_MODEL, BY_NEAREST_PART, Entity, Extraction, Link
 from protofed.errors import BadInput, suggestion
@@ -17,6 +18,7 @@ _LEVELS = 5  # of assemblies above a part
 # The types of link between two parts that name an assembly, in letters alone. Others, such as isA, name none.
 _FROM_THE_WHOLE = "haspart hascomponent hassubpart has contains includes comprises consistsof 包含 包括 含有 部件包含"
 _FROM_THE_PART = "partof ispartof componentof subpartof belongsto containedin locatedin locatedon 属于 位于 组成"
+_CONTAINS = ("contains", "含有")
 _HEAD_IS_WHOLE = dict.fromkeys(_FROM_THE_WHOLE.split(), True) | dict.fromkeys(_FROM_THE_PART.split(), False)
 
 
@@ -73,6 +75,9 @@ def records_of(found: Extraction, roles: Roles) -> list[Record]:
     members = defaultdict[int | None, dict[int, str]](dict)
     for event, part, linked_by in _parts_of_events(found, roles, kinds, partners):
         members[part][event] = linked_by
+    for link in links:
+        if letters(link.type) in _CONTAINS and link.head in members and link.tail in members:
+            _leave_to_container(members[link.head], members[link.tail], kinds)
 
     def term(place: int | None) -> str:
         return "" if place is None else entities[place].term or written(place)
@@ -96,7 +101,7 @@ def records_of(found: Extraction, roles: Roles) -> list[Record]:
         for part, events in members.items()
         for fault, action in _pairs(list(events), entities, kinds, partners)
     ]
-    alone = [record(place) for place, kind in enumerate(kinds) if kind == Role.PART and place not in members]
+    alone = [record(place) for place, kind in enumerate(kinds) if kind == Role.PART and not members.get(place)]
     # A part gets no record of its own if another has it, as its part or as an assembly.
     named = {own.part for _, own in placed} | {name for _, own in placed for name in own.assemblies}
     below = {name for _, own in alone for name in own.assemblies}
@@ -124,7 +129,7 @@ def _wholes(links: Sequence[Link], kinds: Sequence[Role | None]) -> dict[int, in
     """Each part's assembly. Of several, the one that the model is surest of."""
     wholes = {}
     for link in sorted(links, key=lambda link: link.confidence or 0):
-        head_is_whole = _HEAD_IS_WHOLE.get("".join(filter(str.isalnum, folded(link.type))))
+        head_is_whole = _HEAD_IS_WHOLE.get(letters(link.type))
         if head_is_whole is not None and kinds[link.head] == kinds[link.tail] == Role.PART:
             part, whole = (link.tail, link.head) if head_is_whole else (link.head, link.tail)
             wholes[part] = whole
@@ -154,6 +159,14 @@ def _parts_of_events(
         if not parts:
             part = nearest.get(faults[0] if faults and kind == Role.ACTION else event)
             yield event, part, "" if part is None else BY_NEAREST_PART
+
+
+def _leave_to_container(container: dict[int, str], content: dict[int, str], kinds: Sequence[Role | None]) -> None:
+    """In "oil leak on engine", leak is linked to both. That is one fault, and the engine's, as is its repair."""
+    faults = {event for event in content if kinds[event] == Role.FAULT}
+    if faults and faults <= container.keys():
+        container.update(content | container)
+        content.clear()
 
 
 def _pairs(

@@ -217,11 +217,11 @@ function figures(records) {
   return [
     tiles(records),
     ...rankings(records, "partFault", FIRST_LINES),
+    ...(events.includes("action") ? rankings(records, "partAction", FIRST_LINES) : []),
     by(".wide", "part", { faults: true }),
     records.some((record) => record.assemblies.length) && by(".wide", "assembly", { faults: true }, words.assemblyNote),
     has("asset") && by(".wide", "asset", { faults: true }),
     months && by(".wide", "month", { faults: true, sort: "newest", lines: 12 }, "", MEASURES.map((measure) => monthChart(months, measure))),
-    ...(events.includes("action") ? rankings(records, "partAction", FIRST_LINES) : []),
     ...events.map((field) => by(events.length > 1 ? "" : ".wide", field, { sort: "orders", bars: ["orders"] })),
     set(card(".wide", words.nothing, words.nothingNote, orderList(records.filter((record) => record.nothing), FIRST_LINES)), { id: "nothing" }),
   ].filter(Boolean);

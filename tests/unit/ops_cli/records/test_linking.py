@@ -6,7 +6,7 @@ from protofed.errors import BadInput
 from protofed.job.roles import USUAL_ROLES, Role, Roles
 
 TYPES = {
-    "Part": "pump seal hose engine 水泵 密封圈",
+    "Part": "pump seal hose engine oil 水泵 密封圈",
     "State": "leaking cracked needs 漏水",
     "Activity": "replace weld reseal fix 更换",
     "Property": "pressure",
@@ -76,6 +76,15 @@ def test_links_between_parts_give_the_assemblies(links):
         ("engine > pump > seal", "leaking", "", "model")
     ]
     assert records("engine pump seal", *links) == [("engine > pump > seal", "", "", "")]
+
+
+def test_a_leak_of_what_a_part_contains_is_one_fault_of_that_part():
+    links = "engine contains oil", "leaking of oil", "fix on oil"
+    assert records("fix oil leaking from engine", *links, "leaking of engine") == [
+        ("engine", "leaking", "fix", "model"),
+        ("engine > oil", "", "", ""),
+    ]
+    assert records("fix oil leaking from engine", *links) == [("engine > oil", "leaking", "fix", "model")]
 
 
 def test_other_links_between_parts_and_circles_do_no_harm():
