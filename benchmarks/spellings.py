@@ -18,10 +18,10 @@ from edge_service.terms.vocabulary import Vocabulary
 _DRAWN, _TYPOS = 100, 300
 
 
-def labelled(*paths: Path) -> tuple[list[str], list[str]]:
-    """The texts of these annotations, and the words of their entities."""
+def labelled(*paths: Path) -> tuple[list[str], list[tuple[str, str]]]:
+    """The texts of these annotations, and the words and the type of each entity."""
     texts = read_annotations(paths).texts
-    return [one.text for one in texts], [one.text[e.start : e.end] for one in texts for e in one.entities]
+    return [one.text for one in texts], [(one.text[e.start : e.end], e.type) for one in texts for e in one.entities]
 
 
 def exported_orders(data: Path) -> list[str]:
@@ -29,21 +29,21 @@ def exported_orders(data: Path) -> list[str]:
         return [row["OriginalShorttext"] for row in csv.DictReader(file)]
 
 
-def found(model: Path, texts: list[str]) -> list[str]:
+def found(model: Path, texts: list[str]) -> list[tuple[str, str]]:
     from edge_service.serving.predictor import Predictor
     from protofed.model.exported import ExportedModel
 
     results = Predictor.load(ExportedModel.read(model)).extract(list(dict.fromkeys(texts)))
-    return [entity.text for result in results for entity in result.entities]
+    return [(entity.text, entity.type) for result in results for entity in result.entities]
 
 
-def merges(vocabulary: Vocabulary, entities: Iterable[str]) -> list[tuple[str, str]]:
+def merges(vocabulary: Vocabulary, entities: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Each spelling with the commonest one of its term. Those that differ only in case would be too easy."""
     spellings = defaultdict[str, Counter[str]](Counter)
-    for entity in entities:
-        spellings[vocabulary.term(entity)][entity.lower()] += 1
+    for text, entity_type in entities:
+        spellings[vocabulary.term(text, entity_type)][text.lower()] += 1
     ranked = (sorted(counts, key=lambda text: (-counts[text], text)) for counts in spellings.values())
-    return sorted((other, first) for first, *others in ranked for other in others)
+    return sorted({(other, first) for first, *others in ranked for other in others})
 
 
 def edits(one: str, other: str) -> int:
@@ -123,9 +123,9 @@ def main() -> None:
         "merges": len(english),
         "to judge": random.Random(options.seed).sample(english, min(_DRAWN, len(english))),
         "spellings.csv": known_misspellings(options.data, [*raw, *orders]),
-        "Chinese spellings": len(set(parts)),
+        "Chinese spellings": len({text for text, _ in parts}),
         "Chinese merges to judge": merges(Vocabulary.of(reports), parts),
-        "Chinese typos": same_sound_typos(reports, parts, options.seed),
+        "Chinese typos": same_sound_typos(reports, [text for text, _ in parts], options.seed),
     }
     print(json.dumps(figures, ensure_ascii=False))
 

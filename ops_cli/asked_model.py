@@ -56,9 +56,7 @@ class AskedModel:
 
     @property
     def roles(self) -> "Roles":
-        from protofed.job.roles import Roles  # slow, and a question to an edge seldom needs it
-
-        return Roles.model_validate_json(self.roles_json or "{}")
+        return _roles(self.roles_json)
 
     def read_terms(self, paths: Sequence[Path]) -> list["Term"]:
         """The lists of --terms, read as the job's edges would read them."""
@@ -178,8 +176,8 @@ def _served(
                 return extract
             from edge_service.terms.vocabulary import Vocabulary
 
-            vocabulary = Vocabulary.of(texts, listed)
-            return lambda batch: [_renamed(result, vocabulary) for result in extract(batch)]
+            vocabulary, roles = Vocabulary.of(texts, listed), _roles(served.roles_json)
+            return lambda batch: [_renamed(result, vocabulary, roles) for result in extract(batch)]
 
         yield AskedModel(
             title=f"the job {served.job}",
@@ -201,8 +199,14 @@ def _served(
         )
 
 
-def _renamed(result: Extraction, vocabulary: "Vocabulary") -> Extraction:
-    entities = (replace(one, term=vocabulary.term(one.text, one.type)) for one in result.entities)
+def _roles(roles_json: str) -> "Roles":
+    from protofed.job.roles import Roles  # slow, and a question to an edge seldom needs it
+
+    return Roles.model_validate_json(roles_json or "{}")
+
+
+def _renamed(result: Extraction, vocabulary: "Vocabulary", roles: "Roles") -> Extraction:
+    entities = (replace(one, term=vocabulary.term(one.text, one.type, roles)) for one in result.entities)
     return replace(result, entities=tuple(entities))
 
 

@@ -77,8 +77,9 @@ class Predictor:
 
     def _completed(self, text: str, result: Extraction) -> Extraction:
         """With the terms and the links that the learner has not given itself."""
+        term = partial(self.vocabulary.term, roles=self.roles)
         entities = tuple(
-            replace(one, term=one.term or self.vocabulary.term(one.text or text[one.start : one.end], one.type))
+            replace(one, term=one.term or term(one.text or text[one.start : one.end], one.type))
             for one in result.entities
         )
         if result.links_by:

@@ -1,4 +1,4 @@
-"""Plurals and misspellings of English words. Of another language, only words that are close to a listed one change."""
+"""Plurals, tenses and misspellings of English words. Another language's are corrected only to listed words."""
 
 import re
 from collections import Counter, defaultdict
@@ -19,6 +19,8 @@ _PLURAL_ENDINGS = (
     ("s$", ""),
     ("([sxzo])es$", r"\1"),
 )  # likeliest first
+# A missing bolt is no engine's miss, and what is loosing oil is not loose.
+_TENSE = re.compile(r"(?!missing$|loosing$)(.{3,}?)(?:ing|(?<!e)ed)")
 _PREFIXES = ("un", "non", "in", "im", "dis", "de", "re", "pre", "mis", "anti", "over", "under", "out", "sub")
 _NEVER_MISSPELT = re.compile(r"[ivx]+|[b-df-hj-np-tv-xz]+")  # a Roman numeral, or an abbreviation without a vowel
 _SHORTEST, _LONG, _LONGEST = 4, 7, 30
@@ -59,6 +61,17 @@ class English:
         if not (word.isalpha() and _SHORTEST <= len(word) <= _LONGEST) or self._stands(word) or self._is_real(singular):
             return singular
         return self._meant(word) or (singular != word and self._meant(singular)) or singular
+
+    def forms(self, word: str) -> list[str]:
+        """The plant's forms of one verb, such as leak, leaking and leaked, with the commonest first."""
+        return self._by_verb.get(self._verb(word), [word])
+
+    def _verb(self, word: str) -> str:
+        if not (tensed := _TENSE.fullmatch(word)):
+            return word
+        stem = tensed[1]
+        verbs = [f"{stem}e", stem, *[stem[:-1]] * (stem[-1] == stem[-2]), re.sub("i$", "y", stem)]
+        return next(chain(filter(self._uses.__contains__, verbs), filter(is_english, verbs)), word)
 
     def _is_real(self, word: str) -> bool:
         return word in self._listed or is_english(word)
@@ -116,6 +129,13 @@ class English:
         for word in self._real_words:
             uses[self.singular(word)] += self._counts[word]
         return uses
+
+    @cached_property
+    def _by_verb(self) -> Mapping[str, list[str]]:
+        words = defaultdict(list)
+        for word in sorted(self._uses, key=lambda word: (-self._uses[word], word)):
+            words[self._verb(word)].append(word)
+        return words
 
     @cached_property
     def _by_sound(self) -> Mapping[str, list[str]]:

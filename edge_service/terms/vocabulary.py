@@ -21,6 +21,7 @@ from edge_service.terms.english import English, is_english
 from edge_service.terms.words import Spellings, bare, is_chinese, spaced, typed_words
 from protofed import storage
 from protofed.errors import BadInput
+from protofed.job.roles import USUAL_ROLES, Role, Roles
 from protofed.model.exported import TERMS
 from protofed.names import folded
 
@@ -49,18 +50,20 @@ class Vocabulary:
         """Where their lists disagree, this one's holds."""
         return type(self)(self.spellings + other.spellings, self.listed + other.listed)
 
-    def term(self, text: str, entity_type: str = "") -> str:
+    def term(self, text: str, entity_type: str = "", roles: Roles = USUAL_ROLES) -> str:
         """The preferred name of an entity: as a list spells it, or else in the plant's usual spelling."""
-        return self._term(text, folded(entity_type))
+        return self._term(text, folded(entity_type), roles.of(entity_type) in (Role.FAULT, Role.ACTION))
 
-    def _find_term(self, text: str, entity_type: str) -> str:
+    def _find_term(self, text: str, entity_type: str, is_verb: bool) -> str:
         if not (words := _words(text)):
             return folded(text)
         meant = [one for word in self._joined(words) for one in self._meant(word)]
-        for key in (folded(text), self._key(words), self._key(meant)):
+        # Only alone: in a longer entity it may be a noun, and a loose fitting is no loose fit.
+        forms = [[form] for form in self._english.forms(meant[0])] if is_verb and len(meant) == 1 else [meant]
+        for key in (folded(text), *map(self._key, (words, meant, *forms))):
             if names := self._names.get(key):
                 return names.get(entity_type) or next(iter(names.values()))
-        return self._chinese.as_written(spaced([self._shown(word) for word in meant]))
+        return self._chinese.as_written(spaced([self._shown(word) for word in forms[0]]))
 
     def _joined(self, words: Sequence[str]) -> list[str]:
         """Two words become one if the plant also writes them so. `_meant` then takes the commoner way."""

@@ -71,6 +71,16 @@ def test_a_word_in_doubt_stays_as_it_is():
     assert plant("stroker", "striker").term("stroker") == "stroker"
 
 
+def test_a_fault_or_an_action_of_one_word_takes_its_commonest_or_listed_form():
+    vocabulary = plant("leak, cracked, replace, trip, fit, miss, bear, fee", "crack", "taping", "tapping")
+    merged = {"LEAKING": "leak", "cracks": "cracked", "replaced": "replace", "tripped": "trip"}
+    assert {word: vocabulary.term(word, "Fault") for word in merged} == merged
+    for word in ("missing", "feed", "loose fitting", "taping", "tapping", "unreplaced"):
+        assert vocabulary.term(word, "Action") == word
+    assert vocabulary.term("bearing", "Part") == "bearing"
+    assert plant("leak", listed=[Term("Leaking")]).term("leaks", "Fault") == "Leaking"
+
+
 def test_merges_do_not_chain():
     vocabulary = plant("bracket", *(f"brackit {number}" for number in range(9)), "blackit")
     assert [vocabulary.term(word) for word in ("brackit", "blackit")] == ["bracket", "blackit"]
