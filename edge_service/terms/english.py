@@ -67,7 +67,7 @@ class English:
         return self._by_verb.get(self._verb(word), [word])
 
     def _verb(self, word: str) -> str:
-        if not (tensed := _TENSE.fullmatch(word)):
+        if not (tensed := _TENSE.fullmatch(word)) or f"{word}s" in self._counts:  # then it is a noun, as fitting is
             return word
         stem = tensed[1]
         verbs = [f"{stem}e", stem, *[stem[:-1]] * (stem[-1] == stem[-2]), re.sub("i$", "y", stem)]

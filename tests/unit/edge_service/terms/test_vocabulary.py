@@ -77,6 +77,7 @@ def test_a_fault_or_an_action_of_one_word_takes_its_commonest_or_listed_form():
     assert {word: vocabulary.term(word, "Fault") for word in merged} == merged
     for word in ("missing", "feed", "loose fitting", "taping", "tapping", "unreplaced"):
         assert vocabulary.term(word, "Action") == word
+    assert plant("fit", "fittings").term("fitting", "Action") == "fitting"
     assert vocabulary.term("bearing", "Part") == "bearing"
     assert plant("leak", listed=[Term("Leaking")]).term("leaks", "Fault") == "Leaking"
 
