@@ -14,10 +14,18 @@ _UNSPACED = "\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff66-\uff9d\U00020000-\U00
 _TOKEN = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0300-\u036f])+|\\S[\u3099\u309a\uff9e\uff9f]?")
 _PLAIN_MARKS = str.maketrans("\u2019\u2010\u2013", "'--")
 _NO_TYPE = ""
+_NUMBERS = (
+    ("(?<=[a-z]{2})ies$", "y"),
+    ("(?:(?<=ch|sh|ss)|(?<=x))es$", ""),
+    ("(?:(?<=ch|sh|ss)|(?<=x))$", "es"),
+    ("(?<=[a-z]{2}[^isu])s$", ""),
+    ("(?<=[^aeou])y$", "ies"),
+    ("(?<!s)$", "s"),
+)
 
 
 class Matcher:
-    """Letter case, width and the spaces between words do not count. Time grows with the text, and not the lists."""
+    """Letter case, width, plurals and spaces do not count. Time grows with the text, and not the lists."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
         listed: dict[str, set[str]] = {}
@@ -35,16 +43,17 @@ class Matcher:
             if not term.type and (types := listed.get(_key(term.preferred))):
                 spellings.setdefault(_key(term.text), set()).update(types)
         usable = {key: types for key, types in (spellings | listed).items() if any(map(str.isalpha, key))}
+        self.undecided = sum(len(types) > 1 for types in usable.values())
+        """How many terms are listed under several types."""
+        inflected: dict[str, set[str]] = {}
+        for key, types in usable.items():
+            inflected.setdefault(_other_number(key), set()).update(types)
+        usable = inflected | usable
         self._types = {key: min(types) if len(types) == 1 else _NO_TYPE for key, types in usable.items()}
         self._beginnings = {key[: gap.start()] for key in usable for gap in re.finditer(" ", key)}
 
     def __bool__(self) -> bool:
         return any(self._types.values())
-
-    @property
-    def undecided(self) -> int:
-        """How many terms are listed under several types."""
-        return sum(name == _NO_TYPE for name in self._types.values())
 
     def find(self, text: str) -> list[Entity]:
         """Of overlapping terms the longest counts, then the earliest. One that has several types gives no match."""
@@ -88,6 +97,15 @@ def wording(text: str) -> str:
 @lru_cache(65536)
 def _folded(token: str) -> str:
     return folded(token).translate(_PLAIN_MARKS)
+
+
+def _other_number(key: str) -> str:
+    """The regular English plural of a term's last word, or its singular. Codes and abbreviations stay as they are."""
+    if re.search("(^| )[a-z]{3,}$", key):
+        for ending, other in _NUMBERS:
+            if re.search(ending, key):
+                return re.sub(ending, other, key, count=1)
+    return key
 
 
 def _key(term: str) -> str:

@@ -190,7 +190,7 @@ def test_rows_that_cannot_be_used_are_counted(read):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("PUMP, pumps and ｐｕｍｐ", ["PUMP", "ｐｕｍｐ"]),
+        ("PUMP, pumps, pumped and ｐｕｍｐ", ["PUMP", "pumps", "ｐｕｍｐ"]),
         ("Oil  Leak at oil pump seal", ["Oil  Leak", "pump seal"]),
         ("冷却水泵漏水brg坏", ["冷却水泵", "brg"]),
         ("straße: STRASSE, cafe\u0301 pump", ["straße", "STRASSE", "cafe\u0301", "pump"]),
@@ -228,3 +228,14 @@ def test_matching_takes_no_longer_with_a_long_list():
         matcher.find(text)
         seconds.append(time.process_time() - started)
     assert seconds[1] < 20 * seconds[0]
+
+
+@pytest.mark.parametrize("forms", ["hose hoses", "battery batteries", "switch switches", "box boxes", "relay relays"])
+def test_a_term_matches_in_the_singular_and_the_plural(forms):
+    for listed in forms.split():
+        assert [forms[m.start : m.end] for m in Matcher([Term(listed, "Item")]).find(forms)] == forms.split()
+
+
+def test_codes_have_no_plural_and_a_listed_plural_keeps_its_type():
+    terms = [Term(text, "Item") for text in ("gas", "u/s", "p1", "spark")] + [Term("sparks", "Observation")]
+    assert Matcher(terms).find("ga u/ p1s sparks") == [Entity(10, 16, "Observation")]
