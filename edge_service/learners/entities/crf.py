@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
@@ -127,8 +128,8 @@ class Chain(nn.Module):
         parametrize.register_parametrization(self.crf, "start_transitions", _Forbid(tags.inside))
 
     @parametrize.cached()
-    def loss(self, emissions: Sequence[Tensor], paths: Sequence[TagPath], allowed: Sequence[Allowed]) -> Tensor:
-        """-log P(the path is among the allowed ones), averaged over the batch. `paths` holds one allowed path each.
+    def losses(self, emissions: Sequence[Tensor], paths: Sequence[TagPath], allowed: Sequence[Allowed]) -> Tensor:
+        """-log P(the path is among the allowed ones), for each text. `paths` holds one allowed path each.
 
         Its score cancels out, and leaves the two normalisers. If it is the only one, this is the usual loss.
         """
@@ -139,8 +140,20 @@ class Chain(nn.Module):
         )
         both = torch.cat([scores.masked_fill(~open_tags, _RULED_OUT), scores])
         narrowed, whole = self.crf(both, path.repeat(2, 1), mask.repeat(2, 1), reduction="none").chunk(2)
-        loss: Tensor = (narrowed - whole).mean()
-        return loss
+        losses: Tensor = narrowed - whole
+        return losses
+
+    @parametrize.cached()
+    def marginals(self, emissions: Sequence[Tensor]) -> Tensor:
+        """The probability of each tag at all texts' positions, float[position, tag], as a function of the weights.
+
+        A path's log likelihood has, as its gradient by the emissions, the path less these probabilities.
+        """
+        scores, mask = _padded(emissions)
+        outside = torch.full_like(mask, OUTSIDE, dtype=torch.int64)
+        (gradient,) = torch.autograd.grad(self.crf(scores, outside, mask), scores, create_graph=True)
+        marginals: Tensor = (functional.one_hot(outside, scores.shape[2]) - gradient)[mask]
+        return marginals
 
     @parametrize.cached()
     def decode(self, emissions: Sequence[Tensor]) -> list[TagPath]:

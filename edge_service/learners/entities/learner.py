@@ -14,8 +14,9 @@ from edge_service.hardware import Host
 from edge_service.inputs.base import TextSample
 from edge_service.learners import weights
 from edge_service.learners.entities import review, training
-from edge_service.learners.entities.counting import comparable, match_tallies
+from edge_service.learners.entities.counting import LINK, comparable, comparable_links, match_tallies
 from edge_service.learners.entities.crf import OUTSIDE, Tags
+from edge_service.learners.entities.matches import raw_weight
 from edge_service.learners.entities.network import Extraction, Head, Network, carry_over, extract
 from edge_service.learners.entities.training import TrainingExample, batches, guess, training_examples, with_guesses
 from edge_service.learners.seam import Model, Start, State, Trained, Turn, require_same
@@ -25,6 +26,7 @@ from protofed.job.learners import EntitySettings
 from protofed.model.prototypes import PrototypeSet
 from protofed.model.scores import Tally
 from protofed.model.tensors import Array
+from protofed.names import folded, some
 
 log = logging.getLogger(__name__)
 
@@ -56,25 +58,35 @@ class EntityLearner:
         require_same(self._settings, earlier, "trained_layers", "lstm_width")
         if lost := [name for name in earlier.types if not self._tags.begin(name)]:
             raise BadInput(f"the model to start from has the types {', '.join(lost)}: add them to learner.types")
-        return carry_over(fresh, self._tags, start.tensors, Tags(earlier.types))
+        if lost := [name for name in earlier.links if folded(name) not in map(folded, self._settings.links)]:
+            raise BadInput(f"the model to start from has the links {', '.join(lost)}: add them to learner.links")
+        return carry_over(fresh, self._settings, start.tensors, earlier)
 
     def train(self, base: Model, state: State, task: Sequence[TextSample], turn: Turn) -> Trained:
         settings, network = self._settings, self._network
         self._weights.load_for_training(base.tensors)
-        texts = training.with_task(state, task, settings.corpus_size)
-        annotated = sorted({name for text in texts for name in text.annotated})
+        corpus = training.with_task(state, task, settings.corpus_size)
+        listed = {match.type for text in corpus for match in text.matches}
+        texts = [text for text in corpus if text.annotated or listed]  # raw orders teach nothing without a list
+        labelled = sorted(listed.union(*(text.annotated for text in texts)))
         if texts:
-            self._check_types(annotated, first_round=not state.notes)
-        partial = settings.method == "partial-labels"
+            self._check_types(labelled, {name for text in texts for name in text.linked}, first_round=not state.notes)
+        partial, raw = settings.method == "partial-labels", raw_weight(texts)
         guesses = guess(texts if partial else [], state.notes.get("guesses", {}), network, lambda _: turn.report(0.0))
-        labelled = (with_guesses(text, guesses, self._tags) for text in texts)
-        examples = [example for text in labelled for example in training_examples(text, network, partial=partial)]
-        unannotated = ~self._tags.of_types(annotated if partial else self._tags.types)
-        losses = self._fit(examples, torch.from_numpy(unannotated), turn)
+        text_weights = [1.0 if text.annotated else raw for text in texts]
+        examples = [
+            example
+            for text, weight in zip(texts, text_weights, strict=True)
+            for example in training_examples(
+                with_guesses(text, guesses, self._tags), network, partial=partial, listed=listed, weight=weight
+            )
+        ]
+        unlabelled = ~self._tags.of_types(labelled if partial else self._tags.types)
+        losses = self._fit(examples, torch.from_numpy(unlabelled), turn)
         return Trained(
             tensors=weights.export_weights(network),
-            state=State(notes={**training.as_state(texts).notes, "guesses": guesses}),
-            samples=len(texts),
+            state=State(notes={**training.as_state(corpus).notes, "guesses": guesses}),
+            samples=round(sum(text_weights)),
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
             parameters=list(weights.trainable(network)),
         )
@@ -85,18 +97,22 @@ class EntityLearner:
     def score(self, sealed: Model, state: State, held_out: Sequence[TextSample], turn: Turn) -> list[Tally]:
         self._weights.load(sealed.tensors)
         extractions = extract([sample.text for sample in held_out], self._network, turn.report, remember=True)
-        return entity_tallies(held_out, extractions, self._tags)
+        links = (
+            comparable_links(sample, found.links, self._tags.types, self._settings.links)
+            for sample, found in zip(held_out, extractions, strict=True)
+        )
+        return entity_tallies(held_out, extractions, self._tags) + match_tallies(links, LINK)
 
     def review(self, sealed: Model, state: State, turn: Turn) -> tuple[list[Tally], list[Dispute]]:
         """Check the newest texts of the corpus. That is one pass, and so a fraction of what training on them costs."""
         self._weights.load(sealed.tensors)
-        samples = training.with_task(state, (), review.MOST_TEXTS)
+        samples = [sample for sample in training.with_task(state, (), review.MOST_TEXTS) if sample.annotated]
         extractions = extract([sample.text for sample in samples], self._network, turn.report, remember=True)
         return review.review(samples, extractions, self._tags)
 
     def predict(self, sealed: Model, inputs: Sequence[str]) -> list[dict[str, Any]]:
         self._weights.load(sealed.tensors)
-        results = []
+        results, knows_links = [], self._network.head.links is not None and self._network.head.links.taught
         for start in range(0, len(inputs), _TEXTS_AT_ONCE):
             texts = inputs[start : start + _TEXTS_AT_ONCE]
             for text, found in zip(texts, extract(texts, self._network, lambda _: None, remember=False), strict=True):
@@ -104,7 +120,12 @@ class EntityLearner:
                     {"type": e.type, "text": text[e.start : e.end], **asdict(e), "confidence": confidence}
                     for e, confidence in found.entities.items()
                 ]
-                results.append({"input": text, "entities": entities})
+                places = {entity: place for place, entity in enumerate(found.entities)}
+                links = [
+                    {"type": link.type, "head": places[link.head], "tail": places[link.tail], "confidence": confidence}
+                    for link, confidence in found.links.items()
+                ]
+                results.append({"input": text, "entities": entities} | ({"links": links} if knows_links else {}))
         return results
 
     def batch_share(self, given: str) -> float:
@@ -112,7 +133,7 @@ class EntityLearner:
 
     predict_batch = predict
 
-    def _check_types(self, annotated: list[str], *, first_round: bool) -> None:
+    def _check_types(self, annotated: list[str], linked: set[str], *, first_round: bool) -> None:
         unlisted = [name for name in annotated if not self._tags.begin(name)]
         if unlisted == annotated:
             found = f"it annotates {', '.join(annotated)}" if annotated else "its texts have none of them"
@@ -120,8 +141,11 @@ class EntityLearner:
         for name in unlisted if first_round else ():
             hint = suggestion(name, self._tags.types)
             log.warning("learner.types leaves out %r, so those labels are not used; %s", name, hint)
+        listed = set(map(folded, self._settings.links))
+        if first_round and (left_out := sorted(name for name in linked if folded(name) not in listed)):
+            log.warning("learner.links leaves out %s, so those links are not learnt", some(left_out))
 
-    def _fit(self, examples: Sequence[TrainingExample], unannotated: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
+    def _fit(self, examples: Sequence[TrainingExample], unlabelled: torch.Tensor, turn: Turn) -> list[torch.Tensor]:
         """Run the round's epochs, and return their losses. Adam starts afresh: its moments are twice the update."""
         settings, network, losses = self._settings, self._network, []
         halvings = sum(turn.round > after for after in settings.halve_rate_after)
@@ -132,12 +156,12 @@ class EntityLearner:
         steps = [batch for _ in range(settings.epochs) for batch in batches(examples, settings.batch_size, turn.random)]
         del steps[turn.affordable(len(steps)) :]
         network.train()
+        shares = training.expected_shares(examples)
         for number, batch in enumerate(steps):
             turn.report(number / len(steps))
-            emissions = network([example.window for example in batch])
-            loss = network.head.chain.loss(emissions, [x.path for x in batch], [x.allowed for x in batch])
+            loss = training.batch_loss(batch, network, shares)
             loss.backward()  # type: ignore[no-untyped-call]
-            network.head.drop_gradient(unannotated)
+            network.head.drop_gradient(unlabelled)
             torch.nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
             proximal.add_gradient()
             optimiser.step()

@@ -1,7 +1,8 @@
 """FedAmend's network (BERT, then a BiLSTM, then a CRF), and extracting entities with it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,11 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_sequence, pad_packed_sequence
 
-from edge_service.encoders.text import Transformer, Window
-from edge_service.inputs.base import Entity
+from edge_service.encoders.text import Tokenised, Transformer, Window
+from edge_service.inputs.base import Entity, Link
 from edge_service.learners.entities.crf import OUTSIDE, Chain, TagPath, Tags
+from edge_service.learners.entities.links import LinkHead, Pairs, Span
 from protofed.job.learners import EntitySettings
 from protofed.model.tensors import Array
+from protofed.names import folded
 
 # Partial labels rule a type out only at the sites that annotate it, so the model must start out expecting no entity.
 _OUTSIDE_HEAD_START = 4.0
@@ -33,6 +36,9 @@ class Head(nn.Module):
         self.emit = nn.Linear(2 * settings.lstm_width, tags.count)
         nn.init.constant_(self.emit.bias[OUTSIDE], _OUTSIDE_HEAD_START)
         self.chain = Chain(tags)
+        self.links = (
+            LinkHead(inputs, len(tags.types), len(settings.links), settings.dropout) if settings.links else None
+        )
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         packed = pack_sequence([self.dropout(rows) for rows in features], enforce_sorted=False)
@@ -62,27 +68,36 @@ class Network(nn.Module):
         self.tags = Tags(settings.types)
         self.encoder = Transformer(settings.encoder, settings.trained_layers, settings.window, models)
         self.head = Head(self.encoder.width, settings, self.tags)
+        self.link_types = settings.links
 
-    def forward(self, windows: Sequence[Window], *, remember: bool = True) -> list[Tensor]:
-        """Each window's emissions, float[position, tag]. Special tokens, padding and a word's later pieces get none."""
+    def forward(self, windows: Sequence[Window], *, remember: bool = True) -> tuple[list[Tensor], list[Tensor]]:
+        """Each window's emissions, float[position, tag], and the encoder's features, float[position, width].
+
+        Special tokens, padding and a word's later pieces get none.
+        """
         hidden = self.encoder(windows, remember=remember)
-        emissions: list[Tensor] = self.head([rows[list(w.firsts)] for rows, w in zip(hidden, windows, strict=True)])
-        return emissions
+        features = [rows[list(window.firsts)] for rows, window in zip(hidden, windows, strict=True)]
+        return self.head(features), features
 
 
 def carry_over(
-    fresh: Mapping[str, Array], tags: Tags, earlier: Mapping[str, Array], earlier_tags: Tags
+    fresh: Mapping[str, Array], settings: EntitySettings, earlier: Mapping[str, Array], was: EntitySettings
 ) -> dict[str, Array]:
     """An earlier model's tensors, with each of its types moved to its place by name. Only new types start afresh."""
-    begins = filter(None, map(tags.begin, earlier_tags.types))
-    places = [OUTSIDE, *(tag for begin in begins for tag in (begin, begin + 1))]
-    tensors = dict(earlier)
-    for name, array in fresh.items():
-        if name.startswith(("head.emit.", "head.chain.")):
-            tensors[name] = array.copy()
-            tag_axes = array.ndim if name.startswith("head.chain.") else 1
-            tensors[name][np.ix_(*[places] * tag_axes)] = earlier[name]
+    types, links = _places(was.types, settings.types), _places(was.links, settings.links)
+    tags = [OUTSIDE, *(tag for number in types for tag in (2 * number + 1, 2 * number + 2))]
+    rows = {"head.emit.": tags, "head.chain.": tags, "head.links.types.": types, "head.links.out.": links}
+    tensors = {**fresh, **earlier}
+    for prefix, places in rows.items():
+        for name in (name for name in earlier if name.startswith(prefix)):
+            tensors[name] = fresh[name].copy()
+            axes = fresh[name].ndim if prefix == "head.chain." else 1
+            tensors[name][np.ix_(*[places] * axes)] = earlier[name]
     return tensors
+
+
+def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    return [[*map(folded, among)].index(folded(name)) for name in names]
 
 
 @dataclass(frozen=True)
@@ -91,45 +106,74 @@ class Extraction:
     path: TagPath
     entities: dict[Entity, float]
     """Each with the model's probability that exactly this span has this type."""
+    links: dict[Link, float] = field(default_factory=dict)
+    """Each with the model's probability of it, given its two entities."""
 
 
 @torch.no_grad()
 def extract(texts: Sequence[str], network: Network, report: Report, *, remember: bool) -> list[Extraction]:
-    """The entities in texts of any length."""
+    """The entities and links in texts of any length."""
+    network.eval()
     tokenised = [network.encoder.tokenise(text) for text in texts]
-    parts = iter(_emissions([w for text in tokenised for w in text.windows], network, report, remember=remember))
     results = [Extraction([], np.zeros(0, np.int64), {}) for _ in texts]
-    non_empty = [
-        (index, _joined(text.windows, [next(parts) for _ in text.windows]))
-        for index, text in enumerate(tokenised)
-        if text.windows
-    ]
-    chain, tags = network.head.chain, network.tags
-    for batch in _by_length([len(emissions) for _, emissions in non_empty]):
-        for number, path in zip(batch, chain.decode([non_empty[number][1] for number in batch]), strict=True):
-            index, emissions = non_empty[number]
-            spans, posterior = tokenised[index].spans, chain.posterior(emissions)
-            entities = {}
-            for first, stop in tags.runs(path):
-                entity = Entity(spans[first][0], spans[stop - 1][1], tags.type_of(path[first]))
-                entities[entity] = posterior.of_entity(first, stop, path[first])
-            results[index] = Extraction(spans, path, entities)
+    worded = [index for index, text in enumerate(tokenised) if text.windows]
+    done = 0
+    for batch in _by_length([sum(len(window.tokens) for window in tokenised[index].windows) for index in worded]):
+        progress = partial(report, done / len(worded))
+        found = _extract([tokenised[worded[number]] for number in batch], network, progress, remember=remember)
+        for number, extraction in zip(batch, found, strict=True):
+            results[worded[number]] = extraction
+        done += len(batch)
     return results
 
 
-def _emissions(windows: Sequence[Window], network: Network, report: Report, *, remember: bool) -> list[torch.Tensor]:
-    network.eval()
-    emissions: dict[int, torch.Tensor] = {}
+def _extract(
+    texts: Sequence[Tokenised], network: Network, progress: Callable[[], None], *, remember: bool
+) -> Iterator[Extraction]:
+    """Of one batch of texts, or of one long text."""
+    windows = [window for text in texts for window in text.windows]
+    outputs: dict[Window, Tensor] = {}
     for batch in _by_length([len(window.tokens) for window in windows]):
-        report(len(emissions) / len(windows))
-        emissions.update(zip(batch, network([windows[index] for index in batch], remember=remember), strict=True))
-    return [emissions[index] for index in range(len(windows))]
+        progress()
+        chosen = [windows[index] for index in batch]
+        for window, *parts in zip(chosen, *network(chosen, remember=remember), strict=True):
+            outputs[window] = torch.cat(parts, 1)
+    chain, tags = network.head.chain, network.tags
+    joined = [_joined(text.windows, [outputs[window] for window in text.windows]) for text in texts]
+    paths = chain.decode([rows[:, : tags.count] for rows in joined])
+    for text, rows, path in zip(texts, joined, paths, strict=True):
+        posterior, spans = chain.posterior(rows[:, : tags.count]), spans_of(path, tags)
+        entities = {
+            Entity(text.spans[first][0], text.spans[stop - 1][1], tags.types[number]): posterior.of_entity(
+                first, stop, path[first]
+            )
+            for first, stop, number in spans
+        }
+        yield Extraction(text.spans, path, entities, _links(rows[:, tags.count :], spans, list(entities), network))
 
 
-def _joined(windows: Sequence[Window], emissions: Sequence[torch.Tensor]) -> torch.Tensor:
-    """A text's emissions, from its windows' halfway into each overlap. Decoding them whole cuts no entity in two."""
+def spans_of(path: TagPath, tags: Tags) -> list[Span]:
+    """The entities of a legal path."""
+    return [Span(first, stop, int(path[first]) // 2) for first, stop in tags.runs(path)]
+
+
+def _links(features: Tensor, spans: Sequence[Span], entities: Sequence[Entity], network: Network) -> dict[Link, float]:
+    """Each pair that is likelier linked than not, with its likeliest type."""
+    if network.head.links is None or len(spans) < 2:
+        return {}
+    pairs = Pairs.of(spans)
+    chances, types = network.head.links([features], [pairs]).sigmoid().max(1)
+    return {
+        Link(entities[head], entities[tail], network.link_types[number]): chance
+        for (head, tail), chance, number in zip(pairs.ends.tolist(), chances.tolist(), types.tolist(), strict=True)
+        if chance > 0.5
+    }
+
+
+def _joined(windows: Sequence[Window], outputs: Sequence[Tensor]) -> Tensor:
+    """A text's outputs, from its windows' halfway into each overlap. Decoding them whole cuts no entity in two."""
     cuts = [0, *((a.stop + b.start) // 2 for a, b in pairwise(windows)), windows[-1].stop]
-    pieces = zip(windows, emissions, pairwise(cuts), strict=True)
+    pieces = zip(windows, outputs, pairwise(cuts), strict=True)
     return torch.cat([scores[start - w.start : stop - w.start] for w, scores, (start, stop) in pieces])
 
 

@@ -62,7 +62,7 @@ def test_the_loss_is_minus_the_log_probability_of_all_paths_that_fit_the_labels(
         ]
         expected.append(-np.log(sum(fitting)))
     paths = list(map(np.array, paths))
-    loss = chain.loss(emissions, paths, [TAGS.allowed(path, annotated) for path in paths])
+    loss = chain.losses(emissions, paths, [TAGS.allowed(path, annotated) for path in paths]).mean()
     assert loss.item() == pytest.approx(np.mean(expected), abs=1e-4)
     loss.backward()
     assert all(weight.grad is None or weight.grad.isfinite().all() for weight in chain.parameters())

@@ -114,7 +114,7 @@ def test_only_whole_positions_reach_the_crf_and_no_window_begins_inside_an_entit
         TextSample("the pumps", (Entity(4, 9, "part"),), frozenset(["PART"])), network, partial=True
     )
     assert (len(example.window.tokens), example.window.firsts, example.path.tolist()) == (5, (1, 2), [0, 3])
-    assert [len(emissions) for emissions in network([example.window])] == [2]
+    assert [len(emissions) for emissions in network([example.window])[0]] == [2]
 
     long = TextSample("水泵" * 30, tuple(Entity(n, n + 6, "Part") for n in range(0, 60, 6)), frozenset(WORDS))
     examples = training_examples(long, network, partial=True)
