@@ -176,7 +176,7 @@ def _open_update(
     old, new = (merge([given], names) if names else given for given in (header.old_prototypes, header.new_prototypes))
     sent = TensorFile(files.update(job.step, update.edge_id, header.tensors))
     tensors = unpacked_difference(sent, base) if job.spec.uploads.compressed else sent
-    return Update(update.edge, header.samples, old, new, tensors)
+    return Update(update.edge, header.count_as or header.samples, old, new, tensors)
 
 
 # Sealing

@@ -155,6 +155,7 @@ class JobStore:
             frozen_sha256=frozen_sha256,
             encoder_commit=encoder_commit,
             corrections=corrections,
+            count_as=trained.count_as,
         )
         return self._write(self._stage(assignment.step.round), _basis(assignment), trained, header, encrypt)
 

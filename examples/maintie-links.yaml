@@ -15,5 +15,5 @@ learner:
 
 roles:
   part: [PhysicalObject]
-  fault: [State, Process]
+  fault: [State, Process, Property]    # the properties are mostly cracks and holes
   action: [Activity]

@@ -49,7 +49,7 @@ _INSPECTION = surfaces.LEARNER | {"encoder": surfaces.ENCODER | {"model": "tiny-
 _WINDOWS = {"columns": recordings.COLUMNS, "window": 20}
 _SMALL = {"image_size": 24, "width": 16}
 _ENTITIES = {"name": "entities", "types": list(texts.WORDS), "encoder": "tiny-text", "trained_layers": 1, "epochs": 3}
-_ENTITIES |= {"lstm_width": 16, "head_learning_rate": 0.02, "proximal": 0.001}
+_ENTITIES |= {"lstm_width": 16, "head_learning_rate": 0.02, "proximal": 0.001, "links": ["of"]}
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,11 @@ def write_inputs(folder):
     texts.write_encoder(models / "tiny-text")
     pictures.write_classes(folder / "data/pictures", count=30)
     recordings.write_recordings(folder / "data/pumps", count=6)
-    texts.write_orders(folder / "data/orders/orders.jsonl", 100)
+    # Parts and states are annotated and linked, and actions are taught by a list.
+    (orders := folder / "data/orders").mkdir()
+    records = map(texts.with_links, texts.work_orders(100, types=("Part", "State")))
+    (orders / "orders.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (orders / "Action.txt").write_text("\n".join(texts.WORDS["Action"]))
 
     fresh = {
         "pictures": pictures.write_classes(folder / "asked/pictures", count=10, seed=1),
@@ -113,8 +117,13 @@ def write_inputs(folder):
         rows, columns = (pictures.picture(kind, random) for kind in ("rows", "columns"))
         Image.fromarray(np.vstack([rows[:row], columns[row:]])).save(path := folder / f"asked/halves-{row}.png")
         asked["pictures"][str(path)] = None
-    asked["orders"] = {order["text"]: sorted(order["label"]) for order in texts.work_orders(40, seed=1)}
+    asked["orders"] = {order["text"]: (order["label"], [_link_of(order)]) for order in texts.work_orders(40, seed=1)}
     return asked
+
+
+def _link_of(order):
+    types = [label[2] for label in order["label"]]
+    return [types.index("State"), types.index("Part"), "of"]
 
 
 class Site:
@@ -187,13 +196,14 @@ class Site:
 
 def _decision(answer):
     if "entities" in answer:
-        return sorted([entity["start"], entity["end"], entity["type"]] for entity in answer["entities"])
+        entities = [[entity["start"], entity["end"], entity["type"]] for entity in answer["entities"]]
+        return entities, [[link["head"], link["tail"], link["type"]] for link in answer["links"]]
     return answer["label"]
 
 
 def _figures(answer):
     if "entities" in answer:
-        return [entity["confidence"] for entity in answer["entities"]]
+        return [found["confidence"] or 0 for found in (*answer["entities"], *answer["links"])]
     return [answer["confidence"], answer.get("novelty") or 0]
 
 

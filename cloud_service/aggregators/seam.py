@@ -18,6 +18,7 @@ __all__ = ["ALL_CHECKS", "Aggregate", "Aggregator", "Check", "Pooling", "Update"
 class Update:
     edge: str
     samples: int
+    """How many it was trained on, or the fewer that its learner counts them as."""
     old_prototypes: PrototypeSet
     new_prototypes: PrototypeSet
     tensors: Tensors

@@ -25,6 +25,8 @@ from edge_service.encoders.pinning import current_pin
 from protofed.errors import BadInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# L/H, u/s and o/haul are one word each. Cut at the slash, left and right would both leave an "H".
+_ABBREVIATION = re.compile("(?<![A-Za-z0-9/])[A-Za-z](?:/[A-Za-z](?=/))*/[A-Za-z]")
 # It has what tokenizers differ in: capitals, accents, digits, punctuation, full-width letters, scripts without spaces.
 # A change to it changes the fingerprints of stored models.
 _SPECIMEN = "The Pump's O-ring (P0351) leaks 12.5% at the café, Öl prüfen! 冷却水泵漏水，ＥＣＵ１ ポンプ 펌프 Насос"
@@ -94,9 +96,10 @@ class Tokeniser:
 
 
 def _positions(text: str, offsets: Sequence[tuple[int, int]]) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """Each position's first token and its characters. It is a whole word or number, or else one token."""
+    """Each position's first token and its characters. It is a whole word, number or abbreviation, or else one token."""
     firsts: list[int] = []
     spans: list[tuple[int, int]] = []
+    joints = {place for found in _ABBREVIATION.finditer(text) for place in range(found.start() + 1, found.end())}
     for index, (start, end) in enumerate(offsets):
         piece = text[start:end]
         if not piece.strip():
@@ -105,7 +108,8 @@ def _positions(text: str, offsets: Sequence[tuple[int, int]]) -> tuple[np.ndarra
         while end < len(text) and unicodedata.category(text[end]) == "Mn":  # accents that the tokenizer drops
             end += 1
         last_start, last_end = spans[-1] if spans else (0, -1)
-        if start < last_end or (start == last_end and _in_word(text[start - 1]) and _in_word(text[start])):
+        goes_on = start == last_end and (start in joints or (_in_word(text[start - 1]) and _in_word(text[start])))
+        if start < last_end or goes_on:
             spans[-1] = (last_start, max(end, last_end))
         else:
             firsts.append(index)

@@ -146,6 +146,8 @@ class Trained:
     """Figures from training, such as the loss."""
     parameters: Collection[str] = ()
     """The tensors that an optimiser moves. Only these are ever rounded, in a job that compresses its uploads."""
+    count_as: int = 0
+    """If the samples are weakly labelled: the smaller number by which the aggregator is to weigh the update."""
 
 
 class Learner(Protocol):

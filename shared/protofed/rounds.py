@@ -119,3 +119,5 @@ class UpdateHeader:
     norms: Mapping[str, float] = field(default_factory=dict)
     key_ids: Sequence[int] = ()
     """These two are a private job's: what the edge's own checks have measured, and its keys, oldest first."""
+    count_as: int = 0
+    """What the samples count as in an average, if that is less than their number."""

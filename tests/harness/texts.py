@@ -43,6 +43,13 @@ def work_orders(count, seed=0, types=tuple(WORDS)):
     return records
 
 
+def with_links(record, types=("of", "on")):
+    """One of `work_orders`, with these of its links: the state is `of` the part, and the action is `on` it."""
+    at = {label[2]: place for place, label in enumerate(record["label"])}
+    links = [(at[head], at["Part"], name) for head, name in (("State", "of"), ("Action", "on")) if head in at]
+    return linked_record(*(link for link in links if link[2] in types), text=record["text"], spans=record["label"])
+
+
 def write_orders(path, *arguments, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{json.dumps(record)}\n" for record in work_orders(*arguments, **options)))

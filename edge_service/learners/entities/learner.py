@@ -86,7 +86,8 @@ class EntityLearner:
         return Trained(
             tensors=weights.export_weights(network),
             state=State(notes={**training.as_state(corpus).notes, "guesses": guesses}),
-            samples=round(sum(text_weights)),
+            samples=len(texts),
+            count_as=round(sum(text_weights)) if raw < 1 else 0,
             metrics={"loss": float(torch.stack(losses).mean())} if losses else {},
             parameters=list(weights.trainable(network)),
         )
@@ -156,7 +157,7 @@ class EntityLearner:
         steps = [batch for _ in range(settings.epochs) for batch in batches(examples, settings.batch_size, turn.random)]
         del steps[turn.affordable(len(steps)) :]
         network.train()
-        shares = training.expected_shares(examples)
+        shares = training.listed_shares(examples)
         for number, batch in enumerate(steps):
             turn.report(number / len(steps))
             loss = training.batch_loss(batch, network, shares)

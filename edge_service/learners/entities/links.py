@@ -82,13 +82,20 @@ class LinkHead(nn.Module):
         nn.init.normal_(self.layout.weight, std=0.3)
         self.mix = nn.Linear(_WIDTH, _WIDTH)
         self.out = nn.Linear(_WIDTH, link_types)
-        nn.init.zeros_(self.out.weight)
         nn.init.constant_(self.out.bias, -_UNLINKED_HEAD_START)
+        self.between = nn.Parameter(torch.zeros(types, types, link_types))
+        """A bias for each head's type, tail's type and link. It stays 0 until some site has labelled such a pair."""
 
     @property
     def taught(self) -> bool:
-        """Whether any site has taught any link. Until one does, nothing moves the last layer from zero."""
-        return bool(self.out.weight.any())
+        """Whether any site has taught any link."""
+        return bool(self.between.any())
+
+    def chances(self, features: Tensor, pairs: Pairs) -> Tensor:
+        """One text's probabilities, float[pair, link type]. What no site has labelled between two types gets none."""
+        heads, tails = torch.from_numpy(pairs.spans[pairs.ends, 2]).to(features.device).unbind(1)
+        chances: Tensor = self([features], [pairs]).sigmoid() * (self.between[heads, tails] != 0)
+        return chances
 
     def forward(self, features: Sequence[Tensor], pairs: Sequence[Pairs]) -> Tensor:
         """The log odds, float[pair, link type], of all texts' pairs. Each text's features are float[position, width].
@@ -109,7 +116,8 @@ class LinkHead(nn.Module):
         heads, tails = self.ends(torch.cat([self.dropout(words), self.types(spans[:, 2])], 1)).chunk(2, 1)
         joint = functional.embedding(ends[:, 0], heads) + functional.embedding(ends[:, 1], tails)
         hidden = self.mix(self.dropout(functional.gelu(joint + self.layout(layout).sum(1))))
-        scores: Tensor = self.out(functional.gelu(hidden))
+        types = spans[ends[:, 0], 2] * len(self.between) + spans[ends[:, 1], 2]
+        scores: Tensor = self.out(functional.gelu(hidden)) + functional.embedding(types, self.between.flatten(0, 1))
         return scores
 
     def loss(self, features: Sequence[Tensor], labels: Sequence[LinkLabels]) -> Tensor:

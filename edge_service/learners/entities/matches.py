@@ -15,7 +15,9 @@ from edge_service.inputs.base import TextSample
 from edge_service.learners.entities.crf import OUTSIDE, Allowed, TagPath, Tags
 
 _UNLISTED_PER_LISTED = 0.5
-"""For each word of a type that the lists match, this many more are expected among the words that they do not."""
+"""For each word of a type that the lists match, at most this many more are expected among those that they do not."""
+_UNLISTED_COST = 0.3
+"""Of each such word, in nats. Without it, the model would fill its share even where the lists have every term."""
 _LEAST_SHARE, _MOST_SHARE = 1e-5, 0.9
 
 Unmatched = NDArray[np.bool_]
@@ -49,22 +51,22 @@ def with_matches(path: TagPath, allowed: Allowed, matched: TagPath, tags: Tags) 
 
 
 class Shares:
-    """Holds the share of the unmatched words that the model gives to each listed type near what is expected."""
+    """Limits the share of the unmatched words that the model gives to each listed type."""
 
     def __init__(self, matched: NDArray[np.float64], unmatched: NDArray[np.float64]) -> None:
         """Both count a site's positions for each type."""
-        expected = _UNLISTED_PER_LISTED * matched / np.maximum(unmatched, _LEAST_SHARE)
-        self._expected = torch.from_numpy(expected.clip(_LEAST_SHARE, _MOST_SHARE))
+        most = _UNLISTED_PER_LISTED * matched / np.maximum(unmatched, _LEAST_SHARE)
+        self._most = torch.from_numpy(most.clip(_LEAST_SHARE, _MOST_SHARE))
 
     def loss(self, marginals: Tensor, counted: Tensor) -> Tensor:
-        """The Kullback-Leibler divergence of a batch's shares from the expected ones, for each position that counts.
+        """The cost of a batch's unlisted entities and, past a type's limit, the share's divergence from that.
 
         `marginals` is the probability of each tag, float[position, tag], and `counted` the weight of each unmatched
         position, float[position, type].
         """
-        by_type = marginals[:, 1::2] + marginals[:, 2::2]
-        positions, expected = counted.sum(0), self._expected.to(marginals)
-        found = ((by_type * counted).sum(0) / positions.clamp(min=_LEAST_SHARE)).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
-        divergence = expected * (expected / found).log() + (1 - expected) * ((1 - expected) / (1 - found)).log()
-        loss: Tensor = (positions * divergence).sum()
+        positions, words = counted.sum(0), ((marginals[:, 1::2] + marginals[:, 2::2]) * counted).sum(0)
+        share = (words / positions.clamp(min=_LEAST_SHARE)).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        held = torch.minimum(share.detach(), self._most.to(share))
+        divergence = held * (held / share).log() + (1 - held) * ((1 - held) / (1 - share)).log()
+        loss: Tensor = (_UNLISTED_COST * words + positions * divergence).sum()
         return loss

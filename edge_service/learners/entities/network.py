@@ -86,13 +86,18 @@ def carry_over(
     """An earlier model's tensors, with each of its types moved to its place by name. Only new types start afresh."""
     types, links = _places(was.types, settings.types), _places(was.links, settings.links)
     tags = [OUTSIDE, *(tag for number in types for tag in (2 * number + 1, 2 * number + 2))]
-    rows = {"head.emit.": tags, "head.chain.": tags, "head.links.types.": types, "head.links.out.": links}
+    axes = {
+        "head.emit.": [tags],
+        "head.chain.": [tags, tags],
+        "head.links.types.": [types],
+        "head.links.out.": [links],
+        "head.links.between": [types, types, links],
+    }
     tensors = {**fresh, **earlier}
-    for prefix, places in rows.items():
+    for prefix, places in axes.items():
         for name in (name for name in earlier if name.startswith(prefix)):
             tensors[name] = fresh[name].copy()
-            axes = fresh[name].ndim if prefix == "head.chain." else 1
-            tensors[name][np.ix_(*[places] * axes)] = earlier[name]
+            tensors[name][np.ix_(*places[: fresh[name].ndim])] = earlier[name]
     return tensors
 
 
@@ -162,7 +167,7 @@ def _links(features: Tensor, spans: Sequence[Span], entities: Sequence[Entity], 
     if network.head.links is None or len(spans) < 2:
         return {}
     pairs = Pairs.of(spans)
-    chances, types = network.head.links([features], [pairs]).sigmoid().max(1)
+    chances, types = network.head.links.chances(features, pairs).max(1)
     return {
         Link(entities[head], entities[tail], network.link_types[number]): chance
         for (head, tail), chance, number in zip(pairs.ends.tolist(), chances.tolist(), types.tolist(), strict=True)

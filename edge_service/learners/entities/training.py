@@ -142,7 +142,7 @@ def _link_labels(
     return LinkLabels(pairs, linked, known) if rows else None
 
 
-def expected_shares(examples: Sequence[TrainingExample]) -> Shares:
+def listed_shares(examples: Sequence[TrainingExample]) -> Shares:
     matched, unmatched = (
         np.sum([example.weight * positions(example).sum(0) for example in examples], 0)
         for positions in (attrgetter("matched"), attrgetter("unmatched"))

@@ -276,6 +276,7 @@ def encode_header(header: UpdateHeader) -> federation_pb2.UpdateHeader:
         corrections=None if header.corrections is None else federation_pb2.Corrections(marks=header.corrections),
         norms=header.norms,
         key_ids=header.key_ids,
+        count_as=header.count_as,
     )
 
 
@@ -299,6 +300,7 @@ def decode_header(message: federation_pb2.UpdateHeader) -> UpdateHeader:
         corrections=_decode_corrections(message.corrections) if message.HasField("corrections") else None,
         norms=dict(message.norms),
         key_ids=tuple(message.key_ids),
+        count_as=min(message.count_as, message.samples),
     )
 
 

@@ -265,6 +265,7 @@ class UpdateHeader(_message.Message):
     CORRECTIONS_FIELD_NUMBER: _builtins.int
     NORMS_FIELD_NUMBER: _builtins.int
     KEY_IDS_FIELD_NUMBER: _builtins.int
+    COUNT_AS_FIELD_NUMBER: _builtins.int
     base_version: _builtins.int
     samples: _builtins.int
     """How many samples the edge trained on."""
@@ -272,6 +273,8 @@ class UpdateHeader(_message.Message):
     """Identifies the edge's frozen weights, which must be the base version's. Empty if there are none."""
     encoder_commit: _builtins.str
     """As in a Version. That of version 0 holds for the job."""
+    count_as: _builtins.int
+    """What the samples count as in an average, if that is less than their number. Otherwise 0."""
     @_builtins.property
     def old_prototypes(self) -> _model_pb2.PrototypeSet:
         """Class means under the base version. Empty when that is untrained."""
@@ -314,10 +317,11 @@ class UpdateHeader(_message.Message):
         corrections: Global___Corrections | None = ...,
         norms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         key_ids: _abc.Iterable[_builtins.int] | None = ...,
+        count_as: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["corrections", b"corrections", "new_prototypes", b"new_prototypes", "old_prototypes", b"old_prototypes", "tensors", b"tensors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "corrections", b"corrections", "encoder_commit", b"encoder_commit", "frozen_sha256", b"frozen_sha256", "key_ids", b"key_ids", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "norms", b"norms", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "corrections", b"corrections", "count_as", b"count_as", "encoder_commit", b"encoder_commit", "frozen_sha256", b"frozen_sha256", "key_ids", b"key_ids", "metrics", b"metrics", "new_prototypes", b"new_prototypes", "norms", b"norms", "old_prototypes", b"old_prototypes", "samples", b"samples", "tensors", b"tensors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
