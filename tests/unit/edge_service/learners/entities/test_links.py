@@ -74,7 +74,7 @@ def test_a_plant_without_links_leaves_their_weights_alone_and_an_untaught_model_
 
 
 def test_no_link_is_given_between_types_that_no_plant_has_linked(learner):
-    task = [*linked(40, 1, ["of"], types=["Part", "State"]), *samples(40, 2)]
+    task = [*linked(60, 1, ["of"], types=["Part", "State"]), *samples(90, 2)]
     tensors = train(learner, learner.initialise(None), task).tensors
     assert links_in(learner, tensors, "replace the pump leaks") == {("leaks", "of", "pump")}
 
@@ -92,15 +92,17 @@ def test_pairs_grow_with_the_entities_and_not_with_their_square():
 
 def test_adding_types_and_links_keeps_the_old_links_by_name(make_learner, learner, federated):
     start = Start(federated, learner._settings.model_dump())
-    wider = make_learner(types=["Cause", "Action", "State", "Part"], links=["because", "on", "of"])
+    wider = make_learner(
+        types=["Cause", "Action", "State", "Part"], links=["because", "on", "of"], trained_layers="all"
+    )
     text = "replace the pump leaks"
     assert links_in(wider, wider.initialise(start), text) == links_in(learner, federated, text)
     with pytest.raises(BadInput, match=r"has the links on: add them to learner\.links"):
-        make_learner(links=["of"]).initialise(start)
+        make_learner(links=["of"], trained_layers="all").initialise(start)
 
 
 def test_links_can_be_added_to_a_model_that_has_none(make_learner, learner):
-    plain = make_learner()
+    plain = make_learner(trained_layers="all")
     earlier = plain.initialise(None)
     carried = learner.initialise(Start(earlier, plain._settings.model_dump()))
     assert all((carried[name] == earlier[name]).all() for name in earlier)
