@@ -225,6 +225,7 @@ def _checked(rows: Sequence[tuple[str, Sequence[str] | None, str]], job: JobType
         raise BadInput(f"it has no term that can be used: {'; '.join(notes)}")
     if undecided:
         notes.append(
-            f"its terms may be of the types {some(sorted(undecided), 10)}, so they are no labels: name one type"
+            f"its terms may be of the types {some(sorted(undecided), 10)}, so they are no labels: "
+            "name the file after one of these, or give each term's in a column `type`"
         )
     return TermList(list(terms), notes)

@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -20,7 +21,7 @@ from edge_service.inputs.texts import assemble, link_counts, match_counts, with_
 from edge_service.tasks.intake import Changes
 from edge_service.tasks.ledger import LINKS, MATCHES, UNANNOTATED, Files, Ledger, Verdict
 from edge_service.tasks.lessons import Lessons, is_lesson, label_of
-from edge_service.tasks.pool import RAW, Piece, Pool
+from edge_service.tasks.pool import RAW, Piece, Pool, distinct_places
 from edge_service.tasks.queue import text_payload
 from edge_service.tasks.reference import REFERENCE_PER_CLASS, References
 from edge_service.terms.vocabulary import keep_vocabulary
@@ -32,6 +33,16 @@ from protofed.names import natural_order, printable, some
 log = logging.getLogger(__name__)
 
 _TextsByFile = Mapping[str, Sequence[AnnotatedText]]
+
+
+@dataclass(frozen=True)
+class _Backlog:
+    """The raw orders for which the pool has had no room. Reading them again for each task would take quadratic time."""
+
+    pieces: Sequence[Piece]
+    left: deque[int]
+    notes: Mapping[str, str]
+    """For each of their files, what is to be said of it once it is accepted."""
 
 
 class TextFiles:
@@ -56,6 +67,7 @@ class TextFiles:
         self._learns_links = bool(job.learner.settings.get("links"))
         self._ledger = ledger
         self._files = files
+        self._backlog: _Backlog | None = None
         ledger.rows("INSERT OR IGNORE INTO classes (name, spelling) VALUES ('', '')")
         with ledger.transaction():
             columns_and_roles = ascii([job.files.text_column, job.roles.model_dump(mode="json")])
@@ -63,6 +75,8 @@ class TextFiles:
                 ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
 
     def take(self, changes: Changes, pool: Pool, stopping: Callable[[], bool]) -> None:
+        if changes.settled or changes.gone or (self._backlog and self._backlog.notes.keys() & changes.settling):
+            self._backlog = None
         with self._ledger.transaction():
             in_folder = sorted(filterfalse(is_lesson, changes.settled), key=natural_order)
             for path in (*in_folder, *filter(is_lesson, changes.settled)):
@@ -74,7 +88,7 @@ class TextFiles:
                 self._ledger.sql("UPDATE files SET verdict = ?", (Verdict.NEW,))
             if lost_a_reference and not self._files.signatures:
                 self._references.put("", "", {})
-        due = (Verdict.NEW, Verdict.QUEUED if pool.room("") else Verdict.NEW)
+        due = (Verdict.NEW, Verdict.QUEUED if pool.room("") and not self._backlog else Verdict.NEW)
         declaring = any(Path(path).name.lower() in DECLARATIONS for path in changes.settling)
         sources = json.loads(self._ledger.fact(UNANNOTATED, "{}"))
         if declaring or any(sources[path]["terms"] for path in sources.keys() & changes.settling):
@@ -82,8 +96,14 @@ class TextFiles:
         lost_one = any(path not in self._files.signatures for path in sources)
         if lost_one or self._ledger.rows("SELECT 1 FROM files WHERE verdict IN (?, ?) LIMIT 1", *due):
             self._read(changes.settling, pool)
+        elif (backlog := self._backlog) and pool.room("") and pool.offer("", backlog.pieces, left=backlog.left):
+            self._backlog = None
+            with self._ledger.transaction():
+                for path, note in backlog.notes.items():
+                    self._files.judge(path, Verdict.ACCEPTED, note)
 
     def _read(self, settling: Set[str], pool: Pool) -> None:
+        self._backlog = None
         warnings: list[str] = []
         try:
             plant = self._plant(settling)
@@ -113,7 +133,8 @@ class TextFiles:
             pool.drop(undone - {text.key for text in annotated})
         annotated, orders = texts[: len(annotated)], texts[len(annotated) :]
         whole = pool.offer("", self._annotated_pieces(annotated, keys))
-        all_orders = pool.offer("", self._order_pieces(orders or self._unmatched(plant, pool)))
+        pieces = self._order_pieces(orders or self._unmatched(plant, pool))
+        all_orders = pool.offer("", pieces, left=(left := distinct_places(piece.key for piece in pieces)))
         keep_vocabulary(self._state, [*(text.text for text in annotated), *plant.texts], plant.terms)
         verdicts = self._verdicts(reading, Verdict.ACCEPTED if whole else Verdict.QUEUED, pool.scenario.reference)
         sources = self._sources(plant)
@@ -132,6 +153,9 @@ class TextFiles:
                 self._ledger.note("declarations", declarations)
                 for path, digest in changed.items():
                     self._ledger.sql("INSERT OR REPLACE INTO text_files VALUES (?, ?)", (os.fsencode(path), digest))
+        if whole and not all_orders:
+            notes = {path: verdicts[path][1] for path in sources if sources[path]["orders"]}
+            self._backlog = _Backlog(pieces, left, notes)
 
     def _annotated_pieces(self, texts: Sequence[TextSample], offered: Set[str]) -> list[Piece]:
         """The `offered` texts, and those that the ledger has with the same labels, whose matches may differ."""

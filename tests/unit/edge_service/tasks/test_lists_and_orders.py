@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from edge_service.tasks import text_intake
 from edge_service.tasks.scenario import open_stream
 from protofed.errors import BadInput
 from protofed.job.spec import JobSpec
@@ -57,6 +58,26 @@ def test_more_orders_than_a_task_takes_come_in_turns_after_the_annotations(site)
     tasks = [site.round() for _ in range(4)]
     assert list(map(len, tasks)) == [12, 12, 8, 0]
     assert "fans hum" in [sample.text for sample in tasks[0]]
+
+
+def test_an_export_is_read_once_however_many_tasks_it_makes(site, monkeypatch):
+    site, reads, read = site(learner=LEARNER, samples_per_class=8), [], text_intake.read_plant
+    monkeypatch.setattr(text_intake, "read_plant", lambda *given: reads.append(given) or read(*given))
+    save(site.folder, {"a.txt": ORDERS, "parts.txt": "pump"})
+    assert sorted(sample.text for _ in range(5) for sample in site.round()) == sorted(ORDERS)
+    assert (len(reads), site.status.files.get("accepted")) == (1, 2)
+
+
+def test_orders_that_are_still_to_come_follow_their_list_and_their_file(site):
+    site = site(learner=LEARNER, samples_per_class=8)
+    save(site.folder, {"a.txt": ORDERS, "parts.txt": "pump"})
+    site.round()
+    save(site.folder, {"parts.txt": "the seal"})
+    assert matched([*site.round(), *site.round()]) == {"the seal"}
+    site.restart()
+    assert matched(site.round()) == {"the seal"}
+    (site.folder / "a.txt").unlink()
+    assert site.round() == []
 
 
 def test_annotations_win_and_only_they_are_held_out(site):
