@@ -213,6 +213,9 @@ def test_a_term_list_and_raw_orders_alone_get_a_version_past_the_gate(cloud, pla
     assert (job.promoted_version, dict(job.metrics), list(job.alerts)) == (3, {}, [])
     (found,) = berlin.client.extract(["replace the pump"])
     assert ("Part", "pump") in [(entity.type, entity.text) for entity in found.entities]
+    swapped = json.loads(job.job_json) | {"roles": {"part": "State", "fault": "Part"}}
+    cloud.rpc.UpdateJob(pb.UpdateJobRequest(job_json=json.dumps(swapped)))
+    wait_for(lambda: "State" in berlin.client.models()[0].roles_json)
 
 
 def test_an_idle_job_writes_nothing(cloud, plants):
