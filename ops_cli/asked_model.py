@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from edge_service.serving.model_info import LabelRules, ModelInfo, rows_to_follow
 from edge_service.serving.requests import choose
-from edge_service.serving.results import FAIL, RECORDINGS, TEXTS, Classification, Event, Extraction
+from edge_service.serving.results import FAIL, RECORDINGS, TEXTS, Classification, Entity, Event, Extraction
 from protofed.errors import BadInput, ProtofedError, WrongState, cause_of
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ class AskedModel:
     extract_among: Callable[[Sequence[str], Sequence["Term"]], Extract]
     """Given all of a command's texts and its term lists: `extract`, with the terms that follow from those.
 
-    An edge has a vocabulary of its own, which holds unless there are lists.
+    An edge has a vocabulary of its own. It is added to if the edge is on this machine. Otherwise it cannot be read,
+    and holds unless there are lists.
     """
     roles_json: str
     is_served: bool
@@ -51,6 +52,8 @@ class AskedModel:
     """This and the next two are as in `ModelInfo`."""
     window_rows: int = 0
     starting_rows: int = 0
+    text_columns: Sequence[str] = ()
+    """The job's `files.text_column`. An edge does not tell it."""
     report_event: Callable[[Event, str, bool], None] | None = None
     """Tells an edge of an event in the log of this name, and whether it has ended."""
 
@@ -58,13 +61,13 @@ class AskedModel:
     def roles(self) -> "Roles":
         return _roles(self.roles_json)
 
-    def read_terms(self, paths: Sequence[Path]) -> list["Term"]:
-        """The lists of --terms, read as the job's edges would read them."""
+    def read_terms(self, paths: Sequence[Path], roles: "Roles | None" = None) -> list["Term"]:
+        """The lists of --terms, read as the job's edges would read them. `roles` take the place of the job's."""
         if not paths:
             return []
-        from edge_service.inputs.term_lists import read_terms
+        from edge_service.inputs.orders import read_lists
 
-        return read_terms(paths, self.classes, self.roles, self.encoding)
+        return read_lists(paths, self.classes, roles or self.roles, self.encoding)
 
 
 def open_model(
@@ -87,6 +90,7 @@ def open_model(
 @contextmanager
 def _exported(folder: Path, job: str, device: str, models: Path | None) -> Iterator[AskedModel]:
     from edge_service.inputs.registry import input_kind
+    from ops_cli.run_folder import terms_of_run
     from protofed.model.exported import TERMS, ExportedModel
 
     exported = ExportedModel.read(folder)
@@ -104,10 +108,13 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
             return predictor().classify(files)
 
     def extract_among(texts: Sequence[str], listed: Sequence["Term"]) -> Extract:
-        from edge_service.terms.vocabulary import Vocabulary
+        from edge_service.terms.vocabulary import Vocabulary, read_vocabulary
 
+        vocabulary = Vocabulary.of(texts, listed)
+        if kept := terms_of_run(folder):
+            vocabulary += read_vocabulary(kept)
         with _blaming_the_learner(exported.job):
-            naming = replace(predictor(), vocabulary=Vocabulary.of(texts, listed) + predictor().vocabulary)
+            naming = replace(predictor(), vocabulary=vocabulary + predictor().vocabulary)
 
         def extract(batch: list[str]) -> list[Extraction]:
             with _blaming_the_learner(exported.job):
@@ -132,6 +139,7 @@ def _exported(folder: Path, job: str, device: str, models: Path | None) -> Itera
         roles_json=exported.job.roles.model_dump_json(exclude_none=True),
         is_served=False,
         learner=exported.job.learner.name,
+        text_columns=exported.job.files.text_column,
         **rows_to_follow(exported.job),
     )
 
@@ -172,12 +180,13 @@ def _served(
             return edge.extract(texts, served.job, trial=trial)
 
         def extract_among(texts: Sequence[str], listed: Sequence["Term"]) -> Extract:
-            if not listed:
+            own = _vocabulary_at(state, served.job) if state and (listed or len(texts) > 1) else None
+            if not (listed or own):
                 return extract
             from edge_service.terms.vocabulary import Vocabulary
 
-            vocabulary, roles = Vocabulary.of(texts, listed), _roles(served.roles_json)
-            return lambda batch: [_renamed(result, vocabulary, roles) for result in extract(batch)]
+            vocabulary, roles = Vocabulary.of(texts, listed) + (own or Vocabulary()), _roles(served.roles_json)
+            return lambda batch: [_renamed(result, vocabulary, roles, own) for result in extract(batch)]
 
         yield AskedModel(
             title=f"the job {served.job}",
@@ -205,9 +214,28 @@ def _roles(roles_json: str) -> "Roles":
     return Roles.model_validate_json(roles_json or "{}")
 
 
-def _renamed(result: Extraction, vocabulary: "Vocabulary", roles: "Roles") -> Extraction:
-    entities = (replace(one, term=vocabulary.term(one.text, one.type, roles)) for one in result.entities)
-    return replace(result, entities=tuple(entities))
+def _vocabulary_at(state: Path, job: str) -> "Vocabulary | None":
+    """That of an edge on this machine. None if this user may ask the edge, but not read its files."""
+    from edge_service.serving.status import vocabulary_folders
+    from edge_service.terms.vocabulary import KeptVocabulary
+    from ops_cli.model_export import served_at
+
+    try:
+        return KeptVocabulary().current(vocabulary_folders(served_at(state, job)[0].parent))
+    except (ProtofedError, OSError):
+        return None
+
+
+def _renamed(result: Extraction, vocabulary: "Vocabulary", roles: "Roles", before: "Vocabulary | None") -> Extraction:
+    """A term that did not come from the vocabulary `before` is a learner's own, and stays."""
+
+    def renamed(one: Entity) -> Entity:
+        text = one.text or result.input[one.start : one.end]
+        if before and one.term != before.term(text, one.type, roles):
+            return one
+        return replace(one, term=vocabulary.term(text, one.type, roles))
+
+    return replace(result, entities=tuple(map(renamed, result.entities)))
 
 
 def _with_suffixes(model: ModelInfo) -> ModelInfo:

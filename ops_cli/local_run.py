@@ -24,6 +24,7 @@ from protofed import storage
 from protofed.errors import ProtofedError, Unreachable
 from protofed.job.learners import LearnerChoice
 from protofed.job.policies import ClassNames
+from protofed.job.scenarios import TextScenario
 from protofed.model.exported import ExportedModel
 from protofed.names import printable
 from protofed.private.cipher import KeyRing
@@ -60,6 +61,20 @@ class Federation:
             self.client.export(job.name, self.folder.model, key_file=self.key_file)
         self.folder.finish(self.summary(job, rounds), classes_document(self.client.classes(job.name)))
         return job, rounds
+
+    def keep_term_lists(self) -> None:
+        """Keep the data's lists for `predict` and `records`. They are not in the model's folder, which is passed on."""
+        job, data = self.plan.job, self.plan.data
+        if data and data.is_dir() and isinstance(job.scenario, TextScenario):
+            from edge_service.inputs.orders import read_plant
+            from edge_service.inputs.registry import input_kind
+            from edge_service.inputs.texts import Texts
+            from edge_service.terms.vocabulary import keep_vocabulary
+
+            if isinstance(kind := input_kind(job), Texts):
+                roots = [data / site for site in self.plan.sites] or [data]
+                if terms := [term for root in roots for term in read_plant(root, kind.job_types, job.files).terms]:
+                    keep_vocabulary(self.folder.state, [], terms)
 
     def summary(self, job: pb.Job, rounds: list[pb.Round]) -> Document:
         """What `summary.json` holds and `run --json` prints."""

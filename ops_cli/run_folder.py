@@ -8,6 +8,7 @@ from typing import Self
 from protofed import storage
 from protofed.errors import BadInput, ProtofedError
 from protofed.job.spec import JobSpec
+from protofed.model.exported import TERMS
 from protofed.wire.documents import Document
 
 SUMMARY, CLASSES, MODEL, STATE = "summary.json", "classes.json", "model", "state"
@@ -30,6 +31,12 @@ def interrupted_job(path: Path) -> JobSpec | None:
     if (path / SUMMARY).exists() or not (path / _RECORD).exists():
         return None
     return recorded_job(read_record(path))
+
+
+def terms_of_run(model: Path) -> Path | None:
+    """The file of the term lists that a run has read, while its model is still in the run's folder."""
+    path = (model := model.resolve()).parent / STATE / TERMS
+    return path if model.name == MODEL and path.exists() else None
 
 
 class RunFolder:

@@ -28,6 +28,12 @@ _SUFFIXES = (".txt", *_CSV, *WORKBOOK_SUFFIXES)
 _IF_A_TEXT = "if it is a text, add --literal"
 
 
+class SeveralColumns(BadInput):
+    """No column of texts was named, and a table has these headings."""
+
+    head: Row
+
+
 @dataclass(frozen=True)
 class Table:
     """Texts with the rest of their rows. A text file, or a text by itself, is a table of one column."""
@@ -175,5 +181,8 @@ def _text_column(source: str, head: Row, column: str | None) -> int:
         return places[0]
     if column and places:
         raise BadInput(f"{source} has {len(places)} columns named {column!r}: rename all but one")
-    cause = f"has no column {column!r}" if column else "has several columns"
-    raise BadInput(f"{source} {cause}: give --column one of {listed(head.cells)}")
+    if column:
+        raise BadInput(f"{source} has no column {column!r}: give --column one of {listed(head.cells)}")
+    error = SeveralColumns(f"{source} has several columns: give --column one of {listed(head.cells)}")
+    error.head = head
+    raise error

@@ -3,8 +3,9 @@
 docs/term-lists.md gives the rules. Where they leave a doubt, the file is skipped with the cause and the fix.
 """
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,23 @@ from pathlib import Path
 from edge_service.inputs.annotations import reading as annotations
 from edge_service.inputs.annotations.reading import Reading, Skipped, candidates, part_of, read_annotations
 from edge_service.inputs.base import read_text
-from edge_service.inputs.term_lists import JobTypes, Naming, Term, TermList, column_types, term_column, terms_of
+from edge_service.inputs.term_lists import (
+    JobTypes,
+    Naming,
+    Term,
+    TermList,
+    column_types,
+    read_terms,
+    term_column,
+    terms_of,
+)
 from edge_service.inputs.text_tables import SUFFIXES, Heading, Sheet, SheetReader
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.job.policies import NO_RULES, FileRules
+from protofed.job.roles import Roles
+
+log = logging.getLogger(__name__)
 
 _SETTLE = "put `orders` in its name if it holds orders, or else put it in a folder `terms`"
 
@@ -85,6 +98,22 @@ def read_plant(root: Path, job: JobTypes, rules: FileRules = NO_RULES, lessons: 
             _add(plant, file, sheet, Naming.of([sheet.name, *names], job), job, rules, faults[str(file)])
     reading.skipped = [skip for own in faults.values() for skip in own]
     return plant
+
+
+def read_lists(paths: Sequence[Path], types: Collection[str], roles: Roles, encoding: str | None) -> list[Term]:
+    """As `read_terms`, but a folder may be an inbox or a data folder, whose orders and annotations are no lists."""
+    terms: list[Term] = []
+    for path in paths:
+        plant = read_plant(path, JobTypes(types, roles), FileRules(encoding=encoding)) if path.is_dir() else None
+        if not plant or not (plant.orders or plant.annotations.contents):
+            terms += read_terms([path], types, roles, encoding)
+            continue
+        if not plant.lists:
+            raise BadInput(f"{path} holds no term list: `protofed data check` says what each file is taken for")
+        for skipped in (*plant.annotations.skipped, *plant.notes):
+            log.warning("%s", skipped)
+        terms += plant.terms
+    return terms
 
 
 def _is_export(file: Path, reader: SheetReader) -> bool:

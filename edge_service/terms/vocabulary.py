@@ -47,8 +47,10 @@ class Vocabulary:
         return cls(Spellings.count([*texts, *map(_name, listed)]), listed)
 
     def __add__(self, other: Self) -> Self:
-        """Where their lists disagree, this one's holds."""
-        return type(self)(self.spellings + other.spellings, self.listed + other.listed)
+        """Where their lists disagree, this one's holds, even if only the other's row has a type."""
+        named = {folded(term.text) for term in self.listed if term.preferred and not term.type}
+        rest = (term for term in other.listed if folded(term.text) not in named)
+        return type(self)(self.spellings + other.spellings, (*self.listed, *rest))
 
     def term(self, text: str, entity_type: str = "", roles: Roles = USUAL_ROLES) -> str:
         """The preferred name of an entity: as a list spells it, or else in the plant's usual spelling."""

@@ -38,7 +38,9 @@ def records(
     state: AskedEdge = None,
     site: AskedSite = None,
     job: AskedJob = "",
-    column: Annotated[str | None, typer.Option(metavar="NAME", help="The column that holds the texts.")] = None,
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of texts, if it is not obvious.")
+    ] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
     cost: Annotated[str | None, _column("costs")] = None,
     asset: Annotated[str | None, _column("assets")] = None,
@@ -59,7 +61,6 @@ def records(
     as_json: AsJson = False,
 ) -> None:
     """Say which part had which fault, how often and at what cost, from an export of work orders."""
-    from edge_service.inputs.term_lists import read_terms
     from ops_cli.records import summary
     from ops_cli.records.findings import find_records
     from ops_cli.records.linking import choose_roles
@@ -76,8 +77,8 @@ def records(
         if chosen.reads != TEXTS:
             raise BadInput(f"records needs a model of texts, and {chosen.title} classifies {chosen.reads}")
         roles = choose_roles(chosen.roles, chosen.classes, types, chosen.title)
-        table = read_table(file, column, sheet, chosen.encoding)
-        listed = read_terms(terms, chosen.classes, roles, chosen.encoding) if terms else []
+        table = read_table(file, column, sheet, chosen.encoding, chosen.text_columns)
+        listed = chosen.read_terms(terms or (), roles)
         outs = _destinations(out, [file, *(terms or ()), *chosen.own_files])
         export = read_orders(table, named, decimal_mark, date_order)
         if outs[-1].suffix.lower() == ".xlsx":

@@ -66,6 +66,7 @@ def run(
         interrupt_on_signals()
         try:
             with start_federation(plan, folder, listen, {"device": device, "models": models}) as federation:
+                federation.keep_term_lists()
                 show_progress(federation.follow())
                 job, rounds = federation.write_results()
         except KeyboardInterrupt:

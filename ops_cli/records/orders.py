@@ -11,11 +11,13 @@ from pathlib import Path
 
 from edge_service.inputs.numbers import BadCell
 from edge_service.inputs.tables import Row
+from edge_service.inputs.text_tables import Heading
+from ops_cli.output import say
 from ops_cli.records import DateOrder
 from ops_cli.records.columns import Columns, find_columns
 from ops_cli.records.costs import CENT, ZERO, is_blank, one_currency, read_costs, split_amount
 from ops_cli.records.months import is_date, read_months
-from ops_cli.text_inputs import Table, files_among, read_inputs
+from ops_cli.text_inputs import SeveralColumns, Table, files_among, read_inputs
 from protofed import limits
 from protofed.errors import BadInput
 from protofed.names import folded
@@ -67,12 +69,24 @@ class Export:
         return [n for n, done in enumerate(read) if not done and not is_blank(self.orders[n].row.cells[place])]
 
 
-def read_table(file: Path, column: str | None, sheet: str | None, encoding: str | None) -> Table:
+def read_table(
+    file: Path, column: str | None, sheet: str | None, encoding: str | None, usual: Sequence[str] = ()
+) -> Table:
+    """Without a `column`, it is the first of the `usual` ones, or the only one that is headed as texts are."""
     if not file.is_file():
         raise BadInput(f"there is no file {file}: check the path")
     if not files_among([str(file)], literal=False):
         raise BadInput(f"{file} is no table: save it as .csv or .xlsx")
-    return read_inputs([str(file)], column, sheet, encoding=encoding)[0]
+    try:
+        return read_inputs([str(file)], column, sheet, encoding=encoding)[0]
+    except SeveralColumns as error:
+        names = [name for name in usual if error.head.places(name)][:1] or list(
+            filter(Heading.TEXT.fits, error.head.cells)
+        )
+        if len(names) != 1:
+            raise
+    say(f"{file}: texts from {names[0]!r}; --column names another")
+    return read_inputs([str(file)], names[0], sheet, encoding=encoding)[0]
 
 
 def read_orders(

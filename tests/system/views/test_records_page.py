@@ -31,11 +31,17 @@ def test_an_export_becomes_a_graph_and_a_page_whose_figures_add_up_and_open(brow
     monkeypatch.chdir(tmp_path)
     write_encoder(tmp_path / "models/tiny")
     write_orders(tmp_path / "sites/berlin/orders.jsonl", 200)
+    (tmp_path / "sites/berlin/spellings.csv").write_text("term,preferred\n水泵,冷却水泵\n")
     learner = {"name": "entities", "encoder": "tiny", "types": ["Part", "State", "Action"], "trained_layers": 1}
     learner |= {"lstm_width": 16, "epochs": 8, "head_learning_rate": 0.01}
     job = {"name": "orders", "rounds": 1, "scenario": {"source": "text-sites"}, "learner": learner}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     protofed("run", "job.yaml", "--data", "sites", "--models", "models", "--out", "run")
+    assert sorted(path.name for path in (tmp_path / "run/model").iterdir()) == [
+        "model.json",
+        "model.md",
+        "model.safetensors",
+    ]
     with (tmp_path / "export.csv").open("w", newline="") as file:
         csv.writer(file).writerows(ORDERS)
     command = "records --model run/model --models models export.csv --column text --out page.html --out graph.graphml"
@@ -44,7 +50,7 @@ def test_an_export_becomes_a_graph_and_a_page_whose_figures_add_up_and_open(brow
     graph = nx.read_graphml("graph.graphml")
     label = dict(graph.nodes(data="label"))
     weights = {(label[one], label[other]): weight for one, other, weight in graph.edges(data="weight")}
-    assert (weights["pump", "leak"], weights["水泵", "漏水"], weights[MARKUP, "水泵"]) == (61, 1, 1)
+    assert (weights["pump", "leak"], weights["冷却水泵", "漏水"], weights[MARKUP, "冷却水泵"]) == (61, 1, 1)
 
     with opened(browser, (tmp_path / "page.html").as_uri()) as page:
         expect(page.get_by_role("button", name="Total cost")).to_contain_text(TOTAL)
@@ -54,7 +60,7 @@ def test_an_export_becomes_a_graph_and_a_page_whose_figures_add_up_and_open(brow
             assert (f"{sum(Decimal(line.replace(',', '')) for line in lines):,}", total) == (TOTAL, TOTAL)
         frequent, costly = (page.locator("section", has_text=f"Most {word} faults") for word in ("frequent", "costly"))
         expect(frequent.get_by_role("rowheader").first).to_have_text("pump · leak")
-        expect(costly.get_by_role("rowheader").first).to_have_text("水泵 · 漏水")
+        expect(costly.get_by_role("rowheader").first).to_have_text("冷却水泵 · 漏水")
         expect(page.locator("#nothing tbody td:nth-child(2)")).to_have_text(["W63", "W62"])
         expect(page.locator("#nothing")).to_contain_text(f"{MARKUP} (not read)")
         expect(page.locator("#asset").get_by_role("rowheader").first).to_have_text(MARKUP)

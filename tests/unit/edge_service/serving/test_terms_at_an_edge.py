@@ -84,6 +84,20 @@ def test_only_an_export_from_the_edge_carries_it(job_folder, entities, host):
     assert printed(f"--model model --models {host.models}") == ["hydralic pump", "牙箱"]
 
 
+def test_an_edge_on_this_machine_names_terms_as_its_exported_model_does(job_folder, edge):
+    assert printed("gasket gaskte --state edge") == [*NAMED, "gasket", "gasket"]
+    Path("names.csv").write_text("term,preferred\nfan,Blower\n")
+    assert printed("fan --state edge --terms names.csv") == [*NAMED, "Blower"]
+
+
+def test_the_orders_in_a_folder_of_lists_are_no_terms(job_folder, entities, host):
+    Path("inbox").mkdir()
+    Path("inbox/orders.txt").write_text("the gaskte does not hold\nreplace the gasket of the pump\n")
+    Path("inbox/parts.txt").write_text("Gasket\n")
+    model = f"--model {entities.export(Path('model'))} --models {host.models}"
+    assert printed(f"gaskte {model} --terms inbox")[-1] == "Gasket"
+
+
 def test_a_command_takes_terms_from_its_own_texts_and_lists(job_folder, edge, entities, host):
     Path("names.csv").write_text("term,preferred\n牙箱,齿轮箱\n")
     Path("parts.txt").write_text("Hydraulic pump\n")

@@ -103,6 +103,17 @@ def test_the_faults_bear_the_cost_or_else_the_actions_or_else_the_parts():
     assert [row["record_cost"] for row in written()] == ["0.00", "10.00", "8.00", "0.00", "3.00", "3.00"]
 
 
+@pytest.mark.parametrize("heading", ["Short text", "故障描述"])
+def test_an_obvious_column_of_texts_needs_no_flag(heading, asked):
+    command = "records --model model orders.csv --out out.csv"
+    write([["Orders of May"], ["Equipment description", heading, "Cost"], ["hose reel", "pump leak", "5"]])
+    CliRunner().invoke(app, command, catch_exceptions=False)
+    assert asked == ["pump leak"]
+    write([["Long text", heading], ["hose leak", "pump leak"]])
+    with pytest.raises(BadInput, match="give --column one of"):
+        CliRunner().invoke(app, command, catch_exceptions=False)
+
+
 def test_a_list_gives_the_preferred_terms():
     Path("terms.csv").write_text("term,preferred\nleak,Leak\n漏水,Leak\n")
     records("--out out.csv --terms terms.csv")
