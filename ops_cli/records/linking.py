@@ -1,5 +1,6 @@
 """Turns a text's entities and links into records: a part, its fault, and what was done about it."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,9 @@ _LEVELS = 5  # of assemblies above a part
 _FROM_THE_WHOLE = "haspart hascomponent hassubpart has contains includes comprises consistsof 包含 包括 含有 部件包含"
 _FROM_THE_PART = "partof ispartof componentof subpartof belongsto containedin locatedin locatedon 属于 位于 组成"
 _CONTAINS = ("contains", "含有")
+_FLUID = re.compile(
+    r"(.* )?(oil|water|coolant|fuel|diesel|grease|air|gas|steam|fluid|refrigerant)|.{0,3}[油水液]|空气|蒸汽|润滑脂"
+)
 _HEAD_IS_WHOLE = dict.fromkeys(_FROM_THE_WHOLE.split(), True) | dict.fromkeys(_FROM_THE_PART.split(), False)
 
 
@@ -78,6 +82,16 @@ def records_of(found: Extraction, roles: Roles) -> list[Record]:
     for link in links:
         if letters(link.type) in _CONTAINS and link.head in members and link.tail in members:
             _leave_to_container(members[link.head], members[link.tail], kinds)
+    fluids = {
+        part
+        for part in members
+        if part is not None and _FLUID.fullmatch(folded(entities[part].term or entities[part].text))
+    }
+    for fluid in sorted(fluids):  # a model often misses that a part contains it
+        for event in list(members[fluid]):
+            for part in partners.get((event, Role.PART), []):
+                if part not in fluids:
+                    _leave_to_container(members[part], members[fluid], kinds)
 
     def term(place: int | None) -> str:
         return "" if place is None else entities[place].term or written(place)

@@ -6,7 +6,7 @@ from protofed.errors import BadInput
 from protofed.job.roles import USUAL_ROLES, Role, Roles
 
 TYPES = {
-    "Part": "pump seal hose engine oil 水泵 密封圈",
+    "Part": "pump seal hose engine oil 液压油 水泵 密封圈",
     "State": "leaking cracked needs 漏水",
     "Activity": "replace weld reseal fix 更换",
     "Property": "pressure",
@@ -85,6 +85,13 @@ def test_a_leak_of_what_a_part_contains_is_one_fault_of_that_part():
         ("engine > oil", "", "", ""),
     ]
     assert records("fix oil leaking from engine", *links) == [("engine > oil", "leaking", "fix", "model")]
+
+
+@pytest.mark.parametrize(("fluid", "fault", "part"), [("oil", "leaking", "engine"), ("液压油", "漏水", "水泵")])
+def test_so_is_that_of_a_fluid_which_is_not_linked_to_the_part(fluid, fault, part):
+    text, links = f"{fluid} {fault} at {part}", [f"{fault} of {fluid}", f"{fault} of {part}"]
+    assert records(text, *links) == [(part, fault, "", "model"), (fluid, "", "", "")]
+    assert records(text, links[0]) == [(fluid, fault, "", "model"), (part, "", "", "")]
 
 
 def test_other_links_between_parts_and_circles_do_no_harm():
