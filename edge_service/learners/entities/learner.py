@@ -158,12 +158,15 @@ class EntityLearner:
         del steps[turn.affordable(len(steps)) :]
         network.train()
         shares = training.listed_shares(examples)
+        of_links = list(network.head.links.parameters()) if network.head.links else []
+        of_entities = [weight for name, weight in network.named_parameters() if not name.startswith("head.links.")]
         for number, batch in enumerate(steps):
             turn.report(number / len(steps))
             loss = training.batch_loss(batch, network, shares)
             loss.backward()  # type: ignore[no-untyped-call]
             network.head.drop_gradient(unlabelled)
-            torch.nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
+            for clipped_together in filter(None, (of_entities, of_links)):
+                torch.nn.utils.clip_grad_norm_(clipped_together, _MAX_GRADIENT_NORM)
             proximal.add_gradient()
             optimiser.step()
             optimiser.zero_grad()

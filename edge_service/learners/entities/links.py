@@ -121,8 +121,12 @@ class LinkHead(nn.Module):
         return scores
 
     def loss(self, features: Sequence[Tensor], labels: Sequence[LinkLabels]) -> Tensor:
-        """-log P(the labels), summed over the texts. A type that was not looked for gets no gradient."""
-        scores = self(features, [one.pairs for one in labels])
+        """-log P(the labels), summed over the texts. A type that was not looked for gets no gradient.
+
+        The encoder gets none either, and dropout draws aside, so a job's entities are the same with links or without.
+        """
+        with torch.random.fork_rng([features[0].device] if features[0].is_cuda else []):
+            scores = self([rows.detach() for rows in features], [one.pairs for one in labels])
         linked, known = (
             torch.from_numpy(np.concatenate(parts)).to(scores)
             for parts in (

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from edge_service.inputs.base import Link, TextSample
 from edge_service.learners.entities import training
@@ -71,6 +72,14 @@ def test_a_plant_without_links_leaves_their_weights_alone_and_an_untaught_model_
     trained = train(learner, base, samples(8)).tensors
     assert all((trained[name] == base[name]).all() for name in base if name.startswith("head.links."))
     assert "links" not in learner.predict(Model(1, trained, {}), ["pump leaks"])[0]
+
+
+def test_links_change_nothing_about_the_entities(make_learner):
+    learners = make_learner(), make_learner(links=list(HEADS))
+    bases = [torch.manual_seed(2) and learner.initialise(None) for learner in learners]
+    plain, linking = (train(*pair, linked(24)).tensors for pair in zip(learners, bases, strict=True))
+    assert all((plain[name] == linking[name]).all() for name in plain)
+    assert linking["head.links.between"].any()
 
 
 def test_no_link_is_given_between_types_that_no_plant_has_linked(learner):
