@@ -25,8 +25,8 @@ from edge_service.encoders.pinning import current_pin
 from protofed.errors import BadInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# L/H, u/s and o/haul are one word each. Cut at the slash, left and right would both leave an "H".
-_ABBREVIATION = re.compile("(?<![A-Za-z0-9/])[A-Za-z](?:/[A-Za-z](?=/))*/[A-Za-z]")
+# L/H, L.H, R / H and o/haul are one word each. Cut in two, left and right would both leave an "H".
+_ABBREVIATION = re.compile(r"(?<![\w/])[a-z](?:(?:(?: ?/ ?|\.)[a-z]\b)+|/[a-z])", re.ASCII | re.IGNORECASE)
 # It has what tokenizers differ in: capitals, accents, digits, punctuation, full-width letters, scripts without spaces.
 # A change to it changes the fingerprints of stored models.
 _SPECIMEN = "The Pump's O-ring (P0351) leaks 12.5% at the café, Öl prüfen! 冷却水泵漏水，ＥＣＵ１ ポンプ 펌프 Насос"
@@ -108,8 +108,8 @@ def _positions(text: str, offsets: Sequence[tuple[int, int]]) -> tuple[np.ndarra
         while end < len(text) and unicodedata.category(text[end]) == "Mn":  # accents that the tokenizer drops
             end += 1
         last_start, last_end = spans[-1] if spans else (0, -1)
-        goes_on = start == last_end and (start in joints or (_in_word(text[start - 1]) and _in_word(text[start])))
-        if start < last_end or goes_on:
+        goes_on = start in joints or (start == last_end and _in_word(text[start - 1]) and _in_word(text[start]))
+        if spans and (start < last_end or goes_on):
             spans[-1] = (last_start, max(end, last_end))
         else:
             firsts.append(index)

@@ -25,8 +25,8 @@ def test_a_position_is_a_whole_word_or_code_or_one_chinese_character(encoder):
 
 
 def test_an_abbreviation_with_slashes_is_one_position_but_two_words_are_three(encoder):
-    expected = ["L/H", "R/H/S", "u/s", "o/haul", "pump", "/", "fan", "1", "/", "2", "a", "/", "泵"]
-    assert pieces(encoder, "L/H R/H/S u/s o/haul pump/fan 1/2 a/泵") == expected
+    expected = ["L/H", "R/H/S", "R / H", "L.H", "u/s", "o/haul", "pump", "/", "fan", "1", "/", "2", "a", "/", "泵"]
+    assert pieces(encoder, "L/H R/H/S R / H L.H u/s o/haul pump/fan 1/2 a/泵") == expected
 
 
 def test_capitals_are_lowered_for_a_vocabulary_that_has_none(encoder):
