@@ -23,6 +23,7 @@ from protofed.model.exported import ExportedModel
 
 ONE_PLANT = "scenario.site_links=[[contains, hasPart, hasParticipant, hasProperty, isA], [], []]"
 CHINESE = ("learner.types=[部件单元, 故障状态]", "learner.links=[部件故障]", "roles={}")
+LARGE_ENCODER = ("learner.encoder=google-bert/bert-base-chinese", "learner.trained_layers=1", "rounds=4")
 LISTED_TYPES = ("Item", "Observation")
 
 CASES = {  # the example, its data, and what is set
@@ -30,9 +31,8 @@ CASES = {  # the example, its data, and what is set
     "no-links": ("maintie-links", "maintie-links", ("learner.links=[]",)),
     "one-plant": ("maintie-links", "maintie-links", (ONE_PLANT,)),
     "one-plant-pooled": ("maintie-links", "maintie-links", (ONE_PLANT, "scenario.baseline=pooled")),
-    "chinese": ("maintie-links", "zh-links", (*CHINESE, "learner.encoder=google-bert/bert-base-chinese")),
+    "chinese": ("maintie-links", "zh-links", (*CHINESE, *LARGE_ENCODER)),
     "lists": ("term-lists", "mwo2kg", ()),
-    "lists-as-complete": ("term-lists", "mwo2kg", ("learner.method=fedavg",)),
 }
 
 
